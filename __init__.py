@@ -1,0 +1,48 @@
+"""A precision measurement lab for networks. Each command has a function of the same meaning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .analysis.captures import analyze as analyze
+    from .analysis.report import report as report
+    from .analysis.runs import open_run as open_run
+    from .experiments.doctor import doctor as doctor
+    from .experiments.runner import calibrate_loopback as calibrate_loopback
+    from .experiments.runner import demo as demo
+    from .experiments.runner import run as run
+    from .generators.capture import capture as capture
+    from .generators.send import send as send
+    from .schema.errors import GaplabError as GaplabError
+    from .schema.errors import InputError as InputError
+    from .schema.errors import Interrupted as Interrupted
+    from .schema.traffic import Traffic as Traffic
+    from .schema.verdict import Thresholds as Thresholds
+
+# Loaded on first use, so that a command pays only for what it needs.
+_HOMES = {
+    "analyze": "analysis.captures",
+    "report": "analysis.report",
+    "open_run": "analysis.runs",
+    "doctor": "experiments.doctor",
+    "calibrate_loopback": "experiments.runner",
+    "demo": "experiments.runner",
+    "run": "experiments.runner",
+    "capture": "generators.capture",
+    "send": "generators.send",
+    "GaplabError": "schema.errors",
+    "InputError": "schema.errors",
+    "Interrupted": "schema.errors",
+    "Traffic": "schema.traffic",
+    "Thresholds": "schema.verdict",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,6 @@
+from collections.abc import Callable
+from pathlib import Path
+
+def survey(
+    path: Path, question: str, progress: Callable[[int], None]
+) -> tuple[str, list[bytes]]: ...

@@ -1,0 +1,77 @@
+"""Every distinct value of a sample with its count: all that a figure or a fit needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    picoseconds: Integers
+    """Ascending."""
+    counts: Integers
+
+    @staticmethod
+    def from_pairs(pairs: bytes) -> "Histogram":
+        table = np.frombuffer(pairs, dtype=np.int64).reshape(-1, 2)
+        return Histogram(table[:, 0], table[:, 1])
+
+    @property
+    def values_ns(self) -> Floats:
+        return self.picoseconds / 1e3
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def step_ns(self) -> float:
+        """The grid on which the values lie, as far as they show it."""
+        values = self.values_ns
+        if len(values) < 2:
+            return 1.0
+        # Stamps are rounded to nanoseconds, so one grid point may show as two neighbours.
+        common = self.counts * 200 >= self.counts.max()
+        values, counts = values[common], self.counts[common]
+        point = np.concatenate([[0], np.cumsum(np.diff(values) > 1)])
+        centres = np.bincount(point, values * counts) / np.bincount(point, counts)
+        if len(centres) < 2 or np.bincount(point).max() > 3:
+            return float(np.diff(self.values_ns).min())
+        distances = np.diff(centres)
+        return float(distances.sum() / np.round(distances / distances.min()).sum())
+
+    def absolute(self) -> "Histogram":
+        sizes, places = np.unique(np.abs(self.picoseconds), return_inverse=True)
+        return Histogram(sizes, np.bincount(places, self.counts).astype(np.int64))
+
+    def quantile_ns(self, share: float) -> float:
+        """For choosing a figure's range; results come from `Distribution`."""
+        return float(self.values_ns[np.searchsorted(self.counts.cumsum(), share * self.total)])
+
+    def binned(self, low_ns: float, high_ns: float, bins: int = 120) -> tuple[Floats, Floats]:
+        """Edges, and each bin's share of all values. Every bin spans as many grid points."""
+        step = self.step_ns
+        width = max(1, np.ceil((high_ns - low_ns) / bins / step)) * step
+        anchor = self.quantile_ns(0.5) - step / 2 - (round(width / step) // 2) * step
+        first, last = np.floor((low_ns - anchor) / width), np.floor((high_ns - anchor) / width)
+        edges = anchor + width * np.arange(first, last + 2)
+        counts, _ = np.histogram(self.values_ns, edges, weights=self.counts)
+        return edges, counts / self.total
+
+    def tail(self, points: int = 600) -> tuple[Floats, Floats]:
+        """Values and the share at or above each, thinned evenly on a linear and a log scale."""
+        at_or_above = self.counts[::-1].cumsum()
+        ranks = [np.geomspace(1, self.total, points // 2), np.linspace(1, self.total, points // 2)]
+        kept = np.unique(np.searchsorted(at_or_above, np.concatenate(ranks).round()))[::-1]
+        return self.values_ns[::-1][kept], at_or_above[kept] / self.total
+
+    def distance_from(self, cdf: Callable[[Floats], Floats]) -> float:
+        """The Kolmogorov–Smirnov distance from a continuous distribution."""
+        after, expected = self.counts.cumsum() / self.total, cdf(self.values_ns)
+        before = after - self.counts / self.total
+        return float(max((after - expected).max(), (expected - before).max()))

@@ -1,0 +1,96 @@
+"""A figure in the one style, with its source label, its caption and the numbers behind it."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import matplotlib.figure
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from ...schema.source import Source
+from ..histogram import Histogram
+
+_STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
+_WIDTH_INCHES = 7.0
+_PANELS_IN_A_ROW = 2
+
+
+@dataclass
+class Figure:
+    name: str
+    caption: str
+    drawing: matplotlib.figure.Figure
+    panels: list[Axes]
+    _rows: list[tuple[int, str, float, float]] = field(default_factory=list)
+
+    def keep(self, panel: Axes, series: str, x: ArrayLike, y: ArrayLike) -> None:
+        """Notes drawn points for the CSV file."""
+        points = zip(np.ravel(x).tolist(), np.ravel(y).tolist(), strict=True)
+        self._rows += [(self.panels.index(panel), series, x, y) for x, y in points]
+
+    def line(self, panel: Axes, label: str, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
+        """A label that starts with an underscore stays out of the legend."""
+        self.keep(panel, label.lstrip("_"), x, y)
+        panel.plot(x, y, label=label, **style)
+
+    def histogram(
+        self, panel: Axes, values: Histogram, low_ns: float, high_ns: float, quantity: str
+    ) -> tuple[float, float]:
+        """Returns the nanoseconds in a unit of the axis, and in a bin."""
+        edges, shares = values.binned(low_ns, high_ns)
+        scale, unit = time_unit(max(abs(low_ns), abs(high_ns)) / 10)
+        self.keep(panel, quantity, (edges[:-1] + edges[1:]) / 2 / scale, 100 * shares)
+        panel.stairs(100 * shares, edges / scale, fill=True, color="C0")
+        panel.set(xlabel=f"{quantity} [{unit}]", ylabel="packets [%]")
+        if (outside := 1 - shares.sum()) > 1e-9:
+            note(panel, f"{100 * outside:.2g} % outside", left=True)
+        return scale, edges[1] - edges[0]
+
+    def save(self, stem: Path) -> bytes:
+        """Writes the figure in each format, and returns the SVG."""
+        with matplotlib.style.context(_STYLE):
+            self.drawing.savefig(f"{stem}.png")
+            self.drawing.set_layout_engine("none")
+            self.drawing.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+            self.drawing.savefig(f"{stem}.svg", metadata={"Date": None})
+        with Path(f"{stem}.csv").open("w", newline="", encoding="utf-8") as file:
+            table = csv.writer(file)
+            table.writerow(["panel", "series", "x", "y", "x_axis", "y_axis"])
+            axes = [(panel.get_xlabel(), panel.get_ylabel()) for panel in self.panels]
+            table.writerows([f"({chr(97 + p)})", *point, *axes[p]] for p, *point in self._rows)
+        return Path(f"{stem}.svg").read_bytes()
+
+
+@contextmanager
+def new_figure(
+    name: str, caption: str, source: Source, panels: int = 1, panel_height: float = 2.3
+) -> Iterator[Figure]:
+    columns = min(panels, _PANELS_IN_A_ROW)
+    rows = ceil(panels / columns)
+    with matplotlib.style.context(_STYLE):
+        size = (_WIDTH_INCHES, rows * panel_height + 0.2)
+        drawing = matplotlib.figure.Figure(figsize=size, layout="constrained")
+        axes = [drawing.add_subplot(rows, columns, place + 1) for place in range(panels)]
+        drawing.supxlabel(f"gaplab, {source}", x=0.995, ha="right", size=7, color="0.4")
+        yield Figure(name, caption, drawing, axes)
+        if panels > 1:
+            for place, panel in enumerate(axes):
+                panel.set_title(f"({chr(97 + place)}) {panel.get_title('left')}", parse_math=False)
+
+
+def time_unit(nanoseconds: float) -> tuple[float, str]:
+    """The unit in which such a time reads best, and its size in nanoseconds."""
+    units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")]
+    return next((unit for unit in units if nanoseconds >= unit[0]), (1, "ns"))
+
+
+def note(panel: Axes, text: str, left: bool = False) -> None:
+    x, side = (0.02, "left") if left else (0.98, "right")
+    panel.text(x, 0.97, text, transform=panel.transAxes, ha=side, va="top", size=8)

@@ -1,0 +1,25 @@
+"""The figure of a loopback calibration."""
+
+from ...schema.trial import Trial
+from ..runs import Run
+from ..tables import show_estimate
+from . import plots
+from .figure import Figure, new_figure, note
+
+INTRODUCTION = (
+    "With no device in the path, all latency is the tester's own. Its mean is the offset that later "
+    "latencies are corrected by, and its spread is the noise floor."
+)
+
+
+def figures(run: Run, trials: list[Trial]) -> list[Figure]:
+    caption = "Raw latency of the loopback. The line is the offset."
+    with new_figure("loopback", caption, run.source, panels=len(trials)) as figure:
+        for panel, trial in zip(figure.panels, trials, strict=True):
+            latency = run.survey(trial).histogram("latency")
+            scale = plots.central_histogram(figure, panel, latency, "raw latency")
+            panel.set_title(f"{trial.size}-byte frames")
+            if trial.offset_ns:
+                panel.axvline(trial.offset_ns.value / scale, ymax=0.85, color="C1")
+                note(panel, f"offset {show_estimate(trial.offset_ns)}")
+    return [figure]

@@ -1,0 +1,70 @@
+"""The figure of the patterns experiment: latency beside queueing theory."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ...schema.trial import Trial
+from ..runs import Run
+from ..theory import md1_wait_tail, mean_wait
+from .figure import Figure, new_figure, time_unit
+
+INTRODUCTION = (
+    "The same mean rate, in different patterns. A queue with a fixed service time never fills under "
+    "CBR below its capacity, while Poisson arrivals wait as the M/D/1 model says. Latency is "
+    "corrected by the loopback's offset, and includes the device's own forwarding time."
+)
+_THEORY = {"color": "0.25", "linestyle": "--", "linewidth": 0.9, "zorder": 1.9}
+
+
+def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
+    points = [
+        (t.pattern, t.load, t.mean_latency_ns) for t in trials if t.load and t.mean_latency_ns
+    ]
+    scale, unit = time_unit(max((mean.value for *_, mean in points), default=0))
+    for pattern, marker in zip(dict.fromkeys(t.pattern for t in trials), "so^vD" * 9, strict=False):
+        own = [(load, mean.value, mean.uncertainty) for p, load, mean in points if p == pattern]
+        loads, means, intervals = np.array(own).reshape(-1, 3).T
+        figure.keep(panel, pattern, loads, means / scale)
+        figure.keep(panel, f"{pattern} uncertainty", loads, intervals / scale)
+        panel.errorbar(loads, means / scale, intervals / scale, fmt=marker, label=pattern)
+    stable = [load for _, load, _ in points if load < 1]
+    if stable and (service_time := trials[0].service_time_ns):
+        loads = np.linspace(0, max(stable) + (1 - max(stable)) / 6, 100)
+        waits = [(mean_wait("poisson", load, service_time) or 0) / scale for load in loads]
+        figure.line(panel, "M/D/1 theory", loads, waits, **_THEORY)
+    panel.set(xlabel="load ρ", ylabel=f"mean latency [{unit}]", title="Mean, with 95 % interval")
+    panel.set_xlim(left=0)
+    panel.legend(loc="upper left")
+
+
+def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
+    right_ns = max(1.1 * trial.latency_ns.p99_9 for trial in trials if trial.latency_ns)
+    scale, unit = time_unit(right_ns / 10)
+    patterns = list(dict.fromkeys(trial.pattern for trial in trials))
+    loads = sorted({trial.load or 0 for trial in trials})
+    for trial in trials:
+        offset = trial.offset_ns.value if trial.offset_ns else 0
+        x, shares = run.survey(trial, offset).histogram("latency").tail()
+        strength = 0.35 + 0.65 * (loads.index(trial.load or 0) + 1) / len(loads)
+        style = {"color": f"C{patterns.index(trial.pattern)}", "alpha": strength}
+        figure.line(panel, f"{trial.pattern}, ρ = {trial.load:g}", x / scale, shares, **style)
+        if (
+            trial.pattern == "poisson"
+            and trial.load
+            and trial.load < 0.98
+            and trial.service_time_ns
+        ):
+            waits = np.linspace(0, right_ns, 120)
+            theory = md1_wait_tail(waits, trial.load, trial.service_time_ns)
+            figure.line(panel, f"_M/D/1, ρ = {trial.load:g}", waits / scale, theory, **_THEORY)
+    panel.set(xlabel=f"latency [{unit}]", ylabel="share at or above", yscale="log")
+    panel.set(xlim=(-0.02 * right_ns / scale, right_ns / scale), ylim=(1e-3, 1.3), title="Tail")
+    panel.legend(loc="upper right", fontsize=7)
+
+
+def figures(run: Run, trials: list[Trial]) -> list[Figure]:
+    caption = "Latency by load and pattern. The dashed lines are theory, with no fitted parameter."
+    with new_figure("patterns", caption, run.source, panels=2, panel_height=2.9) as figure:
+        _means(figure, figure.panels[0], trials)
+        _tails(figure, figure.panels[1], run, trials)
+    return [figure]

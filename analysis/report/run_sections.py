@@ -1,0 +1,49 @@
+"""The parts of a report that are about one stored run. Figures use valid trials only."""
+
+from collections.abc import Callable
+
+from ...schema.quantities import show_bps
+from ...schema.trial import Trial
+from ..runs import Run
+from ..tables import Table, accounting_table, by_experiment, trial_table
+from . import loopback, patterns, precision
+from .figure import Figure
+from .page import Section
+
+_EXPERIMENTS: dict[str, tuple[str, Callable[[Run, list[Trial]], list[Figure]]]] = {
+    "loopback": (loopback.INTRODUCTION, loopback.figures),
+    "precision": (precision.INTRODUCTION, precision.figures),
+    "patterns": (patterns.INTRODUCTION, patterns.figures),
+}
+
+
+def _setup_table(run: Run) -> Table:
+    info, host = run.info, run.info.host
+    links = {show_bps(trial.link_bps) for trial in run.trials if trial.link_bps}
+    facts = {
+        "Source": run.source,
+        "Started": f"{info.started:%Y-%m-%d %H:%M:%S %z}",
+        "Testbed": info.testbed,
+        "CPU": f"{host.cpu}, {len(host.cpus)} cores"
+        + (", in a virtual machine" if host.virtual_machine else ""),
+        "Kernel": host.kernel,
+        "Clock": f"{host.clock_source}; cycle counter measured at {host.tsc_hz / 1e6:.3f} MHz",
+        "Link, as reported": ", ".join(sorted(links)),
+        "Rate control": ", ".join(sorted({trial.rate_control for trial in run.trials})),
+        "Stamps": "; ".join(sorted({trial.stamps for trial in run.trials})),
+        "gaplab": info.gaplab_version,
+    }
+    return Table("Set-up", [], [[name, str(text)] for name, text in facts.items() if text], [])
+
+
+def run_sections(run: Run) -> list[Section]:
+    sections = []
+    for name, trials in by_experiment(run.trials).items():
+        introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
+        usable = [trial for trial in trials if trial.valid and trial.gaps_ns]
+        sections.append(
+            Section(trial_table(trials), introduction, draw(run, usable) if usable else [])
+        )
+    if run.trials:
+        sections.append(Section(accounting_table(run.trials)))
+    return [*sections, Section(_setup_table(run))]

@@ -1,0 +1,172 @@
+"""Stored runs: a folder that is written as the run goes, and never overwritten."""
+
+import json
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib import metadata
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from ..schema.errors import InputError
+from ..schema.host import HostFacts, PortInfo
+from ..schema.model import Record
+from ..schema.patterns import Pattern
+from ..schema.source import Source
+from ..schema.trial import Trial
+from .histogram import Floats
+from .survey import Expected, Survey, survey
+
+FORMAT_VERSION = 1
+_DEFAULT_PARENT = Path("gaplab-runs")
+
+
+class RunInfo(Record):
+    format_version: int
+    gaplab_version: str
+    name: str
+    testbed: str
+    source: Source
+    started: datetime
+    host: HostFacts
+
+
+class Setup(Record):
+    """All that the engine was given for a trial."""
+
+    ports: list[PortInfo]
+    job: dict[str, Any]
+
+
+def write_json(path: Path, record: Record) -> None:
+    """The file appears whole or not at all."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(record.to_dict(), indent=1) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+@dataclass
+class Run:
+    path: Path
+    info: RunInfo
+    trials: list[Trial] = field(default_factory=list)
+
+    @property
+    def source(self) -> Source:
+        return Source.least_real([self.info.source, *(trial.source for trial in self.trials)])
+
+    @property
+    def valid(self) -> bool:
+        """Whether any trial is."""
+        return any(trial.valid for trial in self.trials)
+
+    def folder(self, number: int) -> Path:
+        return self.path / "trials" / f"{number:04}"
+
+    def samples_file(self, number: int) -> Path:
+        return self.folder(number) / "samples.npy"
+
+    def samples(self, trial: Trial) -> NDArray[np.void]:
+        """`sequence`, `sent_ps` and `received_ps` of each packet, in order of arrival."""
+        samples: NDArray[np.void] = np.load(self.samples_file(trial.number), mmap_mode="r")
+        return samples
+
+    def raw_latencies_ns(self, trial: Trial) -> Floats:
+        samples = self.samples(trial)
+        latencies: Floats = (samples["received_ps"] - samples["sent_ps"]) / 1e3
+        return latencies
+
+    def survey(self, trial: Trial, offset_ns: float = 0) -> Survey:
+        expected = trial.rate_pps and Expected(
+            Pattern.parse(trial.pattern),
+            trial.rate_pps,
+            seed=trial.seed,
+            link_bps=trial.link_bps,
+            size=trial.size,
+        )
+        return survey(self.samples_file(trial.number), expected or None, offset_ns=offset_ns)
+
+    def begin_trial(self) -> int:
+        """Makes the next trial's folder, and returns its number."""
+        number = next(n for n in count(len(self.trials) + 1) if not self.folder(n).exists())
+        self.folder(number).mkdir(parents=True)
+        return number
+
+    def add(self, trial: Trial) -> None:
+        write_json(self.folder(trial.number) / "trial.json", trial)
+        self.trials.append(trial)
+
+    def discard(self) -> None:
+        """Takes back what `create_run` made, for a run that never finished a trial."""
+        assert not self.trials
+        shutil.rmtree(self.path / "trials")
+        (self.path / "run.json").unlink()
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "out": str(self.path),
+            "testbed": self.info.testbed,
+            "trials": [trial.to_dict() for trial in self.trials],
+        }
+
+
+def create_run(
+    out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts
+) -> Run:
+    started = datetime.now(UTC).astimezone()
+    if out is None:
+        stem = f"{started:%Y-%m-%d-%H%M%S}-{name}"
+        names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
+        out = next(path for one in names if not (path := _DEFAULT_PARENT / one).exists())
+    path = Path(out).absolute()
+    taken = InputError(f"{out} already holds results, which are never overwritten: choose another.")
+    if (path / "run.json").exists() or (path / "report.html").exists():
+        raise taken
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        (path / "trials").mkdir()
+    except OSError as error:
+        if (path / "trials").exists():
+            raise taken from None
+        raise InputError(f"Cannot make {out} ({error.strerror}): choose another --out.") from None
+    info = RunInfo(
+        format_version=FORMAT_VERSION,
+        gaplab_version=metadata.version("gaplab"),
+        name=name,
+        testbed=testbed,
+        source=source,
+        started=started,
+        host=host,
+    )
+    write_json(path / "run.json", info)
+    return Run(path, info)
+
+
+def open_run(folder: str | Path) -> Run:
+    """Opens a stored run with all its finished trials."""
+    path = Path(folder)
+    if not (file := path / "run.json").is_file():
+        raise InputError(f"{path} is no stored run: give a folder that holds a run.json.")
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} was stored by a later gaplab: upgrade to open it.")
+        run = Run(path, RunInfo.model_validate(stored))
+        for file in (path / "trials").glob("*/trial.json"):
+            stored = json.loads(file.read_bytes())
+            # The verdict follows from the reasons.
+            del stored["valid"]
+            run.trials.append(Trial.model_validate(stored))
+    except (ValidationError, ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged: restore it, or move it away.") from None
+    run.trials.sort(key=lambda trial: trial.number)
+    return run

@@ -1,0 +1,161 @@
+"""Results as rows of text, for the terminal and the report alike."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..schema.quantities import show_pps, show_time
+from ..schema.trial import Distribution, Estimate, Trial
+
+if TYPE_CHECKING:
+    from .captures import Analysis
+
+_NONE = "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    remarks: list[str]
+
+
+def show_estimate(estimate: Estimate | None) -> str:
+    """To the second significant digit of its uncertainty."""
+    if not estimate:
+        return _NONE
+    scale, unit = (1e3, "µs") if abs(estimate.value) >= 1e4 else (1, "ns")
+    value, uncertainty = estimate.value / scale, estimate.uncertainty / scale
+    decimals = min(6, max(0, 1 - int(f"{uncertainty:.1e}".partition("e")[2])))
+    return f"{value:.{decimals}f} ± {uncertainty:.{decimals}f} {unit}"
+
+
+def _time(nanoseconds: float | None) -> str:
+    return _NONE if nanoseconds is None else show_time(nanoseconds)
+
+
+def _of(distribution: Distribution | None, field: str) -> str:
+    return _time(getattr(distribution, field, None))
+
+
+def _ppm(error: float | None) -> str:
+    return _NONE if error is None else f"{error * 1e6:+.1f} ppm"
+
+
+def show_mse(mse: float | None) -> str:
+    return _NONE if mse is None else f"{mse:,.0f} ns²" if 100 <= mse < 1e7 else f"{mse:.3g} ns²"
+
+
+Columns = dict[str, Callable[[Trial], str]]
+_LOAD: Columns = {
+    "pattern": lambda trial: trial.pattern,
+    "rate": lambda trial: show_pps(trial.rate_pps) if trial.rate_pps else "max",
+}
+_LATENCY: Columns = {
+    "mean latency": lambda trial: show_estimate(trial.mean_latency_ns),
+    "p99": lambda trial: _of(trial.latency_ns, "p99"),
+    "lost": lambda trial: f"{trial.packets.lost:,}",
+}
+_EXPERIMENTS: dict[str, tuple[str, Columns]] = {
+    "loopback": (
+        "Loopback calibration",
+        {
+            "size": lambda trial: f"{trial.size} B",
+            "offset (95 %)": lambda trial: show_estimate(trial.offset_ns),
+            "noise (std)": lambda trial: _time(trial.noise_ns),
+            "raw p99.9": lambda trial: _of(trial.raw_latency_ns, "p99_9"),
+        },
+    ),
+    "precision": (
+        "The generator's gaps at the far end",
+        _LOAD
+        | {
+            "rate error": lambda trial: _ppm(trial.rate_error),
+            "median error": lambda trial: _of(trial.gap_error_ns, "p50"),
+            "MSE": lambda trial: show_mse(trial.mse_ns2),
+        },
+    ),
+    "patterns": (
+        "Latency of the device",
+        {"load": lambda trial: f"{trial.load:g}", "pattern": _LOAD["pattern"]}
+        | {"theory": lambda trial: _time(trial.theory_ns)}
+        | _LATENCY,
+    ),
+}
+
+
+def by_experiment(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
+    names = dict.fromkeys(trial.experiment for trial in trials)
+    return {name: [trial for trial in trials if trial.experiment == name] for name in names}
+
+
+def trial_table(trials: Sequence[Trial]) -> Table:
+    """For trials of one experiment."""
+    title, columns = _EXPERIMENTS.get(
+        trials[0].experiment, (trials[0].experiment, _LOAD | _LATENCY)
+    )
+    columns = (
+        {"#": lambda trial: str(trial.number)}
+        | columns
+        | {"verdict": lambda trial: "valid" if trial.valid else "NOT VALID"}
+    )
+    sources = ", ".join(dict.fromkeys(trial.source for trial in trials))
+    remarks = [f"Trial {trial.number}: {reason}" for trial in trials for reason in trial.reasons]
+    if any(trial.path != "loopback" and not trial.offset_ns for trial in trials):
+        remarks.append("No calibration applies, so the latency includes the tester's own.")
+    rows = [[show(trial) for show in columns.values()] for trial in trials]
+    return Table(f"{title} ({sources})", list(columns), rows, remarks)
+
+
+def accounting_table(trials: Sequence[Trial]) -> Table:
+    counts = [trial.packets.to_dict() for trial in trials]
+    header = ["#", "experiment", "seed", *(name.partition("_")[0] for name in counts[0]), "late"]
+    rows = [
+        [str(trial.number), trial.experiment, str(trial.seed)]
+        + [f"{count:,}" for count in [*packets.values(), trial.late]]
+        for trial, packets in zip(trials, counts, strict=True)
+    ]
+    notes = [f"Trial {trial.number}: {note}" for trial in trials for note in trial.notes]
+    legend = "Lost packets vanished on the path; dropped ones found no room in our own receiver."
+    return Table("Every packet", header, rows, [legend, *notes])
+
+
+def analysis_table(analysis: "Analysis") -> Table:
+    columns = {
+        "gaps": analysis.gaps_ns,
+        "|gap error|": analysis.gap_error_ns,
+        "latency": analysis.latency_ns,
+    }
+    summaries = {name: summary.to_dict() for name, summary in columns.items() if summary}
+    rows = [
+        [field]
+        + [
+            f"{one[field]:,}"
+            if field == "count"
+            else _NONE
+            if one[field] is None
+            else f"{one[field]:,.1f} ns"
+            for one in summaries.values()
+        ]
+        for field in next(iter(summaries.values()), {})
+    ]
+    facts = {
+        "rate": analysis.rate_pps and show_pps(analysis.rate_pps, 8),
+        "rate error": analysis.rate_error is not None and _ppm(analysis.rate_error),
+        "MSE": analysis.mse_ns2 is not None and show_mse(analysis.mse_ns2),
+        "distance from the pattern": analysis.distance and f"{analysis.distance:.4f}",
+    }
+    counts = {
+        "micro-bursts": analysis.micro_bursts,
+        "lost": analysis.lost,
+        "duplicates": analysis.duplicates,
+        "reordered": analysis.reordered,
+        "gaps left out": analysis.gaps_left_out or None,
+    }
+    remarks = [
+        "; ".join(f"{name} {text}" for name, text in facts.items() if text),
+        "; ".join(f"{name} {count:,}" for name, count in counts.items() if count is not None),
+    ]
+    title = f"{analysis.file.name}: {analysis.packets:,} packets ({analysis.source})"
+    return Table(title, ["", *summaries], rows, [*filter(None, remarks), *analysis.notes])

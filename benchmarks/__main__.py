@@ -1,0 +1,16 @@
+"""Runs benchmarks beside their peers, and prints Markdown tables. Use a quiet machine."""
+
+import sys
+import tempfile
+from contextlib import chdir
+from importlib import import_module
+
+BENCHMARKS = ["dpdk_null", "rate_accuracy", "interfaces"]
+
+names = sys.argv[1:] or BENCHMARKS
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"There is no benchmark {unknown.pop()}: choose from {', '.join(BENCHMARKS)}.")
+for name, module in {name: import_module(f".{name}", __package__) for name in names}.items():
+    print(f"\n## {name}\n\n{module.__doc__}\n", flush=True)
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        module.main()

@@ -1,0 +1,1 @@
+"""Offsets and their uncertainty. Nothing here sends a packet."""

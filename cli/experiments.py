@@ -1,0 +1,109 @@
+"""The commands that build a lab or look at one."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+import gaplab
+
+from ..schema.errors import InputError
+from .options import Cpu, Force, Json, Quiet, RunFolder, Testbed
+from .output import conclude, print_table
+
+if TYPE_CHECKING:
+    from ..experiments.doctor import Diagnosis
+    from ..schema.trial import Trial
+
+
+def _show_trials(trials: "list[Trial]", folder: Path) -> None:
+    from ..analysis.tables import by_experiment, trial_table
+
+    for own in by_experiment(trials).values():
+        print_table(trial_table(own))
+        print()
+    print(f"Report: {folder / 'report.html'}")
+
+
+def _parameters(context: Context) -> dict[str, Any]:
+    """An experiment's own options, written `--name value` or `--name=value`."""
+    words, parameters = iter(context.args), {}
+    for word in words:
+        name, equals, value = word.removeprefix("--").partition("=")
+        if not word.startswith("--") or not (value := value if equals else next(words, "")):
+            raise InputError(f"'{word}' is no parameter: write it like --loads 0.3,0.5.")
+        parameters[name.replace("-", "_")] = value
+    return parameters
+
+
+def demo(
+    out: RunFolder = None, cpu: Cpu = None, as_json: Json = False, quiet: Quiet = False
+) -> None:
+    """Calibrate a private lab, and load a real queue with CBR and Poisson. Needs no NIC."""
+    conclude(
+        lambda: gaplab.demo(out=out, cpu=cpu, quiet=quiet),
+        lambda stored: _show_trials(stored.trials, stored.path),
+        as_json,
+    )
+
+
+def run(
+    context: Context,
+    experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="precision or patterns.")],
+    testbed: Testbed = "veth",
+    out: RunFolder = None,
+    cpu: Cpu = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Run an experiment. Further options are its parameters.
+
+    \b
+    precision  --rates 10kpps,100kpps --patterns cbr,poisson --size 64 --duration 1.5s --seed N
+    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s --seed N
+    """
+    conclude(
+        lambda: gaplab.run(
+            experiment, testbed=testbed, out=out, cpu=cpu, quiet=quiet, **_parameters(context)
+        ),
+        lambda stored: _show_trials(stored.trials, stored.path),
+        as_json,
+    )
+
+
+def loopback(
+    context: Context,
+    testbed: Testbed = "veth",
+    out: RunFolder = None,
+    cpu: Cpu = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Measure the offset and the noise floor with no device in the path.
+
+    Further options: --sizes 64,1518 --rate 5kpps --duration 2s
+    """
+    conclude(
+        lambda: gaplab.calibrate_loopback(
+            testbed=testbed, out=out, cpu=cpu, quiet=quiet, **_parameters(context)
+        ),
+        lambda result: _show_trials(result.trials, result.path),
+        as_json,
+    )
+
+
+def _show_diagnosis(diagnosis: "Diagnosis") -> None:
+    width = max(len(check.name) for check in diagnosis.checks)
+    for check in diagnosis.checks:
+        print(f"{check.status:<7} {check.name:<{width}}  {check.found}")
+        if check.remedy:
+            print(f"{'':<7} {'':<{width}}  {check.remedy}")
+
+
+def doctor(
+    port: Annotated[str | None, Option("--port", metavar="PORT", help="Check it too.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Say what this machine can do, and what to change. Sends nothing."""
+    conclude(lambda: gaplab.doctor(port, force=force), _show_diagnosis, as_json)

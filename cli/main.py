@@ -1,0 +1,62 @@
+"""The `gaplab` command. Each command imports what it needs when it runs, to start quickly."""
+
+import signal
+import sys
+
+import typer
+
+from ..schema.errors import GaplabError
+from . import analysis, experiments, traffic
+
+app = typer.Typer(
+    help="A precision measurement lab for networks. Start with `gaplab demo`.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+calibrate = typer.Typer(help="Measure what the tester itself adds.", no_args_is_help=True)
+_WITH_PARAMETERS = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+app.command()(experiments.demo)
+app.command()(experiments.doctor)
+app.command()(traffic.send)
+app.command()(traffic.capture)
+app.command()(analysis.analyze)
+app.command(context_settings=_WITH_PARAMETERS)(experiments.run)
+app.command()(analysis.report)
+app.add_typer(calibrate, name="calibrate")
+calibrate.command(context_settings=_WITH_PARAMETERS)(experiments.loopback)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print("gaplab", metadata.version("gaplab"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Each ends a command as Ctrl-C does, with the results so far. `nohup` keeps its say.
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        app()
+    except GaplabError as error:
+        print(f"gaplab: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"gaplab: {where}{error.strerror or error}.", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,23 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_PORTS = "packet:IFACE, dpdk:PCI-ADDRESS or dpdk:net_null0[,ARGS]"
+
+Port = Annotated[str, Option("--port", metavar="PORT", help=f"{_PORTS}.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Force = Annotated[
+    bool, Option("--force", help="Use the port even if it carries a default route or your login.")
+]
+Cpu = Annotated[str | None, Option(metavar="N", help="The core to run on. Default: a free one.")]
+Duration = Annotated[str | None, Option(metavar="TIME", help="Such as 10s, 500ms or forever.")]
+Count = Annotated[str | None, Option(metavar="N", help="Stop after this many packets.")]
+Testbed = Annotated[str, Option(metavar="NAME", help="Where to run: veth.")]
+RunFolder = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Gets the run and report.html. Default: new, in gaplab-runs."),
+]

@@ -1,0 +1,1 @@
+"""Testbeds, and one short script for each experiment."""

@@ -1,0 +1,49 @@
+"""What an experiment may know of its lab: paths from a sending port to a receiving one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ...generators.hosts import Host
+from ...schema.errors import InputError
+from ...schema.source import Source
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A device that serves frames of one size in a known, fixed time."""
+
+    size: int
+    service_time_ns: float
+
+    def pps(self, load: float) -> float:
+        if not 0 < load <= 100:
+            raise InputError(f"A load of {load} is out of range: give a share, such as 0.5.")
+        return load * 1e9 / self.service_time_ns
+
+
+@dataclass(frozen=True)
+class Path:
+    tx: str
+    rx: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """What frames must carry to get through."""
+    queue: Queue | None = None
+
+
+@dataclass(frozen=True)
+class Testbed:
+    name: str
+    source: Source
+    host: Host
+    paths: Mapping[str, Path]
+    """`loopback` has no device in it, and `device` has the one under test."""
+
+    def path(self, name: str) -> Path:
+        if name not in self.paths:
+            raise InputError(f"The testbed {self.name} has no {name} path: use one that has.")
+        return self.paths[name]
+
+    def queue(self) -> Queue:
+        if not (queue := self.path("device").queue):
+            raise InputError(f"The device in {self.name} has no known capacity: use another.")
+        return queue

@@ -1,0 +1,1 @@
+"""Describes traffic, starts an engine on a host, and reads its events."""

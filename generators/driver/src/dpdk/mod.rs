@@ -1,0 +1,144 @@
+//! The `dpdk:` port: any PCI device or virtual device that the system's DPDK drives.
+#![allow(unsafe_code)]
+
+mod compile;
+mod queues;
+mod shim;
+
+use std::ffi::{CStr, CString};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gaplab_timestamping::ethernet::MAX_SIZE;
+use nix::errno::Errno;
+
+use crate::kernel::guard;
+use crate::pci::{PciAddress, PciFacts};
+use crate::{Context, Control, Counters, Port, PortInfo, PortOptions, Result, fail, refuse};
+pub use compile::{compiled_shim, dpdk_version};
+use queues::{DpdkRx, DpdkTx};
+use shim::{Facts, Handle, Setup, Shim};
+
+const DEFAULT_RING: usize = 2_048;
+/// Copper at 10 Gbit/s takes several seconds, and memif waits for its peer.
+const LINK_WAIT: Duration = Duration::from_secs(15);
+
+/// A started port. The queues share it, so it closes after the last of them.
+struct Device {
+    shim: &'static Shim,
+    handle: Handle,
+    ring_size: u16,
+}
+
+// SAFETY: DPDK lets any thread use a port. Each queue has one user, and so has the control.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and no queue is left to use it.
+        unsafe { (self.shim.call.close)(self.handle) }
+    }
+}
+
+pub(crate) fn open(devargs: &str, options: &PortOptions) -> Result<Port> {
+    let (name, arguments) = devargs.split_at(devargs.find(',').unwrap_or(devargs.len()));
+    let pci = PciAddress::parse(name).map(|address| address.require()).transpose()?;
+    let name = pci.as_ref().map_or(name.to_owned(), |pci| pci.address.to_string());
+    let devargs = format!("{name}{arguments}");
+    // Some drivers share a device with the kernel, and some are told an interface to use.
+    let named = arguments.split(',').filter_map(|argument| Some(argument.split_once('=')?.1));
+    let shared = pci.iter().flat_map(|pci| &pci.interfaces).map(String::as_str);
+    named.chain(shared).try_for_each(|name| guard::check_name(name, options.force))?;
+
+    let shim = shim::started(pci.is_some().then_some(&devargs))?;
+    let (device, facts) =
+        Device::start(shim, probe(shim, &name, &devargs, pci.as_ref())?, options)?;
+    let link_bps = device.wait_for_link(&name)?;
+    let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
+    let info = PortInfo {
+        name: format!("dpdk:{devargs}"),
+        driver: driver.to_string_lossy().into_owned(),
+        mac: facts.mac,
+        link_bps,
+        has_wire: pci.is_some() && link_bps.is_some(),
+        max_size: facts.max_size.into(),
+        pci,
+        page_size: Some(shim.page_size),
+        ..PortInfo::default()
+    };
+    let device = Arc::new(device);
+    let tx = (0..options.tx_queues).map(|index| Box::new(DpdkTx::new(&device, index, &info)) as _);
+    let rx = (0..options.rx_queues).map(|index| Box::new(DpdkRx::new(&device, index)) as _);
+    Ok(Port { tx: tx.collect(), rx: rx.collect(), info, control: Box::new(device) })
+}
+
+fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Result<u16> {
+    let [c_name, c_devargs] =
+        [name, devargs].map(|text| CString::new(text).context("pass the port's name to DPDK"));
+    let (c_name, c_devargs) = (c_name?, c_devargs?);
+    // SAFETY: both are C strings that outlive the call.
+    let id = unsafe { (shim.call.probe)(c_name.as_ptr(), c_devargs.as_ptr()) };
+    match (u16::try_from(id), pci) {
+        (Ok(id), _) => Ok(id),
+        (_, Some(_)) => refuse!(
+            "DPDK cannot take {name}: bind it to vfio-pci, and check that you may use /dev/vfio and \
+             that its librte-net driver is installed."
+        ),
+        (_, None) => refuse!(
+            "DPDK cannot make the device '{devargs}': give a PCI address, or a virtual device such \
+             as net_null0 with arguments that it knows."
+        ),
+    }
+}
+
+impl Device {
+    fn start(shim: &'static Shim, id: u16, options: &PortOptions) -> Result<(Device, Facts)> {
+        let setup = Setup {
+            tx_queues: options.tx_queues as u16,
+            rx_queues: options.rx_queues as u16,
+            ring_size: options.ring_size.unwrap_or(DEFAULT_RING) as u16,
+            max_size: options.max_size.min(MAX_SIZE) as u16,
+        };
+        let mut facts = Facts { driver: [0; 64], mac: [0; 6], max_size: 0 };
+        let (mut handle, mut step) = (std::ptr::null_mut(), c"open".as_ptr());
+        // SAFETY: `id` names a port, and `PortOptions::check` has limited the queues.
+        let status = unsafe { (shim.call.open)(id, &setup, &mut handle, &mut facts, &mut step) };
+        if status < 0 {
+            // SAFETY: the shim sets `step` only to string constants.
+            let step = unsafe { CStr::from_ptr(step) }.to_string_lossy();
+            let cause = Errno::from_raw(-status).desc();
+            return refuse!(
+                "DPDK cannot {step} the port ({cause}): ask for smaller frames, rings or fewer \
+                 queues, or set GAPLAB_LOG=1 to see what it says."
+            );
+        }
+        Ok((Device { shim, handle, ring_size: setup.ring_size }, facts))
+    }
+
+    fn wait_for_link(&self, name: &str) -> Result<Option<u64>> {
+        let start = Instant::now();
+        while start.elapsed() < LINK_WAIT {
+            // SAFETY: the handle is open.
+            match u64::try_from(unsafe { (self.shim.call.link)(self.handle) }) {
+                Ok(megabits) => return Ok((megabits > 0).then_some(megabits * 1_000_000)),
+                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        fail!("{name} has no link: check the cable, and that the far end is up.")
+    }
+}
+
+impl Control for Arc<Device> {
+    fn counters(&mut self) -> Result<Counters> {
+        let mut counters = [0; 3];
+        // SAFETY: the handle is open.
+        let status = unsafe { (self.shim.call.counters)(self.handle, &mut counters) };
+        if status < 0 {
+            return Err(Errno::from_raw(-status)).context("read DPDK's counters");
+        }
+        let [missed, crc_errors, tx_errors] = counters;
+        Ok(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
+    }
+}

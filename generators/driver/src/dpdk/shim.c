@@ -1,0 +1,266 @@
+/* All that touches DPDK's structures and inline functions, so that Rust needs none of them.
+ * The engine compiles this against the system's DPDK, 22.11 or later, and loads it. */
+
+#define ALLOW_EXPERIMENTAL_API
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rte_dev.h>
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_ethdev.h>
+#include <rte_malloc.h>
+#include <rte_mbuf.h>
+#include <rte_mbuf_pool_ops.h>
+
+#define POOL_CACHE 512
+
+/* These mirror batch.rs and shim.rs. */
+#define MAX_BATCH 256
+#define MAX_QUEUES 16
+
+struct slot {
+    uint8_t *data;
+    uint16_t len;
+};
+
+struct incoming {
+    const uint8_t *data;
+    uint32_t len, wire_len;
+    int64_t stamp_ns;
+};
+
+struct setup {
+    uint16_t tx_queues, rx_queues, ring_size, max_size;
+};
+
+struct facts {
+    char driver[64];
+    uint8_t mac[6];
+    uint16_t max_size;
+};
+
+struct queue {
+    uint16_t port, index;
+    uint16_t held, prefilled_len;
+    struct rte_mempool *pool;
+    struct rte_mbuf *mbufs[MAX_BATCH];
+};
+
+struct port {
+    uint16_t id;
+    struct queue tx[MAX_QUEUES], rx[MAX_QUEUES];
+};
+
+int gaplab_init(int argc, char **argv) {
+    return rte_eal_init(argc, argv) < 0 ? -rte_errno : 0;
+}
+
+/* Without an lcore id, a thread has no mempool cache. */
+void gaplab_thread_enter(void) { rte_thread_register(); }
+
+void gaplab_thread_leave(void) { rte_thread_unregister(); }
+
+static int find_port(const char *name) {
+    struct rte_dev_iterator devices;
+    uint16_t id;
+    RTE_ETH_FOREACH_MATCHING_DEV(id, name, &devices) {
+        rte_eth_iterator_cleanup(&devices);
+        return id;
+    }
+    return -ENODEV;
+}
+
+/* Returns the port's id, or a negative errno. */
+int gaplab_probe(const char *name, const char *devargs) {
+    if (find_port(name) < 0)
+        rte_dev_probe(devargs);
+    return find_port(name);
+}
+
+/* Without huge pages, DPDK starts each mbuf on a page of its own. All of them then compete for the
+ * same few cache sets, which costs most of the speed. Devices see virtual addresses in that mode,
+ * so mbufs may as well lie across pages. */
+static struct rte_mempool *packed_pool(const char *name, unsigned count, uint16_t room) {
+    struct rte_mempool *pool = rte_mempool_create_empty(
+        name, count, sizeof(struct rte_mbuf) + room, POOL_CACHE,
+        sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY, RTE_MEMPOOL_F_NO_IOVA_CONTIG);
+    if (!pool || rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), NULL) < 0)
+        return NULL;
+    rte_pktmbuf_pool_init(pool, NULL);
+    size_t bytes = (size_t)(count + 1) * (pool->header_size + pool->elt_size + pool->trailer_size);
+    char *memory = rte_malloc(NULL, bytes, 4096);
+    if (!memory || rte_mempool_populate_iova(pool, memory, (uintptr_t)memory, bytes, NULL, NULL) < 0)
+        return NULL;
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return pool;
+}
+
+static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned ring,
+                     uint16_t max_size) {
+    static unsigned pools;
+    char name[RTE_MEMPOOL_NAMESIZE];
+    snprintf(name, sizeof name, "gaplab%u", pools++);
+    /* Drivers round the buffer down to whole kilobytes, and want room for two VLAN tags. */
+    uint16_t room = RTE_PKTMBUF_HEADROOM + RTE_MAX(2048, RTE_ALIGN_CEIL(max_size + 8, 1024));
+    unsigned count = ring + 4 * POOL_CACHE;
+    int node = rte_eth_dev_socket_id(id);
+    queue->port = id;
+    queue->index = index;
+    if (!rte_eal_has_hugepages() && rte_eal_iova_mode() == RTE_IOVA_VA)
+        queue->pool = packed_pool(name, count, room);
+    else if (!(queue->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0, room, node)))
+        queue->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0, room, SOCKET_ID_ANY);
+    return queue->pool ? 0 : -ENOMEM;
+}
+
+#define TRY(action, call)                                                                         \
+    do {                                                                                          \
+        *step = (action);                                                                         \
+        int status = (call);                                                                      \
+        if (status < 0)                                                                           \
+            return status;                                                                        \
+    } while (0)
+
+static int start(struct port *port, const struct setup *setup, struct facts *facts,
+                 const char **step) {
+    uint16_t id = port->id;
+    int node = rte_eth_dev_socket_id(id);
+    struct rte_eth_dev_info about;
+    TRY("describe", rte_eth_dev_info_get(id, &about));
+
+    /* Many drivers want a queue in each direction, used or not. */
+    uint16_t tx_queues = RTE_MAX(setup->tx_queues, 1), rx_queues = RTE_MAX(setup->rx_queues, 1);
+    struct rte_eth_conf conf = {0};
+    uint16_t mtu = RTE_MAX(setup->max_size, RTE_ETHER_MAX_LEN) - RTE_ETHER_HDR_LEN - 4;
+    conf.rxmode.mtu = RTE_MIN(mtu, about.max_mtu);
+    if (rx_queues > 1 && about.flow_type_rss_offloads) {
+        conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+        conf.rx_adv_conf.rss_conf.rss_hf =
+            about.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP);
+    }
+    TRY("set the queues and frame size of", rte_eth_dev_configure(id, rx_queues, tx_queues, &conf));
+
+    uint16_t rx_ring = setup->ring_size, tx_ring = setup->ring_size;
+    TRY("size the rings of", rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx_ring, &tx_ring));
+    for (uint16_t q = 0; q < rx_queues; q++) {
+        TRY("find memory for", make_pool(&port->rx[q], id, q, rx_ring, setup->max_size));
+        TRY("set up receiving on",
+            rte_eth_rx_queue_setup(id, q, rx_ring, node, NULL, port->rx[q].pool));
+    }
+    for (uint16_t q = 0; q < tx_queues; q++) {
+        TRY("find memory for", make_pool(&port->tx[q], id, q, tx_ring, setup->max_size));
+        TRY("set up sending on", rte_eth_tx_queue_setup(id, q, tx_ring, node, NULL));
+    }
+
+    /* Pause frames would slow the load unseen. Not every driver has these two settings. */
+    struct rte_eth_fc_conf flow_control;
+    if (rte_eth_dev_flow_ctrl_get(id, &flow_control) == 0) {
+        flow_control.mode = RTE_ETH_FC_NONE;
+        rte_eth_dev_flow_ctrl_set(id, &flow_control);
+    }
+    if (setup->rx_queues)
+        rte_eth_promiscuous_enable(id);
+    TRY("start", rte_eth_dev_start(id));
+
+    TRY("read the address of", rte_eth_macaddr_get(id, (struct rte_ether_addr *)facts->mac));
+    snprintf(facts->driver, sizeof facts->driver, "%s", about.driver_name);
+    facts->max_size = conf.rxmode.mtu + RTE_ETHER_HDR_LEN + 4;
+    return 0;
+}
+
+/* On failure returns a negative errno, and `step` says what could not be done to the port. */
+int gaplab_open(uint16_t id, const struct setup *setup, struct port **out, struct facts *facts,
+                const char **step) {
+    struct port *port = *out = calloc(1, sizeof *port);
+    TRY("find memory for", port ? 0 : -ENOMEM);
+    port->id = id;
+    return start(port, setup, facts, step);
+}
+
+/* The pools stay: another port may still hold their buffers, and the process ends soon. */
+void gaplab_close(struct port *port) {
+    rte_eth_dev_stop(port->id);
+    rte_eth_dev_close(port->id);
+    free(port);
+}
+
+struct queue *gaplab_queue(struct port *port, uint16_t index, bool transmit) {
+    return transmit ? &port->tx[index] : &port->rx[index];
+}
+
+/* Mbit/s; 0 if the speed is unknown, and -1 if the link is down. */
+int64_t gaplab_link(struct port *port) {
+    struct rte_eth_link link;
+    if (rte_eth_link_get_nowait(port->id, &link) < 0 || !link.link_status)
+        return -1;
+    return link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN ? 0 : link.link_speed;
+}
+
+int gaplab_counters(struct port *port, uint64_t counters[3]) {
+    struct rte_eth_stats stats = {0};
+    int status = rte_eth_stats_get(port->id, &stats);
+    counters[0] = stats.imissed;
+    counters[1] = stats.ierrors;
+    counters[2] = stats.oerrors;
+    return status == -ENOTSUP ? 0 : status;
+}
+
+/* Our pools have no private area, so this needs no load from the mbuf. */
+static inline uint8_t *frame_of(struct rte_mbuf *mbuf) {
+    return (uint8_t *)(mbuf + 1) + RTE_PKTMBUF_HEADROOM;
+}
+
+static void fill(struct rte_mempool *pool, void *source, void *mbuf, unsigned index) {
+    const struct slot *frame = source;
+    (void)pool, (void)index;
+    memcpy(frame_of(mbuf), frame->data, frame->len);
+}
+
+void gaplab_prefill(struct queue *queue, const struct slot *frame) {
+    rte_mempool_obj_iter(queue->pool, fill, (void *)frame);
+    queue->prefilled_len = frame->len;
+}
+
+/* Free mbufs are single and unshared by DPDK's own rule, so they need no reset. */
+uint16_t gaplab_claim(struct queue *queue, struct slot *slots, uint16_t most) {
+    uint16_t held = queue->held, len = queue->prefilled_len;
+    if (held < most &&
+        rte_mempool_get_bulk(queue->pool, (void **)queue->mbufs + held, most - held) == 0)
+        held = queue->held = most;
+    uint16_t count = RTE_MIN(held, most);
+    for (unsigned i = 0; i < count; i++)
+        slots[i] = (struct slot){.data = frame_of(queue->mbufs[i]), .len = len};
+    return count;
+}
+
+uint16_t gaplab_send(struct queue *queue, const struct slot *slots, uint16_t count) {
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *mbuf = queue->mbufs[i];
+        uint16_t len = slots[i].len;
+        /* Mostly as we left it, but a driver may have put its own header in front. */
+        if (likely(mbuf->data_off == RTE_PKTMBUF_HEADROOM && mbuf->pkt_len == len))
+            continue;
+        mbuf->data_off = RTE_PKTMBUF_HEADROOM;
+        mbuf->pkt_len = len;
+        mbuf->data_len = len;
+    }
+    uint16_t sent = rte_eth_tx_burst(queue->port, queue->index, queue->mbufs, count);
+    queue->held -= sent;
+    if (queue->held)
+        memmove(queue->mbufs, queue->mbufs + sent, queue->held * sizeof queue->mbufs[0]);
+    return sent;
+}
+
+uint16_t gaplab_receive(struct queue *queue, struct incoming *frames, uint16_t most) {
+    if (queue->held)
+        rte_pktmbuf_free_bulk(queue->mbufs, queue->held);
+    uint16_t count = queue->held = rte_eth_rx_burst(queue->port, queue->index, queue->mbufs, most);
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *mbuf = queue->mbufs[i];
+        frames[i] = (struct incoming){rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len,
+                                      mbuf->pkt_len, INT64_MIN};
+    }
+    return count;
+}

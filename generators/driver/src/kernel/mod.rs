@@ -1,0 +1,9 @@
+//! Ports on interfaces that stay with the kernel.
+
+pub mod guard;
+pub mod interface;
+mod netlink;
+pub(crate) mod packet;
+mod packet_rx;
+mod packet_tx;
+mod syscall;

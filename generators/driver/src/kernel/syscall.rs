@@ -1,0 +1,61 @@
+//! The few socket calls that `nix` has no typed form of.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use libc::c_int;
+
+pub(crate) fn checked<T: Default + PartialOrd>(status: T) -> io::Result<T> {
+    if status < T::default() { Err(io::Error::last_os_error()) } else { Ok(status) }
+}
+
+pub(crate) fn set_option<T>(fd: impl AsFd, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+    let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as u32);
+    // SAFETY: the kernel reads at most `length` bytes of `value`.
+    checked(unsafe { libc::setsockopt(fd.as_fd().as_raw_fd(), level, name, pointer, length) })?;
+    Ok(())
+}
+
+/// Reads an option that consists of `N` 32-bit words.
+pub(crate) fn get_option<const N: usize>(
+    fd: impl AsFd,
+    level: c_int,
+    name: c_int,
+) -> io::Result<[u32; N]> {
+    let mut words = [0u32; N];
+    let (fd, mut length) = (fd.as_fd().as_raw_fd(), size_of_val(&words) as u32);
+    // SAFETY: the kernel writes at most `length` bytes, and any bytes make valid words.
+    checked(unsafe { libc::getsockopt(fd, level, name, words.as_mut_ptr().cast(), &mut length) })?;
+    Ok(words)
+}
+
+/// Binds a socket to any kind of address.
+pub(crate) fn bind<T>(fd: impl AsFd, address: &T) -> io::Result<()> {
+    let (pointer, length) = (std::ptr::from_ref(address).cast(), size_of::<T>() as u32);
+    // SAFETY: the kernel reads at most `length` bytes of `address`.
+    checked(unsafe { libc::bind(fd.as_fd().as_raw_fd(), pointer, length) })?;
+    Ok(())
+}
+
+/// The ethtool queries that we make. None has a reply of over 256 bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum EthtoolQuery {
+    Settings = 0x1,
+    Driver = 0x3,
+}
+
+pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 256]> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    let mut data = [0; 256];
+    data[..4].copy_from_slice(&(query as u32).to_ne_bytes());
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: data.as_mut_ptr().cast() },
+    };
+    let letters = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes());
+    letters.for_each(|(letter, byte)| *letter = byte as libc::c_char);
+    // SAFETY: the request points to `data`, which is larger than any of these queries' replies.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &mut request) })?;
+    Ok(data)
+}

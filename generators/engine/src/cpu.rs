@@ -1,0 +1,77 @@
+//! Gives each worker a core, and keeps the engine's other threads off it.
+
+use std::fs::{self, File};
+
+use gaplab_driver::{Context, Result, refuse};
+use nix::fcntl::{Flock, FlockArg};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// The CPUs that the engine was allowed when it started.
+pub struct Cpus(pub Vec<usize>);
+
+/// A core for one worker. Other engines on this machine see the lock, and choose another.
+pub struct Core {
+    pub cpu: usize,
+    _lock: Option<Flock<File>>,
+}
+
+fn lock(cpu: usize) -> Option<Flock<File>> {
+    let folder = File::open(format!("/sys/devices/system/cpu/cpu{cpu}")).ok()?;
+    Flock::lock(folder, FlockArg::LockExclusiveNonblock).ok()
+}
+
+fn set_of(cpus: impl IntoIterator<Item = usize>) -> CpuSet {
+    let mut set = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| set.set(cpu).expect("it came from such a set"));
+    set
+}
+
+impl Cpus {
+    pub fn allowed() -> Result<Cpus> {
+        let set = sched_getaffinity(THIS_THREAD).context("read the allowed CPUs")?;
+        Ok(Cpus((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()))
+    }
+
+    /// Takes the `wanted` CPU, or else the highest that is free: the lowest get the interrupts.
+    pub fn take(&self, wanted: Option<usize>) -> Result<Core> {
+        let Some(cpu) = wanted else {
+            let mut free = self.0.iter().rev().filter_map(|&cpu| Some((cpu, Some(lock(cpu)?))));
+            let (cpu, _lock) = free.next().unwrap_or((self.0[self.0.len() - 1], None));
+            return Ok(Core { cpu, _lock });
+        };
+        // Isolated CPUs are outside the inherited set, yet may be asked for.
+        let usable = std::thread::spawn(move || {
+            let mut set = CpuSet::new();
+            set.set(cpu).and_then(|()| sched_setaffinity(THIS_THREAD, &set)).is_ok()
+        });
+        if !usable.join().unwrap_or(false) {
+            let (first, last) = (self.0[0], self.0[self.0.len() - 1]);
+            return refuse!("CPU {cpu} is not available: give --cpu from {first} to {last}.");
+        }
+        Ok(Core { cpu, _lock: lock(cpu) })
+    }
+
+    /// Moves all present threads off the `busy` CPUs, if that leaves them any.
+    pub fn clear(&self, busy: &[usize]) {
+        let spare: Vec<_> = self.0.iter().copied().filter(|cpu| !busy.contains(cpu)).collect();
+        let set = set_of(if spare.is_empty() { self.0.clone() } else { spare });
+        for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
+            if let Ok(id) = thread.file_name().to_string_lossy().parse() {
+                // A thread may end at any moment.
+                let _ = sched_setaffinity(Pid::from_raw(id), &set);
+            }
+        }
+    }
+}
+
+impl Core {
+    pub fn pin_this_thread(&self) -> Result<()> {
+        sched_setaffinity(THIS_THREAD, &set_of([self.cpu])).context("pin a thread")?;
+        // Without the privilege, the verdict shows what sharing the core has cost.
+        let _ = rustix::process::setpriority_process(None, -20);
+        Ok(())
+    }
+}

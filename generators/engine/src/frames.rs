@@ -1,0 +1,153 @@
+//! Writes what differs from frame to frame: the probe, the varied fields, their checksums.
+//!
+//! All of it follows from the sequence number alone, so any thread can write any frame.
+//! The work goes field by field over a batch, which keeps each loop short and free of branches.
+
+use gaplab_driver::{Claimed, MAX_BATCH, Result, refuse};
+use gaplab_timestamping::Time;
+use gaplab_timestamping::probe::{self, Probe};
+
+use crate::job::{ChecksumJob, FieldJob, FrameJob};
+
+type Column = [u64; MAX_BATCH];
+
+struct Checksum {
+    place: ChecksumJob,
+    /// Of all that it covers, with the varied fields zero.
+    base: u64,
+    sums: Column,
+}
+
+pub struct Frames {
+    template: Vec<u8>,
+    pub probe: Probe,
+    fields: Vec<FieldJob>,
+    checksums: Vec<Checksum>,
+    seed: u64,
+    values: Column,
+}
+
+impl Frames {
+    pub fn new(job: &FrameJob, probe: Probe) -> Result<Frames> {
+        let in_headers = |offset: usize, width: usize| offset.saturating_add(width) <= probe::START;
+        let field_fits = |field: &FieldJob| {
+            let top = field.first.checked_add(field.count.wrapping_sub(1));
+            matches!(field.width, 1 | 2 | 4 | 6)
+                && in_headers(field.offset, field.width)
+                && top.is_some_and(|top| field.count > 0 && top >> (8 * field.width) == 0)
+        };
+        let checksum_fits = |sum: &ChecksumJob| {
+            in_headers(sum.offset, 2) && sum.start <= sum.end && in_headers(sum.end, 0)
+        };
+        if job.template.len() < probe::END
+            || !job.fields.iter().all(field_fits)
+            || !job.checksums.iter().all(checksum_fits)
+        {
+            return refuse!("The job's frame has no room for its fields, checksums and probe.");
+        }
+        let mut template = job.template.clone();
+        probe.write(&mut template);
+        job.fields.iter().for_each(|field| template[field.offset..][..field.width].fill(0));
+        job.checksums.iter().for_each(|sum| template[sum.offset..][..2].fill(0));
+        let mut checksums = Vec::new();
+        for &place in &job.checksums {
+            let bytes = template[place.start..place.end].iter().zip([8, 0].iter().cycle());
+            let base = bytes.map(|(&byte, shift)| u64::from(byte) << shift).sum();
+            template[place.offset..][..2].copy_from_slice(&fold(base).to_be_bytes());
+            if job.fields.iter().any(|field| covers(&place, field)) {
+                checksums.push(Checksum { place, base, sums: [0; MAX_BATCH] });
+            }
+        }
+        let (fields, seed) = (job.fields.clone(), job.seed);
+        Ok(Frames { template, probe, fields, checksums, seed, values: [0; MAX_BATCH] })
+    }
+
+    /// What every buffer must hold before `write`.
+    pub fn template(&self) -> &[u8] {
+        &self.template
+    }
+
+    /// Makes `batch` the frames from `sequence` on.
+    #[inline]
+    pub fn write(&mut self, batch: &mut Claimed, sequence: u64, sent: Time) {
+        let count = batch.len();
+        let mut probe = Probe { sequence: sequence as u32, sent, ..self.probe };
+        for frame in batch.heads::<{ probe::END }>() {
+            probe.write_changing(frame);
+            probe.sequence = probe.sequence.wrapping_add(1);
+        }
+        for checksum in &mut self.checksums {
+            checksum.sums[..count].fill(checksum.base);
+        }
+        for (field, stream) in self.fields.iter().zip(1..) {
+            let values = &mut self.values[..count];
+            if field.random {
+                draw(values, field, sequence, mix(self.seed.wrapping_add(stream)));
+            } else {
+                count_up(values, field, sequence);
+            }
+            match field.width {
+                1 => scatter::<1>(batch, field.offset, values),
+                2 => scatter::<2>(batch, field.offset, values),
+                4 => scatter::<4>(batch, field.offset, values),
+                _ => scatter::<6>(batch, field.offset, values),
+            }
+            for checksum in self.checksums.iter_mut().filter(|sum| covers(&sum.place, field)) {
+                // A field that ends in the middle of a 16-bit word weighs 256 times its value.
+                let shift = (field.offset + field.width - checksum.place.start) % 2 * 8;
+                let sums = checksum.sums.iter_mut().zip(&*values);
+                sums.for_each(|(sum, value)| *sum += value << shift);
+            }
+        }
+        for checksum in &mut self.checksums {
+            let sums = &mut checksum.sums[..count];
+            sums.iter_mut().for_each(|sum| *sum = fold(*sum).into());
+            scatter::<2>(batch, checksum.place.offset, sums);
+        }
+    }
+}
+
+fn covers(checksum: &ChecksumJob, field: &FieldJob) -> bool {
+    (checksum.start..checksum.end).contains(&field.offset)
+}
+
+#[inline]
+fn count_up(mut values: &mut [u64], field: &FieldJob, sequence: u64) {
+    let mut position = sequence % field.count;
+    while !values.is_empty() {
+        let run = (field.count - position).min(values.len() as u64);
+        let (before_wrap, rest) = values.split_at_mut(run as usize);
+        before_wrap.iter_mut().zip(field.first + position..).for_each(|(out, value)| *out = value);
+        (values, position) = (rest, 0);
+    }
+}
+
+#[inline]
+fn draw(values: &mut [u64], field: &FieldJob, sequence: u64, stream: u64) {
+    for (out, sequence) in values.iter_mut().zip(sequence..) {
+        let random = mix(stream.wrapping_add(sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
+        *out = field.first + ((u128::from(random) * u128::from(field.count)) >> 64) as u64;
+    }
+}
+
+/// One wide multiplication, folded: the output step of the wyrand generator.
+#[inline]
+fn mix(state: u64) -> u64 {
+    let product = u128::from(state) * u128::from(state ^ 0xE703_7ED1_A0B4_28DB);
+    product as u64 ^ (product >> 64) as u64
+}
+
+#[inline]
+fn scatter<const WIDTH: usize>(batch: &mut Claimed, offset: usize, values: &[u64]) {
+    assert!(offset <= probe::END - WIDTH);
+    for (frame, value) in batch.heads::<{ probe::END }>().zip(values) {
+        frame[offset..offset + WIDTH].copy_from_slice(&value.to_be_bytes()[8 - WIDTH..]);
+    }
+}
+
+/// The complement of a sum with its carries added back in.
+#[inline]
+fn fold(sum: u64) -> u16 {
+    let sum = (sum.wrapping_add(sum.rotate_left(32)) >> 32) as u32;
+    !((sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16)
+}

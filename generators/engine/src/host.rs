@@ -1,0 +1,79 @@
+//! The facts about this machine that a stored run keeps, and that `doctor` judges.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use gaplab_timestamping::tsc::TscClock;
+use serde::Serialize;
+
+use crate::cpu::Cpus;
+
+#[derive(Serialize)]
+pub struct HostFacts {
+    kernel: Option<String>,
+    cpu: Option<String>,
+    cpus: Vec<usize>,
+    virtual_machine: bool,
+    governor: Option<String>,
+    clock_source: Option<String>,
+    tsc_hz: f64,
+    invariant_tsc: bool,
+    numa_nodes: usize,
+    iommu: bool,
+    /// By page size in bytes.
+    free_huge_pages: BTreeMap<u64, u64>,
+    dpdk: Option<String>,
+    raw_sockets: bool,
+}
+
+fn read(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+fn entries(folder: &str) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
+}
+
+/// The value of the first `name: value` line in a file.
+fn entry(path: &str, name: &str) -> Option<String> {
+    let text = read(path)?;
+    let mut pairs = text.lines().filter_map(|line| line.split_once(':'));
+    Some(pairs.find(|pair| pair.0.trim() == name)?.1.trim().to_owned())
+}
+
+fn free_huge_pages() -> BTreeMap<u64, u64> {
+    const FOLDER: &str = "/sys/kernel/mm/hugepages";
+    let pool = |name: String| {
+        let kilobytes: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        Some((kilobytes << 10, read(&format!("{FOLDER}/{name}/free_hugepages"))?.parse().ok()?))
+    };
+    entries(FOLDER).filter_map(pool).collect()
+}
+
+impl HostFacts {
+    pub fn gather(clock: &TscClock, cpus: &Cpus) -> HostFacts {
+        const CAP_NET_RAW: u64 = 1 << 13;
+        let flags = entry("/proc/cpuinfo", "flags").unwrap_or_default();
+        let has = |flag| flags.split(' ').any(|one| one == flag);
+        let capabilities = entry("/proc/self/status", "CapEff");
+        let capabilities = capabilities.and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+        let nodes = entries("/sys/devices/system/node").filter(|name| name.starts_with("node"));
+        HostFacts {
+            kernel: read("/proc/sys/kernel/osrelease"),
+            cpu: entry("/proc/cpuinfo", "model name"),
+            cpus: cpus.0.clone(),
+            virtual_machine: has("hypervisor"),
+            governor: read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+            clock_source: read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
+            tsc_hz: clock.refined().hertz(),
+            invariant_tsc: cfg!(target_arch = "aarch64")
+                || has("constant_tsc") && has("nonstop_tsc"),
+            numa_nodes: nodes.count().max(1),
+            iommu: entries("/sys/kernel/iommu_groups").next().is_some(),
+            free_huge_pages: free_huge_pages(),
+            dpdk: gaplab_driver::dpdk_version(),
+            raw_sockets: capabilities.is_some_and(|bits| bits & CAP_NET_RAW != 0),
+        }
+    }
+}

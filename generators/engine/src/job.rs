@@ -1,0 +1,103 @@
+//! The job: all that the engine is to do between one `start` and its `done`.
+//!
+//! This is the one definition of its shape. Ports are named by their place in the `open` command.
+
+use std::path::PathBuf;
+
+use gaplab_ratecontrol::Load;
+use gaplab_timestamping::Time;
+use serde::Deserialize;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub send: Option<SendJob>,
+    pub receive: Option<ReceiveJob>,
+}
+
+/// Ends at whichever comes first. With neither, only `stop` ends it.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limit {
+    pub count: Option<u64>,
+    pub duration_ns: Option<Time>,
+}
+
+impl Limit {
+    pub fn count(&self) -> u64 {
+        self.count.unwrap_or(u64::MAX)
+    }
+
+    pub fn duration(&self) -> Time {
+        self.duration_ns.unwrap_or(Time::NEVER)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SendJob {
+    pub port: usize,
+    pub cpu: Option<usize>,
+    pub tag: u16,
+    pub frame: FrameJob,
+    /// None: as fast as the port takes frames.
+    pub load: Option<Load>,
+    pub limit: Limit,
+    pub warm_up_ns: Time,
+    /// The share of a gap that catching up may take from it.
+    pub catch_up: f64,
+    /// A frame that leaves later than this is counted late.
+    pub late_after_ns: Time,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FrameJob {
+    /// Without the FCS. The probe, the fields and the checksums are filled in.
+    #[serde(with = "hex")]
+    pub template: Vec<u8>,
+    pub fields: Vec<FieldJob>,
+    pub checksums: Vec<ChecksumJob>,
+    pub seed: u64,
+}
+
+/// A big-endian field that takes the values `first` to `first + count − 1`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FieldJob {
+    pub offset: usize,
+    pub width: usize,
+    pub first: u64,
+    pub count: u64,
+    pub random: bool,
+}
+
+/// An Internet checksum at `offset`, over the bytes from `start` up to `end`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ChecksumJob {
+    pub offset: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiveJob {
+    pub port: usize,
+    /// None: the sender's core if there is a sender, else any.
+    pub cpu: Option<usize>,
+    pub keep: Keep,
+    pub limit: Limit,
+    /// Ends after this long without a wanted packet. With a sender, counts from its end.
+    pub quiet_ns: Option<Time>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Keep {
+    /// Accounts for the probes with this tag, and stores their times if there is a path.
+    Trial { tag: u16, samples: Option<PathBuf> },
+    /// Stores every frame, cut to `snap` bytes.
+    Frames { path: PathBuf, snap: usize },
+}

@@ -1,0 +1,92 @@
+//! Commands in and events out, one JSON object a line.
+
+use std::fs::File;
+use std::io::{self, BufRead, Write};
+use std::sync::mpsc::Sender;
+
+use gaplab_driver::{Context, Error, PortInfo, PortOptions, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::host::HostFacts;
+use crate::job::Job;
+use crate::run::JobReport;
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Command {
+    Describe,
+    /// Closes any open ports, and opens these.
+    Open {
+        ports: Vec<PortRequest>,
+    },
+    Job {
+        job: Box<Job>,
+    },
+    Start,
+    Stop,
+    Heartbeat,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortRequest {
+    pub name: String,
+    #[serde(default)]
+    pub options: PortOptions,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event<'a> {
+    Hello { version: &'a str },
+    Host(HostFacts),
+    Opened { ports: Vec<&'a PortInfo> },
+    Ready,
+    Progress { sent: u64, received: u64 },
+    Done(&'a JobReport),
+    Refused { message: String },
+    Failed { message: String },
+}
+
+impl From<Error> for Event<'_> {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(message) => Event::Refused { message },
+            Error::Failed(message) => Event::Failed { message },
+        }
+    }
+}
+
+/// What wakes the main thread.
+pub enum Input {
+    Command(serde_json::Result<Command>),
+    Ended,
+    WorkerDone,
+}
+
+pub fn read_commands(inputs: &Sender<Input>) {
+    for line in io::stdin().lock().lines().map_while(io::Result::ok) {
+        if inputs.send(Input::Command(serde_json::from_str(&line))).is_err() {
+            return;
+        }
+    }
+    // The main thread may be gone already.
+    let _ = inputs.send(Input::Ended);
+}
+
+pub struct Events(File);
+
+impl Events {
+    /// Takes standard output for itself, since DPDK prints there.
+    pub fn take_stdout() -> Result<Events> {
+        let private = nix::unistd::dup(io::stdout()).context("copy standard output")?;
+        nix::unistd::dup2_stdout(io::stderr()).context("redirect standard output")?;
+        Ok(Events(private.into()))
+    }
+
+    /// If nobody listens any more, the end of the input says so too.
+    pub fn emit(&self, event: &Event) {
+        let line = serde_json::to_string(event).expect("events have only string keys") + "\n";
+        let _ = (&self.0).write_all(line.as_bytes());
+    }
+}

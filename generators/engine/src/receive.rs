@@ -1,0 +1,179 @@
+//! The receiving loop: accounts for a trial's packets, or captures all frames.
+
+use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin};
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::Clock;
+use gaplab_timestamping::counting::{Arrival, Counts, SequenceCounter};
+use gaplab_timestamping::ethernet::MAX_SIZE;
+use gaplab_timestamping::formats::{CaptureFormat, samples};
+use gaplab_timestamping::probe::Probe;
+use serde::Serialize;
+
+use crate::job::{Keep, ReceiveJob};
+use crate::send::Background;
+use crate::signals::Signals;
+use crate::spool::Spool;
+
+const BATCH: usize = 128;
+/// With every packet in, only duplicates can still come.
+const WAIT_FOR_DUPLICATES: Time = Time::from_millis(5);
+
+#[derive(Debug, Default, Serialize)]
+pub struct ReceiveReport {
+    /// For a capture, `received` is all frames, and the others stay zero.
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub foreign: u64,
+    pub warm_up: u64,
+    /// Received, but the file could not keep up.
+    pub unrecorded: u64,
+    /// Frames that got the same software stamp as the one before.
+    pub batched: u64,
+    /// The date from which the samples' times count.
+    pub epoch_ns: i64,
+    pub failure: Option<String>,
+}
+
+enum Purpose {
+    Trial { tag: u16, counter: SequenceCounter },
+    Capture { format: CaptureFormat, snap: usize },
+}
+
+pub struct Receiver<'a> {
+    job: &'a ReceiveJob,
+    stamps: StampOrigin,
+    queue: &'a mut dyn RxQueue,
+    signals: &'a Signals,
+    purpose: Purpose,
+    spool: Option<Spool>,
+    records: Vec<u8>,
+    epoch: Time,
+    report: ReceiveReport,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(
+        job: &'a ReceiveJob,
+        port: &PortInfo,
+        queue: &'a mut dyn RxQueue,
+        signals: &'a Signals,
+        epoch: Time,
+    ) -> Result<Receiver<'a>> {
+        let (purpose, spool) = match &job.keep {
+            Keep::Trial { tag, samples: path } => {
+                let recount = |bytes| samples::header(bytes / samples::ROW_LEN as u64);
+                let spool =
+                    path.as_ref().map(|path| Spool::create(path, &recount(0), Some(recount)));
+                (Purpose::Trial { tag: *tag, counter: Default::default() }, spool.transpose()?)
+            }
+            Keep::Frames { path, snap } => {
+                let format = CaptureFormat::for_path(path);
+                let spool = Spool::create(path, &format.header(false), None)?;
+                (Purpose::Capture { format, snap: *snap }, Some(spool))
+            }
+        };
+        let records = Vec::with_capacity(BATCH * (2 * MAX_SIZE + CaptureFormat::MAX_OVERHEAD));
+        let report = ReceiveReport { epoch_ns: epoch.nanos(), ..ReceiveReport::default() };
+        let (stamps, epoch) = (port.rx_stamps, Time::from_nanos(epoch.nanos()));
+        Ok(Receiver { job, stamps, queue, signals, purpose, spool, records, epoch, report })
+    }
+
+    /// Takes one batch, and returns whether there was one.
+    #[inline]
+    fn take_batch(&mut self, clock: &impl Clock) -> bool {
+        let before = self.report.counts.received;
+        let room = (self.job.limit.count() - before).min(BATCH as u64) as usize;
+        let frames = match self.queue.receive(room) {
+            Ok([]) => return false,
+            Ok(frames) => frames,
+            Err(error) => {
+                self.report.failure = Some(error.to_string());
+                self.signals.stop();
+                return false;
+            }
+        };
+        let now = clock.stamp();
+        let arrival = |frame: &Incoming| frame.stamp().unwrap_or(now);
+        self.records.clear();
+        match &mut self.purpose {
+            Purpose::Capture { format, snap } => {
+                for frame in frames {
+                    let kept = &frame.data()[..frame.data().len().min(*snap)];
+                    format.append(&mut self.records, arrival(frame), kept, frame.wire_len());
+                }
+                self.report.counts.received += frames.len() as u64;
+            }
+            Purpose::Trial { tag, counter } => {
+                let mut other_trials = self.report.counts.stale - counter.counts().stale;
+                for frame in frames {
+                    match Probe::read(frame.data()) {
+                        None => self.report.foreign += 1,
+                        Some(probe) if probe.tag != *tag => other_trials += 1,
+                        Some(probe) if probe.warm_up => self.report.warm_up += 1,
+                        Some(probe) => {
+                            if let Arrival::InOrder(sequence) | Arrival::Reordered(sequence) =
+                                counter.record(probe.sequence)
+                                && self.spool.is_some()
+                            {
+                                let [sent, received] =
+                                    [probe.sent, arrival(frame)].map(|time| time - self.epoch);
+                                samples::append(&mut self.records, sequence, sent, received);
+                            }
+                        }
+                    }
+                }
+                self.report.counts = counter.counts();
+                self.report.counts.stale += other_trials;
+            }
+        }
+        let fresh = self.report.counts.received - before;
+        if self.stamps == StampOrigin::Software {
+            self.report.batched += fresh.saturating_sub(1);
+        }
+        if let Some(spool) = &mut self.spool {
+            self.report.unrecorded += if spool.offer(&self.records) { 0 } else { fresh };
+            if spool.is_broken() {
+                self.signals.stop();
+            }
+        }
+        self.signals.received.set(self.report.counts.received);
+        true
+    }
+
+    /// Receives until the limit, a `stop` or a silence. With a sender, drains after its end.
+    pub fn run(mut self, clock: &impl Clock, has_sender: bool) -> ReceiveReport {
+        let mut active = clock.now();
+        let end = active + self.job.limit.duration();
+        let mut received = self.report.counts.received;
+        // After a stop, what is in flight must still come in, or it would count as lost.
+        while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
+            let busy = self.take_batch(clock);
+            let (now, sent) = (clock.now(), self.signals.final_sent());
+            if self.report.counts.received > received || (has_sender && sent.is_none()) {
+                (received, active) = (self.report.counts.received, now);
+            }
+            let quiet = match sent {
+                Some(sent) if received >= sent => WAIT_FOR_DUPLICATES,
+                _ => self.job.quiet_ns.unwrap_or(Time::NEVER),
+            };
+            let deadline = end.min(active + quiet);
+            match self.stamps {
+                _ if now >= deadline => break,
+                _ if busy => {}
+                StampOrigin::Software => clock.idle(deadline),
+                _ => clock.doze(deadline),
+            }
+        }
+        if let Some(Err(error)) = self.spool.map(Spool::finish) {
+            self.report.failure = Some(error.to_string());
+        }
+        self.report
+    }
+}
+
+impl Background for Receiver<'_> {
+    #[inline]
+    fn poll(&mut self, clock: &impl Clock) {
+        self.take_batch(clock);
+    }
+}

@@ -1,0 +1,144 @@
+//! The main thread: obeys commands, and watches over a job's workers.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use gaplab_driver::{Port, Result, refuse};
+use gaplab_timestamping::tsc::TscClock;
+
+use crate::cpu::Cpus;
+use crate::host::HostFacts;
+use crate::protocol::{Command, Event, Events, Input, PortRequest, read_commands};
+use crate::run;
+use crate::signals::Signals;
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+/// Without a command for this long, whoever started the load is taken to be gone.
+const SILENCE: Duration = Duration::from_secs(5);
+
+pub fn serve() -> Result<()> {
+    let (wake, inputs) = channel();
+    let mut controller = Controller { events: Events::take_stdout()?, inputs, wake, gone: false };
+    let wake = controller.wake.clone();
+    std::thread::spawn(move || read_commands(&wake));
+    controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
+    let mut session = Session { clock: TscClock::measure(), cpus: Cpus::allowed()?, ports: vec![] };
+    while !controller.gone {
+        match controller.inputs.recv() {
+            Ok(Input::Command(command)) => {
+                if let Err(error) = session.obey(command, &mut controller) {
+                    controller.events.emit(&error.into());
+                }
+            }
+            Ok(Input::WorkerDone) => {}
+            Ok(Input::Ended) | Err(_) => break,
+        }
+    }
+    Ok(())
+}
+
+struct Session {
+    clock: TscClock,
+    cpus: Cpus,
+    ports: Vec<Port>,
+}
+
+impl Session {
+    fn obey(
+        &mut self,
+        command: serde_json::Result<Command>,
+        controller: &mut Controller,
+    ) -> Result<()> {
+        match command {
+            Ok(Command::Describe) => {
+                controller.events.emit(&Event::Host(HostFacts::gather(&self.clock, &self.cpus)));
+            }
+            Ok(Command::Open { ports }) => {
+                self.open(&ports)?;
+                let ports = self.ports.iter().map(|port| &port.info).collect();
+                controller.events.emit(&Event::Opened { ports });
+            }
+            Ok(Command::Job { job }) => {
+                self.clock = self.clock.refined();
+                let report = run::job(&job, &mut self.ports, self.clock, &self.cpus, controller)?;
+                controller.events.emit(&Event::Done(&report));
+            }
+            // These may cross with the end of their job.
+            Ok(Command::Start | Command::Stop | Command::Heartbeat) => {}
+            Err(error) => return refuse!("The engine does not understand its command: {error}."),
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, requests: &[PortRequest]) -> Result<()> {
+        self.ports.clear();
+        let open = |request: &PortRequest| gaplab_driver::open(&request.name, &request.options);
+        self.ports = requests.iter().map(open).collect::<Result<_>>()?;
+        Ok(())
+    }
+}
+
+/// The line to whoever started the engine.
+pub struct Controller {
+    events: Events,
+    inputs: Receiver<Input>,
+    wake: Sender<Input>,
+    gone: bool,
+}
+
+/// Tells the main thread when a worker has ended, even by a panic.
+pub struct DoneNotice(Sender<Input>);
+
+impl Drop for DoneNotice {
+    fn drop(&mut self) {
+        let _ = self.0.send(Input::WorkerDone);
+    }
+}
+
+impl Controller {
+    pub fn done_notice(&self) -> DoneNotice {
+        DoneNotice(self.wake.clone())
+    }
+
+    /// Says that the job is ready, and returns when all its `workers` have ended.
+    /// Calls `tick` a few times a second. Returns whether the controller fell silent.
+    pub fn supervise(
+        &mut self,
+        mut workers: usize,
+        signals: &Signals,
+        mut tick: impl FnMut(),
+    ) -> bool {
+        self.events.emit(&Event::Ready);
+        let (mut heard, mut reported) = (Instant::now(), Instant::now());
+        let mut fell_silent = false;
+        while workers > 0 {
+            match self.inputs.recv_timeout(PROGRESS_INTERVAL) {
+                Ok(Input::WorkerDone) => workers -= 1,
+                Ok(Input::Command(command)) => {
+                    heard = Instant::now();
+                    match command {
+                        Ok(Command::Heartbeat) => {}
+                        Ok(Command::Start) => signals.start(),
+                        _ => signals.stop(),
+                    }
+                }
+                Ok(Input::Ended) | Err(RecvTimeoutError::Disconnected) => {
+                    self.gone = true;
+                    signals.stop();
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if heard.elapsed() > SILENCE {
+                fell_silent = true;
+                signals.stop();
+            }
+            if reported.elapsed() >= PROGRESS_INTERVAL && !fell_silent {
+                reported = Instant::now();
+                tick();
+                let (sent, received) = (signals.sent.get(), signals.received.get());
+                self.events.emit(&Event::Progress { sent, received });
+            }
+        }
+        fell_silent
+    }
+}

@@ -1,0 +1,63 @@
+"""What an engine reports at the end of a job."""
+
+from typing import Literal
+
+from ..schema.model import Record
+
+
+class Pacing(Record):
+    intended_ns: float
+    late: int
+    max_lateness_ns: float
+    caught_up: int
+
+
+class Sent(Record):
+    sent: int
+    ending: Literal["complete", "stopped", "overrun"]
+    elapsed_ns: float
+    pacing: Pacing | None
+    failure: str | None
+
+    @property
+    def rate_pps(self) -> float | None:
+        """Paced frames span one gap fewer than there are frames; batches span all."""
+        gaps = self.sent - 1 if self.pacing else self.sent
+        return gaps / self.elapsed_ns * 1e9 if self.sent > 1 and self.elapsed_ns > 0 else None
+
+
+class Received(Record):
+    received: int
+    duplicates: int
+    reordered: int
+    stale: int
+    foreign: int
+    unrecorded: int
+    batched: int
+    epoch_ns: int
+    failure: str | None
+
+
+class Counters(Record):
+    missed: int
+    crc_errors: int
+    tx_errors: int
+    pauses_received: int
+
+
+class ClockReport(Record):
+    tsc_hz: float
+    watched_ns: float
+    tsc_error_ns: float
+    step_ns: float
+
+
+class Done(Record):
+    send: Sent | None
+    receive: Received | None
+    counters: list[Counters]
+    cpus: list[int]
+    clock: ClockReport
+    fell_silent: bool
+    interrupted: bool = False
+    """Ctrl-C ended the job."""

@@ -1,0 +1,113 @@
+"""The verdict: turns what an engine reports into the reasons why a trial is not valid."""
+
+import math
+from collections.abc import Iterator
+
+from ..schema.quantities import show_pps, show_time
+from ..schema.trial import Accounting
+from ..schema.verdict import Reason
+from .events import ClockReport, Counters, Done, Received, Sent
+from .plan import SendPlan
+
+_QUIETER = "lower the rate, or give the generator a core of its own with --cpu"
+# Two readings of a clock pair differ by up to this even if nothing is wrong.
+_CLOCK_READING_NS = 5_000
+_TSC_TOLERANCE = 50e-6
+
+
+def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[Reason]:
+    sent = done.send
+    assert sent
+    if sent.failure:
+        yield Reason(code="port", problem=sent.failure.rstrip("."), remedy="mend it and repeat")
+    elif done.fell_silent:
+        yield Reason(
+            code="interrupted",
+            problem="The engine stopped because the command fell silent",
+            remedy="do not suspend it",
+        )
+    elif sent.ending == "stopped" and (plan.traffic.count or plan.traffic.duration != math.inf):
+        yield Reason(code="interrupted", problem="It was stopped early", remedy="let it finish")
+    if counters.tx_errors:
+        problem = f"The port failed to send {counters.tx_errors:,} frames"
+        yield Reason(code="port", problem=problem, remedy="check the link")
+    if counters.pauses_received:
+        problem = f"The far end sent {counters.pauses_received:,} pause frames"
+        yield Reason(code="paused", problem=problem, remedy="switch its flow control off")
+    yield from _pacing_reasons(plan, sent)
+    yield from _frequency_reasons(done.clock)
+
+
+def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
+    if not sent.pacing:
+        return
+    error = sent.pacing.intended_ns / sent.elapsed_ns - 1 if sent.elapsed_ns else 0
+    if abs(error) > plan.thresholds.rate_error or sent.ending == "overrun":
+        yield Reason(
+            code="rate",
+            problem=f"The generator reached {show_pps(sent.rate_pps or 0)}, {error:+.3%} off its "
+            "schedule" + (", and ran out of time" if sent.ending == "overrun" else ""),
+            remedy=_QUIETER,
+        )
+    if sent.pacing.late and sent.pacing.late >= plan.thresholds.late_share * sent.sent:
+        yield Reason(
+            code="late",
+            problem=f"{sent.pacing.late / sent.sent:.1%} of the packets left over "
+            f"{show_time(plan.late_after_ns)} late",
+            remedy=_QUIETER,
+        )
+
+
+def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
+    if abs(clock.tsc_error_ns) > _CLOCK_READING_NS + _TSC_TOLERANCE * clock.watched_ns:
+        yield Reason(
+            code="clock",
+            problem=f"The cycle counter drifted by {show_time(clock.tsc_error_ns)}",
+            remedy="use a machine with an invariant TSC",
+        )
+
+
+def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iterator[Reason]:
+    if received.failure:
+        yield Reason(code="port", problem=received.failure.rstrip("."), remedy="mend it and repeat")
+    if counters.missed:
+        yield Reason(
+            code="receiver-dropped",
+            problem=f"Our own receiver had no room for {counters.missed:,} frames",
+            remedy="lower the rate, or give the receiver a core of its own",
+        )
+    if received.unrecorded:
+        yield Reason(
+            code="receiver-dropped",
+            problem=f"The disk was too slow for {received.unrecorded:,} packets",
+            remedy="lower the rate, or write to a faster disk",
+        )
+    if abs(done.clock.step_ns) > _CLOCK_READING_NS:
+        yield Reason(
+            code="clock",
+            problem=f"The system time was stepped by {show_time(done.clock.step_ns)}",
+            remedy="repeat, with time synchronisation only slewing",
+        )
+
+
+def batched_stamps(received: Received) -> Reason | None:
+    """Makes gaps, though not latency, meaningless."""
+    if not received.batched:
+        return None
+    return Reason(
+        code="batched-stamps",
+        problem=f"{received.batched:,} packets share a software stamp with the one before, so "
+        "their gaps are not real",
+        remedy="lower the rate, or receive on a port that stamps each packet",
+    )
+
+
+def account(sent: Sent, received: Received, counters: Counters) -> Accounting:
+    missing = max(0, sent.sent - received.received)
+    dropped = min(missing, counters.missed)
+    return Accounting(
+        sent=sent.sent,
+        lost=missing - dropped,
+        dropped_by_receiver=dropped,
+        **received.model_dump(include={"received", "duplicates", "reordered", "foreign", "stale"}),
+    )

@@ -1,0 +1,139 @@
+"""Starts an engine, gives it commands and reads its events."""
+
+import json
+import os
+import select
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, Self
+
+from ..schema.errors import GaplabError, InputError
+from ..schema.host import HostFacts, PortInfo
+from ..schema.progress import Progress
+from .events import Done
+from .hosts import LOCAL, Host
+
+Event = dict[str, Any]
+
+_HEARTBEAT_S = 1.0
+_ANSWER_LIMIT_S = 60.0
+_EXIT_LIMIT_S = 5.0
+
+
+class Engine:
+    """An engine process. It ends with this object's `with` block, or with Python."""
+
+    def __init__(self, host: Host = LOCAL) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+        self._process = subprocess.Popen(
+            host.engine_command(),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if os.environ.get("GAPLAB_LOG") else self._log,
+            # Ctrl-C must reach only us, so that we can still collect the results.
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._commands, self._events = self._process.stdin, self._process.stdout
+        self._unread = b""
+        self._spoke = time.monotonic()
+        self._awaiting_answer = False
+
+    def describe(self) -> HostFacts:
+        return HostFacts.model_validate(self._ask("host", "describe"))
+
+    def open(self, ports: Sequence[Mapping[str, object]]) -> list[PortInfo]:
+        opened = self._ask("opened", "open", ports=ports)
+        return [PortInfo.model_validate(port) for port in opened["ports"]]
+
+    def run(
+        self,
+        job: Mapping[str, object],
+        progress: Progress,
+        on_start: Callable[[], None] = lambda: None,
+    ) -> Done:
+        """Runs a job to its end. Ctrl-C ends it early, and shows in the result."""
+        self._ask("ready", "job", job=job)
+        interrupted = False
+        self._tell("start")
+        while True:
+            try:
+                if not interrupted:
+                    on_start()
+                return Done(**self._await("done", progress), interrupted=interrupted)
+            except KeyboardInterrupt:
+                if interrupted:
+                    raise
+                interrupted = True
+                self._tell("stop")
+
+    def _tell(self, command: str, **arguments: object) -> None:
+        self._spoke = time.monotonic()
+        line = memoryview(json.dumps({"command": command, **arguments}).encode() + b"\n")
+        # If the engine has died, reading its events says why.
+        with suppress(BrokenPipeError):
+            while line:
+                line = line[self._commands.write(line) :]
+
+    def _ask(self, answer: str, command: str, **arguments: object) -> Event:
+        self._awaiting_answer = True
+        self._tell(command, **arguments)
+        event = self._await(answer)
+        self._awaiting_answer = False
+        return event
+
+    def _await(self, wanted: str, progress: Progress | None = None) -> Event:
+        while (event := self._next_event())["event"] != wanted:
+            if event["event"] == "refused":
+                raise InputError(event["message"])
+            if event["event"] == "failed":
+                raise GaplabError(event["message"])
+            if event["event"] == "progress" and progress:
+                counts = [f"{event[what]:,} {what}" for what in ("sent", "received") if event[what]]
+                progress.update(", ".join(counts) or "no packets yet")
+        return event
+
+    def _next_event(self) -> Event:
+        silent_beats = 0
+        while b"\n" not in self._unread:
+            if time.monotonic() - self._spoke >= _HEARTBEAT_S:
+                self._tell("heartbeat")
+            if select.select([self._events], [], [], _HEARTBEAT_S)[0]:
+                if not (data := self._events.read(1 << 16)):
+                    raise self._death()
+                self._unread += data
+            elif (silent_beats := silent_beats + 1) * _HEARTBEAT_S > _ANSWER_LIMIT_S:
+                raise GaplabError("The engine has stopped answering: check its host.")
+        line, _, self._unread = self._unread.partition(b"\n")
+        event: Event = json.loads(line)
+        return event
+
+    def _death(self) -> GaplabError:
+        status = self._process.wait()
+        self._log.seek(0)
+        said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return GaplabError(": ".join([f"The engine {how}", *said]).rstrip(".") + ".")
+
+    def close(self) -> None:
+        self._commands.close()
+        # One that is still opening a port sends nothing yet, and would keep the user waiting.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.2 if self._awaiting_answer else _EXIT_LIMIT_S)
+        self._process.kill()
+        self._process.wait()
+        self._events.close()
+        self._log.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()

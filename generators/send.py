@@ -1,0 +1,86 @@
+"""`gaplab send`."""
+
+from collections.abc import Iterable, Mapping
+
+from ..schema.errors import Interrupted
+from ..schema.progress import Progress
+from ..schema.quantities import wire_bits
+from ..schema.source import Source
+from ..schema.traffic import Traffic
+from ..schema.verdict import Judged, Thresholds
+from .judge import sender_reasons
+from .plan import Cpus, SendPlan
+from .process import Engine
+
+
+class SendResult(Judged):
+    source: Source
+    port: str
+    rate_control: str
+    sent: int
+    rate_pps: float | None
+    """Achieved. One packet has no rate."""
+    rate_bps: float | None
+    """Achieved, on layer 1."""
+    asked_rate_pps: float | None
+    line_rate_pps: float | None
+    duration_s: float
+    size: int
+    pattern: str
+    seed: int
+    cpus: list[int]
+    late: int | None
+    caught_up: int | None
+    max_lateness_ns: float | None
+
+
+def send(
+    port: str,
+    *,
+    rate: str | float,
+    duration: str | float | None = None,
+    count: str | int | None = None,
+    size: str | int = 64,
+    pattern: str = "cbr",
+    seed: int | None = None,
+    vary: Mapping[str, object] | Iterable[str] | None = None,
+    cpu: Cpus = None,
+    rate_control: str = "auto",
+    thresholds: Thresholds | None = None,
+    force: bool = False,
+    quiet: bool = False,
+) -> SendResult:
+    """Sends exactly the asked frames on `port`, and says how well it kept to their schedule."""
+    traffic = Traffic(
+        rate=rate, duration=duration, count=count, size=size, pattern=pattern, seed=seed, vary=vary
+    )
+    options = {"rx_queues": 0, "max_size": traffic.size, "force": force}
+    with Engine() as engine, Progress(quiet) as progress:
+        (info,) = engine.open([{"name": port, "options": options}])
+        plan = SendPlan(traffic, info, thresholds or Thresholds(), rate_control.lower(), cpu)
+        progress.begin(f"Sending on {info.name}")
+        done = engine.run({"send": plan.job()}, progress)
+    sent = done.send
+    assert sent
+    result = SendResult(
+        reasons=list(sender_reasons(plan, done, done.counters[0])),
+        source=info.source,
+        port=info.name,
+        rate_control=plan.method,
+        sent=sent.sent,
+        rate_pps=sent.rate_pps,
+        rate_bps=sent.rate_pps and sent.rate_pps * wire_bits(traffic.size),
+        asked_rate_pps=plan.rate_pps,
+        line_rate_pps=plan.line_rate_pps,
+        duration_s=sent.elapsed_ns / 1e9,
+        size=traffic.size,
+        pattern=str(traffic.pattern),
+        seed=traffic.seed,
+        cpus=done.cpus,
+        late=sent.pacing.late if sent.pacing else None,
+        caught_up=sent.pacing.caught_up if sent.pacing else None,
+        max_lateness_ns=sent.pacing.max_lateness_ns if sent.pacing else None,
+    )
+    if done.interrupted:
+        raise Interrupted(result)
+    return result

@@ -1,0 +1,9 @@
+//! When each frame leaves. There is no I/O and no clock here: the caller passes in the time.
+
+mod pacer;
+mod pattern;
+mod schedule;
+
+pub use pacer::{Pacer, PacingReport};
+pub use pattern::Pattern;
+pub use schedule::{Departure, Intention, Load, LoadError, Schedule};

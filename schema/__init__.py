@@ -1,0 +1,1 @@
+"""What all parts speak: quantities, traffic, trials, sources and verdicts."""

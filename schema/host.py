@@ -1,0 +1,43 @@
+"""What an engine reports about its machine and its ports."""
+
+from .model import Record
+from .source import Source
+
+
+class HostFacts(Record):
+    kernel: str | None
+    cpu: str | None
+    cpus: list[int]
+    virtual_machine: bool
+    governor: str | None
+    clock_source: str | None
+    tsc_hz: float
+    invariant_tsc: bool
+    numa_nodes: int
+    iommu: bool
+    free_huge_pages: dict[int, int]
+    dpdk: str | None
+    raw_sockets: bool
+
+
+class PciFacts(Record):
+    address: str
+    vendor: int
+    device: int
+    kernel_driver: str | None
+    numa_node: int | None
+    iommu_group: int | None
+    interfaces: list[str]
+
+
+class PortInfo(Record):
+    name: str
+    driver: str
+    source: Source
+    mac: list[int]
+    link_bps: int | None
+    has_wire: bool
+    max_size: int
+    rx_stamps: str
+    pci: PciFacts | None
+    page_size: int | None

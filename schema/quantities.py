@@ -1,0 +1,135 @@
+"""Rates, times and counts, as people type them and as they like to read them."""
+
+import math
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from .errors import InputError
+
+WIRE_OVERHEAD = 20
+FCS = 4
+
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?)\s*(.*)", re.I)
+_RATE_UNIT = re.compile(r"([kmgt]?)(pps|p/s|fps|bps|b/s|bits?|bits?/s)(?:[ @-]*l([12]))?", re.I)
+_MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+_NANOSECONDS = {
+    "ps": Decimal("0.001"),
+    "ns": Decimal(1),
+    **dict.fromkeys(["us", "µs", "μs"], Decimal(10**3)),
+    "ms": Decimal(10**6),
+    **dict.fromkeys(["s", "sec"], Decimal(10**9)),
+    **dict.fromkeys(["m", "min"], Decimal(60 * 10**9)),
+    "h": Decimal(3600 * 10**9),
+}
+_LONGEST_NS = 100 * 86_400 * 10**9
+
+
+def _split(text: str, what: str, example: str) -> tuple[Decimal, str]:
+    """A quantity's number and its unit."""
+    if not (match := _QUANTITY.fullmatch(text.strip())):
+        raise InputError(f"'{text}' is no {what}: write it like {example}.")
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", match[1]):
+        raise InputError(f"The comma in '{text}' is ambiguous: leave it out, or write a point.")
+    return Decimal(match[1].replace(",", ".")), match[2]
+
+
+def wire_bits(size: int) -> int:
+    return 8 * (size + WIRE_OVERHEAD)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A rate as it was asked for. Turning it into packets may need a frame size and a link."""
+
+    value: float
+    unit: Literal["pps", "bps", "bps-l2", "%", "max"]
+
+    @staticmethod
+    def parse(given: "Rate | str | float") -> "Rate":
+        """A plain number from Python is packets a second."""
+        if isinstance(given, Rate):
+            return given
+        text = given if isinstance(given, str) else f"{given}pps"
+        if text.strip().lower() == "max":
+            return Rate(0, "max")
+        example = "1Mpps, 2.5Gbps, 40% or max"
+        number, unit = _split(text, "rate", example)
+        if not 0 < float(number) < math.inf:
+            raise InputError(f"A rate of {text} is impossible: give one above zero.")
+        if unit == "%":
+            return Rate(float(number), "%")
+        if not (match := _RATE_UNIT.fullmatch(unit)):
+            raise InputError(f"The rate '{text}' needs a unit: write it like {example}.")
+        if match[2] in ("Bps", "B/s"):
+            raise InputError(f"'{text}' may mean bytes or bits: give bits, as in 2.5Gbps.")
+        value = float(number * _MULTIPLES[match[1].lower()])
+        if not match[2].lower().startswith("b"):
+            return Rate(value, "pps")
+        return Rate(value, "bps-l2" if match[3] == "2" else "bps")
+
+    def pps(self, size: int, link_bps: int | None) -> float | None:
+        """None for `max`."""
+        match self.unit:
+            case "max":
+                return None
+            case "pps":
+                return self.value
+            case "bps":
+                return self.value / wire_bits(size)
+            case "bps-l2":
+                return self.value / (8 * size)
+        if link_bps is None:
+            raise InputError("The link's speed is not known: give the rate in pps or bps, not %.")
+        return self.value / 100 * link_bps / wire_bits(size)
+
+    def __str__(self) -> str:
+        return "max" if self.unit == "max" else f"{self.value:.15g}{self.unit}"
+
+
+def parse_time(given: str | float, bare_unit: str | None = None) -> float:
+    """Nanoseconds. A number alone is in `bare_unit`, and without that is refused."""
+    text = str(given)
+    number, unit = _split(text, "time", "10s, 250ms or 310ns")
+    if (scale := _NANOSECONDS.get(unit.lower() or bare_unit or ("" if number else "s"))) is None:
+        raise InputError(f"The time '{text}' needs a unit: one of ns, us, ms, s, min and h.")
+    if abs(number * scale) > _LONGEST_NS:
+        raise InputError(f"{text} is too long a time: give at most 100 days.")
+    return float(number * scale)
+
+
+def parse_duration(given: str | float) -> float:
+    """Seconds; infinite for `forever`."""
+    if given == math.inf or str(given).strip().lower() == "forever":
+        return math.inf
+    if (nanoseconds := parse_time(given, bare_unit="s")) < 1000:
+        raise InputError(f"A duration of {given} is too short: give 1us or more, or 'forever'.")
+    return nanoseconds / 1e9
+
+
+def parse_count(given: str | float) -> int:
+    number, unit = _split(str(given), "count", "1000 or 1M")
+    count = number * _MULTIPLES.get(unit.lower(), 0)
+    if not 1 <= count < 2**63 or count != int(count):
+        raise InputError(f"'{given}' is no count: give a whole number above zero, like 1000 or 1M.")
+    return int(count)
+
+
+def _scaled(value: float, units: list[str], digits: int) -> str:
+    """`units` rise by factors of a thousand."""
+    rounded = abs(float(f"{value:.{digits}g}"))
+    step = min(len(units) - 1, int(math.log10(rounded) // 3)) if rounded >= 1 else 0
+    return f"{value / 1000**step:.{digits}g} {units[step]}"
+
+
+def show_time(nanoseconds: float, digits: int = 4) -> str:
+    return _scaled(nanoseconds, ["ns", "µs", "ms", "s"], max(digits, 3))
+
+
+def show_pps(pps: float, digits: int = 6) -> str:
+    return _scaled(pps, ["pps", "kpps", "Mpps", "Gpps"], digits)
+
+
+def show_bps(bps: float, digits: int = 5) -> str:
+    return _scaled(bps, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"], digits)

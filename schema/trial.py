@@ -1,0 +1,99 @@
+"""One load offered to one path, and what came of it."""
+
+import math
+
+from pydantic import ConfigDict, Field
+
+from .model import Record
+from .source import Source
+from .verdict import Judged
+
+
+class Distribution(Record):
+    """In nanoseconds. Percentiles are exact and nearest-rank; `std` divides by n − 1."""
+
+    count: int
+    min: float
+    mean: float
+    std: float | None
+    p50: float
+    p90: float
+    p99: float
+    p99_9: float = Field(alias="p99.9")
+    p99_99: float = Field(alias="p99.99")
+    p99_999: float = Field(alias="p99.999")
+    max: float
+
+
+class Estimate(Record):
+    value: float
+    uncertainty: float
+    """Half the width of the 95 % interval."""
+
+    def less(self, other: "Estimate") -> "Estimate":
+        """The difference, for independent errors."""
+        uncertainty = math.hypot(self.uncertainty, other.uncertainty)
+        return Estimate(value=self.value - other.value, uncertainty=uncertainty)
+
+
+class Accounting(Record):
+    """Every packet of a trial. `sent` = `received` + `lost` + `dropped_by_receiver`."""
+
+    sent: int
+    received: int
+    lost: int
+    dropped_by_receiver: int
+    duplicates: int
+    reordered: int
+    foreign: int
+    """Frames with no probe."""
+    stale: int
+    """Probes of another trial, or too late to tell from duplicates."""
+
+
+class Trial(Judged):
+    """An experiment may add parameters and results of its own."""
+
+    model_config = ConfigDict(extra="allow")
+
+    number: int
+    experiment: str
+    source: Source
+    path: str
+    """Which of the testbed's paths the load took."""
+    rate_control: str
+    stamps: str
+    pattern: str
+    size: int
+    seed: int
+    link_bps: int | None
+    rate_pps: float | None
+    """As asked; None for `max`."""
+    achieved_rate_pps: float | None
+    late: int
+    packets: Accounting
+    epoch_ns: int
+    """The date from which the samples' times count."""
+
+    rate_error: float | None = None
+    """Of the arrivals against the schedule, relatively."""
+    gaps_ns: Distribution | None = None
+    gap_error_ns: Distribution | None = None
+    """Of |gap − intended gap|."""
+    mse_ns2: float | None = None
+    micro_bursts: int | None = None
+
+    raw_latency_ns: Distribution | None = None
+    offset_ns: Estimate | None = None
+    """What calibration took off the latency; a loopback trial's own result."""
+    latency_ns: Distribution | None = None
+    """Less the offset, if a calibration applied."""
+    mean_latency_ns: Estimate | None = None
+    negative_latencies: int = 0
+
+    noise_ns: float | None = None
+    """A loopback's standard deviation, without its outliers."""
+    load: float | None = None
+    service_time_ns: float | None = None
+    theory_ns: float | None = None
+    """The mean wait that queueing theory predicts."""

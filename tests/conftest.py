@@ -1,0 +1,32 @@
+import pytest
+from support import Machine, require
+
+from gaplab.experiments.testbeds.namespaces import namespace
+
+
+@pytest.fixture
+def wire():
+    """A namespace of its own, in which `near` and `far` are the silent ends of a veth pair."""
+    require("ip")
+    with namespace() as space:
+        machine = Machine(space.enter)
+        machine.shell(
+            """
+            ip link add near mtu 9000 type veth peer name far mtu 9000
+            for end in near far; do
+                ip link set $end addrgenmode none || true
+                ip link set $end up
+            done
+            """
+        )
+        yield machine
+
+
+@pytest.fixture
+def dpdk():
+    require("pkg-config", "cc")
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

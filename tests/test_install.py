@@ -1,0 +1,40 @@
+"""The package works away from its checkout."""
+
+import os
+import sys
+from pathlib import Path
+
+from support import CHECKOUT, RAN, Machine, finished, output_of, require
+
+
+def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_path):
+    require("uv", "git")
+    tracked = output_of(
+        "git",
+        "-c",
+        "safe.directory=*",
+        "-C",
+        CHECKOUT,
+        "ls-files",
+        "-z",
+        "-co",
+        "--exclude-standard",
+    )
+    for name in filter(None, tracked.split("\0")):
+        if (CHECKOUT / name).exists():
+            Path("source", name).parent.mkdir(parents=True, exist_ok=True)
+            Path("source", name).write_bytes((CHECKOUT / name).read_bytes())
+    uv = ("uv", "--system-certs", "--quiet")
+    output_of(*uv, "build", "--out-dir", "dist", "source")
+    output_of(*uv, "venv", "--python", sys.executable, "venv")
+    output_of(*uv, "pip", "install", "--python", "venv", *Path("dist").glob("*.whl"))
+
+    def gaplab(line, **environment):
+        command = (tmp_path / "venv/bin/gaplab", *line.split(), "--json")
+        plain = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)} | environment
+        return finished(Machine().popen(*command, env=plain), RAN)
+
+    assert gaplab("send --port dpdk:net_null0 --rate max --count 10")["sent"] == 10
+    run = gaplab("run patterns --loads 0.5 --duration 0.2s", PKG_CONFIG_LIBDIR=os.devnull)
+    assert run["trials"][-1]["packets"]["received"] > 0
+    assert Path(run["out"], "report.html").exists()

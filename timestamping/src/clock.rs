@@ -1,0 +1,55 @@
+//! The clock that a hot loop runs on: the real one, or a simulation's.
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::Time;
+
+pub trait Clock {
+    /// Steady time, for deadlines.
+    fn now(&self) -> Time;
+
+    /// The time base of software stamps, which need not be steady.
+    fn stamp(&self) -> Time;
+
+    /// Returns the first reading at or after `deadline`.
+    fn spin_until(&self, deadline: Time) -> Time;
+
+    /// The caller has only polling to do before `deadline`. May return at once.
+    fn idle(&self, deadline: Time);
+
+    /// As `idle`, where polling may wait for a fraction of a millisecond.
+    fn doze(&self, deadline: Time);
+}
+
+fn read(clock: ClockId) -> Time {
+    let reading = clock_gettime(clock).expect("Linux has this clock");
+    Time::from_nanos(reading.tv_sec() * 1_000_000_000 + reading.tv_nsec())
+}
+
+/// The date. The kernel stamps packets with this clock, so software stamps use it too.
+#[inline]
+pub fn system_time() -> Time {
+    read(ClockId::CLOCK_REALTIME)
+}
+
+/// Runs at the system time's rate, but is never stepped.
+pub fn monotonic_time() -> Time {
+    read(ClockId::CLOCK_MONOTONIC)
+}
+
+/// The oscillator as the kernel measured it, with no NTP correction.
+pub fn raw_time() -> Time {
+    read(ClockId::CLOCK_MONOTONIC_RAW)
+}
+
+/// Reads `inner` between two readings of `outer`, and keeps the tightest of several tries.
+///
+/// Returns the middle of the `outer` pair, and `inner`'s reading.
+pub fn read_together<T>(outer: impl Fn() -> Time, inner: impl Fn() -> T) -> (Time, T) {
+    let tries = (0..32).map(|_| {
+        let (before, reading, after) = (outer(), inner(), outer());
+        (after - before, before, reading)
+    });
+    let (width, before, reading) = tries.min_by_key(|one| one.0).expect("there are tries");
+    (before + width / 2, reading)
+}

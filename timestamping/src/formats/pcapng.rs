@@ -1,0 +1,176 @@
+//! pcapng: any number of sections and interfaces, either byte order, any resolution.
+
+use super::{ByteOrder, Decoded, Decoder, LINK_ETHERNET, Link, MAX_RECORD, append_words};
+use crate::Time;
+
+const SECTION: u32 = 0x0A0D_0D0A;
+const INTERFACE: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+const ENHANCED_PACKET: u32 = 6;
+const BYTE_ORDER_MAGIC: u32 = 0x1A2B_3C4D;
+
+const OPTION_RESOLUTION: u16 = 9;
+const OPTION_FCS_LENGTH: u16 = 13;
+const OPTION_OFFSET: u16 = 14;
+
+/// A block's type and its length, twice.
+const FRAMING: usize = 12;
+const PACKET_FIELDS: usize = 20;
+const MAX_INTERFACES: u32 = 4_096;
+
+#[derive(Clone, Copy)]
+struct Interface {
+    link: Link,
+    per_second: u64,
+    /// One tick, where it is a whole number of time units, which saves a division.
+    exact_tick: Option<Time>,
+    offset: Time,
+}
+
+impl Interface {
+    #[inline]
+    fn time(&self, ticks: u64) -> Time {
+        self.offset
+            + match self.exact_tick {
+                Some(tick) => tick * ticks,
+                None => Time::from_ticks(ticks, self.per_second),
+            }
+    }
+}
+
+pub(super) struct Pcapng {
+    order: ByteOrder,
+    section_interfaces: Vec<Interface>,
+    /// Interfaces are numbered through the whole file, though sections start again at 0.
+    interfaces_seen: u32,
+    coarsest: Time,
+}
+
+impl Pcapng {
+    pub(super) fn recognise(magic: &[u8]) -> Option<Pcapng> {
+        (magic == SECTION.to_le_bytes()).then(|| Pcapng {
+            order: ByteOrder::Little,
+            section_interfaces: Vec::new(),
+            interfaces_seen: 0,
+            coarsest: Time::ZERO,
+        })
+    }
+
+    fn interface(&mut self, body: &[u8]) -> Option<()> {
+        let mut options = body.get(8..)?;
+        let (mut per_second, mut offset, mut has_fcs) = (1_000_000, Time::ZERO, false);
+        while options.len() >= 4 {
+            let length = usize::from(self.order.u16(options, 2));
+            match (self.order.u16(options, 0), options.get(4..4 + length)?) {
+                (OPTION_RESOLUTION, &[code]) => {
+                    let base: u64 = if code & 0x80 == 0 { 10 } else { 2 };
+                    per_second = base.checked_pow(u32::from(code & 0x7F))?;
+                }
+                // Writers disagree on whether this counts bytes or bits.
+                (OPTION_FCS_LENGTH, &[length]) => has_fcs = matches!(length, 4 | 32),
+                (OPTION_OFFSET, value) if length == 8 => {
+                    offset = Time::from_seconds(self.order.i64(value, 0));
+                }
+                _ => {}
+            }
+            options = options.get(4 + length.next_multiple_of(4)..)?;
+        }
+        let tick = Time::from_ticks(1, per_second);
+        self.coarsest = self.coarsest.max(tick);
+        self.section_interfaces.push(Interface {
+            link: Link { interface: self.interfaces_seen, kind: self.order.u16(body, 0), has_fcs },
+            per_second,
+            exact_tick: (tick * per_second == Time::from_seconds(1)).then_some(tick),
+            offset,
+        });
+        self.interfaces_seen += 1;
+        Some(())
+    }
+
+    #[inline]
+    fn timed_packet(&self, kind: u32, body: &[u8]) -> Option<super::Packet> {
+        let (fields, rest) = body.split_first_chunk::<PACKET_FIELDS>()?;
+        let [id, high, low, captured, wire_len] =
+            [0, 4, 8, 12, 16].map(|at| self.order.u32(fields, at));
+        let id = if kind == OBSOLETE_PACKET { self.order.u16(fields, 0).into() } else { id };
+        let interface = self.section_interfaces.get(id as usize)?;
+        let time = interface.time(u64::from(high) << 32 | u64::from(low));
+        Some(interface.link.packet(Some(time), rest.get(..captured as usize)?, wire_len))
+    }
+
+    fn simple_packet(&self, body: &[u8]) -> Option<super::Packet> {
+        let (frame, wire_len) = (body.get(4..)?, self.order.u32(body, 0));
+        let captured = &frame[..frame.len().min(wire_len as usize)];
+        Some(self.section_interfaces.first()?.link.packet(None, captured, wire_len))
+    }
+}
+
+impl Decoder for Pcapng {
+    const NAME: &'static str = "pcapng";
+
+    #[inline]
+    fn decode(&mut self, bytes: &[u8]) -> Decoded {
+        let Some(head) = bytes.first_chunk::<FRAMING>() else { return Decoded::Incomplete };
+        let kind = self.order.u32(head, 0);
+        if kind == SECTION {
+            let mut orders = [ByteOrder::Little, ByteOrder::Big].into_iter();
+            let Some(order) = orders.find(|order| order.u32(head, 8) == BYTE_ORDER_MAGIC) else {
+                return Decoded::Damaged("a section has no byte order mark");
+            };
+            self.order = order;
+            self.section_interfaces.clear();
+        }
+        let length = self.order.u32(head, 4) as usize;
+        if !(FRAMING..=MAX_RECORD).contains(&length) {
+            return Decoded::Damaged("a block is under 12 bytes or over 16 MiB long");
+        }
+        let Some(block) = bytes.get(..length) else { return Decoded::Incomplete };
+        if self.order.u32(block, length - 4) as usize != length {
+            return Decoded::Damaged("a block's two lengths differ");
+        }
+        let body = &block[8..length - 4];
+        let packet = match kind {
+            ENHANCED_PACKET | OBSOLETE_PACKET => self.timed_packet(kind, body),
+            SIMPLE_PACKET => self.simple_packet(body),
+            INTERFACE if self.interfaces_seen == MAX_INTERFACES => {
+                return Decoded::Damaged("there are over 4,096 interfaces");
+            }
+            INTERFACE if self.interface(body).is_none() => {
+                return Decoded::Damaged("an interface's description makes no sense");
+            }
+            _ => return Decoded::Skip(length),
+        };
+        match packet {
+            Some(packet) => Decoded::Packet(length, packet),
+            None => Decoded::Damaged("a packet overruns its block or names no known interface"),
+        }
+    }
+
+    fn resolution(&self) -> Time {
+        self.coarsest
+    }
+}
+
+pub(super) fn header(has_fcs: bool) -> Vec<u8> {
+    const VERSION_1_0: u32 = 1;
+    let one_byte_option = |code: u16| 1 << 16 | u32::from(code);
+    let mut out = Vec::new();
+    append_words(&mut out, [SECTION, 28, BYTE_ORDER_MAGIC, VERSION_1_0, !0, !0, 28]);
+    append_words(&mut out, [INTERFACE, 40, LINK_ETHERNET.into(), 0]);
+    append_words(&mut out, [one_byte_option(OPTION_RESOLUTION), 9]);
+    append_words(&mut out, [one_byte_option(OPTION_FCS_LENGTH), if has_fcs { 4 } else { 0 }]);
+    append_words(&mut out, [0, 40]);
+    out
+}
+
+#[inline]
+pub(super) fn append(out: &mut Vec<u8>, time: Time, captured: &[u8], wire_len: u32) {
+    let padded = captured.len().next_multiple_of(4);
+    let length = (FRAMING + PACKET_FIELDS + padded) as u32;
+    let (high, low) = ((time.nanos() >> 32) as u32, time.nanos() as u32);
+    append_words(out, [ENHANCED_PACKET, length, 0, high, low, captured.len() as u32, wire_len]);
+    out.extend_from_slice(captured);
+    out.extend_from_slice(&[0; 3][..padded - captured.len()]);
+    append_words(out, [length]);
+}

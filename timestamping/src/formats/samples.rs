@@ -1,0 +1,72 @@
+//! A trial's samples: a numpy `.npy` file with one row for each packet that arrived.
+
+use super::{ByteOrder, Decoded, Decoder, Packet};
+use crate::Time;
+use crate::probe::{Probe, Source};
+
+pub const HEADER_LEN: usize = 192;
+pub const ROW_LEN: usize = 24;
+
+/// The magic, version 1.0, the length of the rest, and the rest up to the row count.
+const HEADER_START: &[u8] = b"\x93NUMPY\x01\x00\xB6\x00\
+    {'descr': [('sequence', '<u8'), ('sent_ps', '<i8'), ('received_ps', '<i8')], \
+    'fortran_order': False, 'shape': (";
+
+/// Always the same length, so that the count can be rewritten as the file grows.
+pub fn header(rows: u64) -> Vec<u8> {
+    let mut out = [HEADER_START, format!("{rows},), }}").as_bytes()].concat();
+    out.resize(HEADER_LEN - 1, b' ');
+    out.push(b'\n');
+    out
+}
+
+/// Both times count from the trial's epoch.
+#[inline]
+pub fn append(out: &mut Vec<u8>, sequence: u64, sent: Time, received: Time) {
+    let picos = |time: Time| time.picos().unwrap_or(i64::MIN);
+    let row = [sequence as i64, picos(sent), picos(received)];
+    out.extend_from_slice(row.map(i64::to_le_bytes).as_flattened());
+}
+
+pub(super) struct Samples {
+    past_header: bool,
+}
+
+impl Samples {
+    pub(super) fn recognise(magic: &[u8]) -> Option<Samples> {
+        (magic == &HEADER_START[..4]).then_some(Samples { past_header: false })
+    }
+}
+
+impl Decoder for Samples {
+    const NAME: &'static str = "samples";
+
+    #[inline]
+    fn decode(&mut self, bytes: &[u8]) -> Decoded {
+        if !self.past_header {
+            let Some(header) = bytes.get(..HEADER_LEN) else { return Decoded::Incomplete };
+            if !header.starts_with(HEADER_START) {
+                return Decoded::Damaged("this numpy file does not hold a trial's samples");
+            }
+            self.past_header = true;
+            return Decoded::Skip(HEADER_LEN);
+        }
+        let Some(row) = bytes.first_chunk::<ROW_LEN>() else { return Decoded::Incomplete };
+        let [sequence, sent, received] = [0, 8, 16].map(|at| ByteOrder::Little.i64(row, at));
+        let probe = Probe {
+            tag: 0,
+            // The trial beside the file says what it really is.
+            source: Source::Measured,
+            warm_up: false,
+            sequence: sequence as u32,
+            sent: Time::from_picos(sent),
+        };
+        let time = Some(Time::from_picos(received));
+        let packet = Packet { time, interface: 0, size: 0, bad_fcs: false, probe: Some(probe) };
+        Decoded::Packet(ROW_LEN, packet)
+    }
+
+    fn resolution(&self) -> Time {
+        Time::from_picos(1)
+    }
+}

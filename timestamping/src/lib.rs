@@ -1,0 +1,13 @@
+//! When each frame left and arrived: time, clocks, the probe, capture formats and counting.
+
+pub mod clock;
+pub mod counting;
+pub mod ethernet;
+pub mod formats;
+pub mod probe;
+pub mod survey;
+pub mod tally;
+mod time;
+pub mod tsc;
+
+pub use time::Time;

@@ -1,0 +1,133 @@
+//! The probe: 18 bytes that fill the UDP payload of a 64-byte frame.
+//!
+//! | Frame bytes | Content, little-endian |
+//! |---|---|
+//! | 42 to 45 | sequence number, low 32 bits |
+//! | 46, 47 | bits 0 to 11 zero; 13 warm-up; 14 and 15 the source |
+//! | 48 to 55 | departure, in ns of the sender's system time; OSNT may overwrite it |
+//! | 56, 57 | the trial's tag |
+//! | 58, 59 | the constant `0xB79A` |
+
+use serde::{Deserialize, Serialize};
+
+use crate::Time;
+
+pub const START: usize = 42;
+pub const END: usize = 60;
+
+const SEQUENCE: usize = START;
+const FLAGS: usize = 46;
+const SENT: usize = 48;
+const TAG: usize = 56;
+const MAGIC: usize = 58;
+
+const MAGIC_VALUE: u16 = 0xB79A;
+const RESERVED_BITS: u16 = 0x1FFF;
+const WARM_UP_BIT: u16 = 1 << 13;
+const SOURCE_SHIFT: u32 = 14;
+
+/// Where packets and their times come from. Later variants are further from reality.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    #[default]
+    Measured,
+    Emulated,
+    Simulated,
+}
+
+impl Source {
+    pub const ALL: [Source; 3] = [Source::Measured, Source::Emulated, Source::Simulated];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub tag: u16,
+    pub source: Source,
+    pub warm_up: bool,
+    pub sequence: u32,
+    pub sent: Time,
+}
+
+#[inline]
+fn field<const N: usize>(frame: &[u8; END], at: usize) -> [u8; N] {
+    std::array::from_fn(|index| frame[at + index])
+}
+
+impl Probe {
+    #[inline]
+    pub fn read(frame: &[u8]) -> Option<Probe> {
+        let frame = frame.first_chunk()?;
+        let flags = u16::from_le_bytes(field(frame, FLAGS));
+        if u16::from_le_bytes(field(frame, MAGIC)) != MAGIC_VALUE || flags & RESERVED_BITS != 0 {
+            return None;
+        }
+        Some(Probe {
+            tag: u16::from_le_bytes(field(frame, TAG)),
+            source: *Source::ALL.get(usize::from(flags >> SOURCE_SHIFT))?,
+            warm_up: flags & WARM_UP_BIT != 0,
+            sequence: u32::from_le_bytes(field(frame, SEQUENCE)),
+            sent: Time::from_nanos(i64::from_le_bytes(field(frame, SENT))),
+        })
+    }
+
+    pub fn write(&self, frame: &mut [u8]) {
+        frame[MAGIC..END].copy_from_slice(&MAGIC_VALUE.to_le_bytes());
+        self.write_changing(frame);
+    }
+
+    /// Updates a frame that already holds a probe of this trial.
+    #[inline]
+    pub fn write_changing(&self, frame: &mut [u8]) {
+        let warm_up = if self.warm_up { WARM_UP_BIT } else { 0 };
+        let flags = warm_up | (self.source as u16) << SOURCE_SHIFT;
+        // Two wide stores: at a hundred million frames a second, each store counts.
+        let at = |offset: usize| 8 * (offset - START);
+        let bits = u128::from(self.sequence)
+            | u128::from(flags) << at(FLAGS)
+            | u128::from(self.sent.nanos() as u64) << at(SENT)
+            | u128::from(self.tag) << at(TAG);
+        frame[START..MAGIC].copy_from_slice(&bits.to_le_bytes());
+    }
+}
+
+#[inline]
+pub fn write_sent(frame: &mut [u8], sent: Time) {
+    frame[SENT..TAG].copy_from_slice(&sent.nanos().to_le_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROBE: Probe = Probe {
+        tag: 0x1234,
+        source: Source::Simulated,
+        warm_up: true,
+        sequence: 0xFFFF_FFFE,
+        sent: Time::from_nanos(1_800_000_000_123_456_789),
+    };
+
+    #[test]
+    fn it_fits_the_smallest_frame() {
+        let mut frame = [0; 60];
+        PROBE.write(&mut frame);
+        assert_eq!(Probe::read(&frame), Some(PROBE));
+        assert_eq!(frame[..START], [0; START]);
+    }
+
+    #[test]
+    fn an_osnt_stamp_spoils_only_the_departure() {
+        let mut frame = [0; 60];
+        PROBE.write(&mut frame);
+        frame[48..56].fill(0);
+        assert_eq!(Probe::read(&frame), Some(Probe { sent: Time::ZERO, ..PROBE }));
+    }
+
+    #[test]
+    fn padding_and_short_frames_are_no_probe() {
+        assert_eq!(Probe::read(&[0; 60]), None);
+        assert_eq!(Probe::read(&[0xFF; 60]), None);
+        assert_eq!(Probe::read(&[0; 42]), None);
+    }
+}
