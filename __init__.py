@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from .experiments.runner import demo as demo
     from .experiments.runner import run as run
     from .generators.capture import capture as capture
+    from .generators.forward import forward as forward
+    from .generators.nics import bind as bind
+    from .generators.nics import ports as ports
+    from .generators.nics import unbind as unbind
     from .generators.send import send as send
     from .schema.errors import GaplabError as GaplabError
     from .schema.errors import InputError as InputError
@@ -29,6 +33,10 @@ _HOMES = {
     "demo": "experiments.runner",
     "run": "experiments.runner",
     "capture": "generators.capture",
+    "forward": "generators.forward",
+    "bind": "generators.nics",
+    "ports": "generators.nics",
+    "unbind": "generators.nics",
     "send": "generators.send",
     "GaplabError": "schema.errors",
     "InputError": "schema.errors",

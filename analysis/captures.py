@@ -12,7 +12,7 @@ from ..schema.patterns import Pattern
 from ..schema.progress import Progress
 from ..schema.quantities import Rate, parse_time, show_time
 from ..schema.source import Source
-from ..schema.traffic import MAX_SEED
+from ..schema.traffic import check_seed
 from ..schema.trial import Distribution
 from .survey import Expected, Series, Survey, survey
 
@@ -130,8 +130,7 @@ def _expected(
         if pattern is not None or seed is not None:
             raise InputError("A pattern or seed means nothing without its rate: add --rate.")
         return None
-    if seed is not None and not 0 <= seed <= MAX_SEED:
-        raise InputError(f"The seed {seed} is out of range: give the one that `send` printed.")
+    check_seed(seed)
     link = None if link_speed is None else Rate.parse(link_speed)
     if link and (link.unit != "bps" or not 1e3 <= link.value <= 1e13):
         raise InputError(f"'{link_speed}' is no link speed: write it like 10Gbps.")

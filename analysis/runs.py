@@ -34,6 +34,8 @@ class RunInfo(Record):
     testbed: str
     source: Source
     started: datetime
+    seed: int
+    """Each trial's seed follows from it."""
     host: HostFacts
 
 
@@ -115,12 +117,13 @@ class Run:
             "source": self.source,
             "out": str(self.path),
             "testbed": self.info.testbed,
+            "seed": self.info.seed,
             "trials": [trial.to_dict() for trial in self.trials],
         }
 
 
 def create_run(
-    out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts
+    out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts, seed: int
 ) -> Run:
     started = datetime.now(UTC).astimezone()
     if out is None:
@@ -145,6 +148,7 @@ def create_run(
         testbed=testbed,
         source=source,
         started=started,
+        seed=seed,
         host=host,
     )
     write_json(path / "run.json", info)

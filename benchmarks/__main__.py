@@ -5,7 +5,7 @@ import tempfile
 from contextlib import chdir
 from importlib import import_module
 
-BENCHMARKS = ["dpdk_null", "rate_accuracy", "interfaces"]
+BENCHMARKS = ["dpdk_null", "rate_accuracy", "driver_cycles", "interfaces"]
 
 names = sys.argv[1:] or BENCHMARKS
 if unknown := set(names) - set(BENCHMARKS):

@@ -99,3 +99,10 @@ def tcpdump(prefix: Prefix, file: str) -> Iterator[None]:
             process.send_signal(signal.SIGINT)
         if "\n0 packets dropped" not in process.communicate()[1]:
             sys.exit("tcpdump dropped packets")
+
+
+def native(case: str) -> list[list[str]]:
+    """The rows that the Rust benchmark prints."""
+    manifest = shlex.quote(str(Path(__file__).parent / "native/Cargo.toml"))
+    printed = run(f"cargo run --quiet --release --manifest-path {manifest} -- {case}")
+    return [line.split() for line in printed.splitlines()]

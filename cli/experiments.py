@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 import gaplab
 
 from ..schema.errors import InputError
-from .options import Cpu, Force, Json, Quiet, RunFolder, Testbed
+from .options import Cpu, Force, Json, Quiet, RunFolder, Seed, Testbed
 from .output import conclude, print_table
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def run(
     experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="precision or patterns.")],
     testbed: Testbed = "veth",
     out: RunFolder = None,
+    seed: Seed = None,
     cpu: Cpu = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -59,12 +60,18 @@ def run(
     """Run an experiment. Further options are its parameters.
 
     \b
-    precision  --rates 10kpps,100kpps --patterns cbr,poisson --size 64 --duration 1.5s --seed N
-    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s --seed N
+    precision  --rates 10kpps,100kpps --patterns cbr,poisson --size 64 --duration 1.5s
+    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s
     """
     conclude(
         lambda: gaplab.run(
-            experiment, testbed=testbed, out=out, cpu=cpu, quiet=quiet, **_parameters(context)
+            experiment,
+            testbed=testbed,
+            out=out,
+            seed=seed,
+            cpu=cpu,
+            quiet=quiet,
+            **_parameters(context),
         ),
         lambda stored: _show_trials(stored.trials, stored.path),
         as_json,
@@ -75,6 +82,7 @@ def loopback(
     context: Context,
     testbed: Testbed = "veth",
     out: RunFolder = None,
+    seed: Seed = None,
     cpu: Cpu = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -85,7 +93,7 @@ def loopback(
     """
     conclude(
         lambda: gaplab.calibrate_loopback(
-            testbed=testbed, out=out, cpu=cpu, quiet=quiet, **_parameters(context)
+            testbed=testbed, out=out, seed=seed, cpu=cpu, quiet=quiet, **_parameters(context)
         ),
         lambda result: _show_trials(result.trials, result.path),
         as_json,

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..schema.errors import GaplabError
-from . import analysis, experiments, traffic
+from . import analysis, experiments, nics, traffic
 
 app = typer.Typer(
     help="A precision measurement lab for networks. Start with `gaplab demo`.",
@@ -22,9 +22,13 @@ app.command()(experiments.demo)
 app.command()(experiments.doctor)
 app.command()(traffic.send)
 app.command()(traffic.capture)
+app.command()(traffic.forward)
 app.command()(analysis.analyze)
 app.command(context_settings=_WITH_PARAMETERS)(experiments.run)
 app.command()(analysis.report)
+app.command()(nics.ports)
+app.command()(nics.bind)
+app.command()(nics.unbind)
 app.add_typer(calibrate, name="calibrate")
 calibrate.command(context_settings=_WITH_PARAMETERS)(experiments.loopback)
 

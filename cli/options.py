@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-_PORTS = "packet:IFACE, dpdk:PCI-ADDRESS or dpdk:net_null0[,ARGS]"
+_PORTS = "packet:IFACE, vfio:PCI-ADDRESS, dpdk:PCI-ADDRESS, dpdk:net_null0[,ARGS] or sim:10G"
 
 Port = Annotated[str, Option("--port", metavar="PORT", help=f"{_PORTS}.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -16,8 +16,10 @@ Force = Annotated[
 Cpu = Annotated[str | None, Option(metavar="N", help="The core to run on. Default: a free one.")]
 Duration = Annotated[str | None, Option(metavar="TIME", help="Such as 10s, 500ms or forever.")]
 Count = Annotated[str | None, Option(metavar="N", help="Stop after this many packets.")]
-Testbed = Annotated[str, Option(metavar="NAME", help="Where to run: veth.")]
+Testbed = Annotated[str, Option(metavar="NAME", help="Where to run: veth, sim or qemu.")]
 RunFolder = Annotated[
     Path | None,
     Option(metavar="DIR", help="Gets the run and report.html. Default: new, in gaplab-runs."),
 ]
+Seed = Annotated[int | None, Option(metavar="N", help="Default: a new one, which is kept.")]
+MaxSize = Annotated[int, Option(metavar="BYTES", help="Raise it for jumbo frames.")]

@@ -27,12 +27,13 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
 
 
-def print_table(table: "Table") -> None:
+def print_table(table: "Table", left: bool = False) -> None:
     print(table.title)
     lines = [table.header, *table.rows] if table.rows else []
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        print("  " + "  ".join(cell.rjust(width) for cell, width in zip(line, widths, strict=True)))
+        cells = (f"{cell:{'<' if left else '>'}{n}}" for cell, n in zip(line, widths, strict=True))
+        print("  " + "  ".join(cells).rstrip())
     for remark in table.remarks:
         print(f"  {remark}")
 

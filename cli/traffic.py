@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import gaplab
 
 from ..schema.quantities import show_bps, show_pps, show_time
-from .options import Count, Cpu, Duration, Force, Json, Port, Quiet
+from .options import Count, Cpu, Duration, Force, Json, MaxSize, Port, Quiet, Seed
 from .output import conclude, print_verdict
 
 if TYPE_CHECKING:
     from ..generators.capture import CaptureResult
+    from ..generators.forward import ForwardResult
     from ..generators.send import SendResult
 
 
@@ -42,7 +43,7 @@ def send(
     count: Count = None,
     size: Annotated[str, Option(metavar="BYTES", help="Frame size with the FCS.")] = "64",
     pattern: Annotated[str, Option(metavar="NAME", help="cbr or poisson.")] = "cbr",
-    seed: Annotated[int | None, Option(metavar="N", help="Default: a new one, shown.")] = None,
+    seed: Seed = None,
     vary: Annotated[
         list[str] | None,
         Option(
@@ -54,6 +55,10 @@ def send(
     ] = None,
     cpu: Cpu = None,
     rate_control: Annotated[str, Option(metavar="METHOD", help="auto or software.")] = "auto",
+    batch: Annotated[int, Option(metavar="N", help="Frames in one call, at --rate max.")] = 128,
+    record: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a sim: port's wire, FCS and all.")
+    ] = None,
     force: Force = False,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -71,6 +76,8 @@ def send(
             vary=vary,
             cpu=cpu,
             rate_control=rate_control,
+            batch=batch,
+            record=record,
             force=force,
             quiet=quiet,
         ),
@@ -93,7 +100,7 @@ def capture(
     duration: Duration = None,
     count: Count = None,
     snap: Annotated[int, Option(metavar="BYTES", help="Keep this much of each frame.")] = 9600,
-    max_size: Annotated[int, Option(metavar="BYTES", help="Raise it for jumbo frames.")] = 1518,
+    max_size: MaxSize = 1518,
     cpu: Cpu = None,
     force: Force = False,
     as_json: Json = False,
@@ -113,5 +120,44 @@ def capture(
             quiet=quiet,
         ),
         _show_captured,
+        as_json,
+    )
+
+
+def _show_forwarded(result: "ForwardResult") -> None:
+    print(
+        f"Forwarded {result.sent:,} of {result.received:,} frames in "
+        f"{show_time(result.duration_s * 1e9)}, {show_pps(result.rate_pps)} ({result.source})"
+    )
+    print(
+        f"  {result.dropped:,} dropped, {result.missed:,} missed, {result.interrupts:,} interrupts"
+    )
+    print_verdict(result)
+
+
+def forward(
+    ports: Annotated[list[str], Argument(metavar="PORT [PORT]")],
+    duration: Duration = "10s",
+    count: Count = None,
+    batch: Annotated[int, Option(metavar="N", help="Frames in one call to a port.")] = 32,
+    max_size: MaxSize = 1518,
+    cpu: Cpu = None,
+    force: Force = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Forward between two ports, or reflect on one: the reference device under test."""
+    conclude(
+        lambda: gaplab.forward(
+            *ports,
+            duration=duration or "",
+            count=count,
+            batch=batch,
+            max_size=max_size,
+            cpu=cpu,
+            force=force,
+            quiet=quiet,
+        ),
+        _show_forwarded,
         as_json,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from random import Random
 
 from ..analysis.intervals import mean_of
 from ..analysis.runs import Run, Setup, write_json
@@ -42,7 +43,7 @@ class Lab:
         self._experiment = ""
         self._engine, self._progress = engine, progress
         self._thresholds, self._cpu = thresholds, cpu
-        self._open_requests: list[dict[str, object]] = []
+        self._open_requests: object = None
         self._open_ports: list[PortInfo] = []
 
     @contextmanager
@@ -94,10 +95,12 @@ class Lab:
             {"name": path.tx, "options": room | {"rx_queues": 0}},
             {"name": path.rx, "options": room | {"tx_queues": 0}},
         ]
-        if path.tx == path.rx:
+        if path.tx == path.rx and not path.simulation:
             requests = [{"name": path.tx, "options": room}]
-        if requests != self._open_requests:
-            self._open_ports, self._open_requests = self._engine.open(requests), requests
+        if (name, requests) != self._open_requests:
+            simulation = path.simulation and {**path.simulation, "seed": self.run.info.seed}
+            self._open_ports = self._engine.open(requests, simulation)
+            self._open_requests = (name, requests)
         return self._open_ports
 
     def _attempt(
@@ -105,21 +108,27 @@ class Lab:
     ) -> tuple[Trial, Done]:
         ports = self._ports(path, traffic.size)
         headers = {**self.testbed.path(path).headers, **traffic.vary}
-        traffic = traffic.model_copy(update={"vary": headers})
+        number = self.run.begin_trial()
+        own_seed = traffic.seed if "seed" in traffic.model_fields_set else None
+        seed = (
+            Random(f"{self.run.info.seed} {number}").getrandbits(32)
+            if own_seed is None
+            else own_seed
+        )
+        traffic = traffic.model_copy(update={"vary": headers, "seed": seed})
         plan = SendPlan(traffic, ports[0], self._thresholds, cpu=self._cpu, warm_up_s=_WARM_UP_S)
-        send, number = plan.job(), self.run.begin_trial()
-        keep = {"what": "trial", "tag": plan.tag, "samples": str(self.run.samples_file(number))}
-        receive = {
-            "port": len(ports) - 1,
-            "keep": keep,
-            "limit": limit(None, None),
-            "quiet_ns": _DRAIN_S * 1e9,
-        }
-        job = {"send": send, "receive": receive}
-        write_json(self.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
         rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
-        self._progress.begin(f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B")
-        done = self._engine.run(job, self._progress)
+        with self.testbed.host.writing(self.run.samples_file(number)) as samples:
+            receive = {
+                "port": len(ports) - 1,
+                "keep": {"what": "trial", "tag": plan.tag, "samples": samples},
+                "limit": limit(None, None),
+                "quiet_ns": _DRAIN_S * 1e9,
+            }
+            job = {"send": plan.job(), "receive": receive}
+            write_json(self.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
+            title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B"
+            done = self._engine.run(job, self._progress, title)
         assert done.send and done.receive
         reasons = [
             *judge.sender_reasons(plan, done, done.counters[0]),

@@ -13,26 +13,24 @@ def experiment(
     loads: Sequence[float] = (0.3, 0.5, 0.7),
     patterns: Sequence[str] = ("cbr", "poisson"),
     duration: str = "3s",
-    seed: int | None = None,
 ) -> None:
     queue = lab.testbed.queue()
     plan = [
-        (
-            load,
-            Traffic(rate=queue.pps(load), pattern=p, size=queue.size, duration=duration, seed=seed),
-        )
+        (load, Traffic(rate=queue.pps(load), pattern=pattern, size=queue.size, duration=duration))
         for load in loads
-        for p in patterns
+        for pattern in patterns
     ]
     if not lab.offset_for(queue.size):
         with lab.named("loopback"):
             loopback.experiment(lab, sizes=[queue.size])
     for load, traffic in plan:
+        wait_ns = mean_wait(traffic.pattern.name, load, queue.service_time_ns)
         lab.measure(
             "device",
             traffic,
             offset=lab.offset_for(queue.size),
             load=load,
             service_time_ns=queue.service_time_ns,
-            theory_ns=mean_wait(traffic.pattern.name, load, queue.service_time_ns),
+            idle_latency_ns=queue.idle_latency_ns,
+            theory_ns=None if wait_ns is None else queue.idle_latency_ns + wait_ns,
         )

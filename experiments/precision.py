@@ -12,10 +12,9 @@ def experiment(
     patterns: Sequence[str] = ("cbr", "poisson"),
     size: int = 64,
     duration: str = "1.5s",
-    seed: int | None = None,
 ) -> None:
     for traffic in [
-        Traffic(rate=rate, pattern=pattern, size=size, duration=duration, seed=seed)
+        Traffic(rate=rate, pattern=pattern, size=size, duration=duration)
         for pattern in patterns
         for rate in rates
     ]:

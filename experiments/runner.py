@@ -1,9 +1,9 @@
 """Runs experiments on a testbed, into a stored run with its report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -14,6 +14,7 @@ from ..schema.errors import GaplabError, Interrupted, unknown
 from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.source import Source
+from ..schema.traffic import check_seed
 from ..schema.trial import Estimate, Trial
 from ..schema.verdict import Thresholds
 from .lab import Lab
@@ -30,23 +31,27 @@ def find_experiment(name: str) -> Callable[..., None]:
     return experiment
 
 
-def _run_steps(
-    name: str,
-    steps: Sequence[tuple[str, dict[str, Any]]],
-    testbed_name: str,
-    out: str | Path | None,
-    thresholds: Thresholds | None,
-    cpu: Cpus,
-    quiet: bool,
-) -> Run:
-    calls = [(step, bind_parameters(find_experiment(step), given)) for step, given in steps]
+@dataclass(frozen=True)
+class _Options:
+    testbed: str = "veth"
+    out: str | Path | None = None
+    seed: int | None = None
+    thresholds: Thresholds | None = None
+    cpu: Cpus = None
+    quiet: bool = False
+
+
+def _run_steps(name: str, steps: Mapping[str, Mapping[str, object]], options: _Options) -> Run:
+    calls = [(step, bind_parameters(find_experiment(step), given)) for step, given in steps.items()]
+    seed, thresholds = check_seed(options.seed), options.thresholds or Thresholds()
     stored = None
-    with Progress(quiet) as progress:
+    with Progress(options.quiet) as progress:
         try:
-            progress.begin(f"Building the {testbed_name} testbed")
-            with open_testbed(testbed_name) as testbed, Engine(testbed.host) as engine:
-                stored = create_run(out, name, testbed.name, testbed.source, engine.describe())
-                lab = Lab(testbed, engine, stored, progress, thresholds or Thresholds(), cpu)
+            progress.begin(f"Building the {options.testbed} testbed")
+            with open_testbed(options.testbed) as testbed, Engine(testbed.host) as engine:
+                host = engine.describe()
+                stored = create_run(options.out, name, testbed.name, testbed.source, host, seed)
+                lab = Lab(testbed, engine, stored, progress, thresholds, options.cpu)
                 for step, call in calls:
                     with lab.named(step):
                         call(lab)
@@ -70,6 +75,7 @@ def run(
     *,
     testbed: str = "veth",
     out: str | Path | None = None,
+    seed: int | None = None,
     thresholds: Thresholds | None = None,
     cpu: Cpus = None,
     quiet: bool = False,
@@ -77,13 +83,15 @@ def run(
 ) -> Run:
     """Runs one experiment. `parameters` are the experiment's own."""
     name = experiment.lower()
-    return _run_steps(name, [(name, parameters)], testbed, out, thresholds, cpu, quiet)
+    return _run_steps(
+        name, {name: parameters}, _Options(testbed, out, seed, thresholds, cpu, quiet)
+    )
 
 
 def demo(*, out: str | Path | None = None, cpu: Cpus = None, quiet: bool = False) -> Run:
     """Calibrates a private veth lab, checks the generator, and loads a real kernel queue."""
-    steps: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in EXPERIMENTS[:3]]
-    return _run_steps("demo", steps, "veth", out, None, cpu, quiet)
+    steps: dict[str, dict[str, object]] = {"loopback": {}, "precision": {}, "patterns": {}}
+    return _run_steps("demo", steps, _Options(out=out, cpu=cpu, quiet=quiet))
 
 
 class LoopbackResult(Record):
@@ -101,12 +109,14 @@ def calibrate_loopback(
     *,
     testbed: str = "veth",
     out: str | Path | None = None,
+    seed: int | None = None,
     cpu: Cpus = None,
     quiet: bool = False,
     **parameters: object,
 ) -> LoopbackResult:
     """Measures the offset and noise floor of a testbed's loopback."""
-    stored = _run_steps("loopback", [("loopback", parameters)], testbed, out, None, cpu, quiet)
+    options = _Options(testbed, out, seed, cpu=cpu, quiet=quiet)
+    stored = _run_steps("loopback", {"loopback": parameters}, options)
     # The last attempt at the first size is the one that counts.
     first = [trial for trial in stored.trials if trial.size == stored.trials[0].size][-1]
     if not first.offset_ns:

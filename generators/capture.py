@@ -7,12 +7,10 @@ from ..schema.progress import Progress
 from ..schema.quantities import parse_count, parse_duration
 from ..schema.source import Source
 from ..schema.traffic import MAX_SIZE, parse_size
-from ..schema.verdict import Judged, Reason
+from ..schema.verdict import Judged
 from .judge import batched_stamps, receiver_reasons
-from .plan import Cpus, limit, one_cpu
+from .plan import DEFAULT_DURATION_S, Cpus, limit, one_cpu
 from .process import Engine
-
-_DEFAULT_DURATION_S = 10
 
 
 class CaptureResult(Judged):
@@ -45,7 +43,7 @@ def capture(
     if snap < 1:
         raise InputError(f"A snap length of {snap} keeps nothing: give 1 or more.")
     if duration is None and count is None:
-        duration = _DEFAULT_DURATION_S
+        duration = DEFAULT_DURATION_S
     path = Path(out).absolute()
     job = {
         "port": 0,
@@ -55,21 +53,16 @@ def capture(
             None if count is None else parse_count(count),
             None if duration is None else parse_duration(duration),
         ),
-        "quiet_ns": _DEFAULT_DURATION_S * 1e9 if duration is None else None,
+        "quiet_ns": DEFAULT_DURATION_S * 1e9 if duration is None else None,
     }
     options = {"tx_queues": 0, "max_size": parse_size(max_size), "force": force}
     with Engine() as engine, Progress(quiet) as progress:
         progress.begin(f"Opening {port}")
         (info,) = engine.open([{"name": port, "options": options}])
-        done = engine.run(
-            {"receive": job}, progress, lambda: progress.begin(f"Capturing on {info.name}")
-        )
+        done = engine.run({"receive": job}, progress, f"Capturing on {info.name}")
     received, counters = done.receive, done.counters[0]
     assert received
     reasons = list(receiver_reasons(received, done, counters))
-    if done.fell_silent:
-        problem = "The capture stopped because the command fell silent"
-        reasons.append(Reason(code="interrupted", problem=problem, remedy="do not suspend it"))
     notes = [str(batched)] if (batched := batched_stamps(received)) else []
     if not received.received:
         notes.append("Nothing arrived: check the port, and start the load after the capture.")

@@ -38,11 +38,19 @@ class Received(Record):
     failure: str | None
 
 
+class Forwarded(Record):
+    received: int
+    sent: int
+    elapsed_ns: float
+    failure: str | None
+
+
 class Counters(Record):
     missed: int
     crc_errors: int
     tx_errors: int
     pauses_received: int
+    interrupts: int
 
 
 class ClockReport(Record):
@@ -55,6 +63,7 @@ class ClockReport(Record):
 class Done(Record):
     send: Sent | None
     receive: Received | None
+    forward: Forwarded | None
     counters: list[Counters]
     cpus: list[int]
     clock: ClockReport

@@ -1,9 +1,13 @@
 """Where an engine runs."""
 
-from dataclasses import dataclass, field
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from uuid import uuid4
 
 from ..schema.errors import GaplabError
 
@@ -19,13 +23,36 @@ def installed_engine() -> Path:
 
 
 @dataclass(frozen=True)
-class Host:
-    """This machine, seen through a command such as `nsenter` if there is a `prefix`."""
+class SharedFolder:
+    here: Path
+    there: PurePosixPath
 
-    prefix: tuple[str, ...] = field(default=())
+
+@dataclass(frozen=True)
+class Host:
+    """A machine, reached by putting `prefix` before a command."""
+
+    prefix: tuple[str, ...] = ()
+    engine: str | None = None
+    """Its path there. Default: the installed one."""
+    shared: SharedFolder | None = None
+    """For a host that cannot write to our files."""
 
     def engine_command(self) -> list[str]:
-        return [*self.prefix, str(installed_engine())]
+        return [*self.prefix, self.engine or str(installed_engine())]
+
+    @contextmanager
+    def writing(self, file: Path) -> Iterator[str]:
+        """The path to which the engine must write, for `file` to be here after the block."""
+        if not self.shared:
+            yield str(file.absolute())
+            return
+        name = uuid4().hex + file.suffix
+        try:
+            yield str(self.shared.there / name)
+        finally:
+            if (self.shared.here / name).exists():
+                shutil.move(self.shared.here / name, file)
 
 
 LOCAL = Host()

@@ -15,23 +15,25 @@ _CLOCK_READING_NS = 5_000
 _TSC_TOLERANCE = 50e-6
 
 
+def broken_off(failure: str | None, done: Done) -> Iterator[Reason]:
+    if failure:
+        yield Reason(code="port", problem=failure.rstrip("."), remedy="mend that, and repeat")
+    if done.fell_silent:
+        problem = "The engine stopped because the command fell silent"
+        yield Reason(code="interrupted", problem=problem, remedy="do not suspend it")
+
+
 def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[Reason]:
     sent = done.send
     assert sent
-    if sent.failure:
-        yield Reason(code="port", problem=sent.failure.rstrip("."), remedy="mend it and repeat")
-    elif done.fell_silent:
-        yield Reason(
-            code="interrupted",
-            problem="The engine stopped because the command fell silent",
-            remedy="do not suspend it",
-        )
-    elif sent.ending == "stopped" and (plan.traffic.count or plan.traffic.duration != math.inf):
+    yield from broken_off(sent.failure, done)
+    was_to_end = plan.traffic.count or plan.traffic.duration != math.inf
+    if sent.ending == "stopped" and was_to_end and not done.fell_silent:
         yield Reason(code="interrupted", problem="It was stopped early", remedy="let it finish")
     if counters.tx_errors:
         problem = f"The port failed to send {counters.tx_errors:,} frames"
         yield Reason(code="port", problem=problem, remedy="check the link")
-    if counters.pauses_received:
+    if counters.pauses_received and "ignores-pause" not in plan.port.features:
         problem = f"The far end sent {counters.pauses_received:,} pause frames"
         yield Reason(code="paused", problem=problem, remedy="switch its flow control off")
     yield from _pacing_reasons(plan, sent)
@@ -68,8 +70,8 @@ def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
 
 
 def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iterator[Reason]:
-    if received.failure:
-        yield Reason(code="port", problem=received.failure.rstrip("."), remedy="mend it and repeat")
+    if received.failure or not done.send:
+        yield from broken_off(received.failure, done)
     if counters.missed:
         yield Reason(
             code="receiver-dropped",

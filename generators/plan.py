@@ -3,18 +3,25 @@
 import math
 import re
 import secrets
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 from ..schema.errors import InputError, unknown
 from ..schema.host import PortInfo
 from ..schema.quantities import show_bps, show_pps, wire_bits
+from ..schema.source import Source
 from ..schema.traffic import Traffic
 from ..schema.verdict import Thresholds
 from .frame import describe_frame
 
 Cpus = int | str | Sequence[int] | None
 
+DEFAULT_DURATION_S = 10
+"""Of the commands that only receive."""
+MAX_BATCH = 256
 _METHODS = ["auto", "software", "hardware", "crc-gap", "launch-time"]
 # Random gaps that are shorter than a send make a debt all the time, and need more room to pay it.
 _CATCH_UP, _RANDOM_CATCH_UP = 0.1, 0.5
@@ -35,6 +42,12 @@ def one_cpu(given: Cpus) -> int | None:
     return cpus[0] if cpus else None
 
 
+def check_batch(batch: int) -> int:
+    if not 1 <= batch <= MAX_BATCH:
+        raise InputError(f"A batch of {batch} is out of range: give 1 to {MAX_BATCH}.")
+    return batch
+
+
 def limit(count: int | None, duration_s: float | None) -> dict[str, float | None]:
     unlimited = duration_s is None or duration_s == math.inf
     return {"count": count, "duration_ns": None if unlimited else (duration_s or 0) * 1e9}
@@ -48,8 +61,9 @@ class SendPlan:
     asked_method: str = "auto"
     cpu: Cpus = None
     warm_up_s: float = 0
-    tag: int = field(default_factory=lambda: secrets.randbits(16))
-    """Tells this trial's probes from any other's."""
+    batch: int = 128
+    """For `max`; a paced frame always goes alone."""
+    record: Path | None = None
 
     def __post_init__(self) -> None:
         if self.asked_method not in _METHODS:
@@ -66,6 +80,12 @@ class SendPlan:
                 f"({show_bps(self.port.link_bps or 0)}): give at most {show_pps(line)} with "
                 f"{self.traffic.size}-byte frames."
             )
+
+    @cached_property
+    def tag(self) -> int:
+        """Tells this trial's probes from any other's. A simulation must repeat even that."""
+        repeats = self.port.source == Source.SIMULATED
+        return zlib.crc32(b"%d" % self.traffic.seed) >> 16 if repeats else secrets.randbits(16)
 
     @property
     def line_rate_pps(self) -> float | None:
@@ -101,4 +121,6 @@ class SendPlan:
             "warm_up_ns": self.warm_up_s * 1e9,
             "catch_up": _RANDOM_CATCH_UP if traffic.pattern.is_random else _CATCH_UP,
             "late_after_ns": self.late_after_ns,
+            "batch": check_batch(self.batch),
+            "record": self.record and str(self.record.absolute()),
         }

@@ -6,7 +6,7 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -45,32 +45,24 @@ class Engine:
         self._awaiting_answer = False
 
     def describe(self) -> HostFacts:
-        return HostFacts.model_validate(self._ask("host", "describe"))
+        return HostFacts.model_validate(self.ask("host", "describe"))
 
-    def open(self, ports: Sequence[Mapping[str, object]]) -> list[PortInfo]:
-        opened = self._ask("opened", "open", ports=ports)
+    def open(
+        self, ports: Sequence[Mapping[str, object]], simulation: Mapping[str, object] | None = None
+    ) -> list[PortInfo]:
+        opened = self.ask("opened", "open", ports=ports, simulation=simulation)
         return [PortInfo.model_validate(port) for port in opened["ports"]]
 
-    def run(
-        self,
-        job: Mapping[str, object],
-        progress: Progress,
-        on_start: Callable[[], None] = lambda: None,
-    ) -> Done:
+    def run(self, job: Mapping[str, object], progress: Progress, title: str) -> Done:
         """Runs a job to its end. Ctrl-C ends it early, and shows in the result."""
-        self._ask("ready", "job", job=job)
-        interrupted = False
-        self._tell("start")
-        while True:
-            try:
-                if not interrupted:
-                    on_start()
-                return Done(**self._await("done", progress), interrupted=interrupted)
-            except KeyboardInterrupt:
-                if interrupted:
-                    raise
-                interrupted = True
-                self._tell("stop")
+        self.ask("ready", "job", job=job)
+        try:
+            self._tell("start")
+            progress.begin(title)
+            return Done(**self._await("done", progress))
+        except KeyboardInterrupt:
+            self._tell("stop")
+            return Done(**self._await("done", progress), interrupted=True)
 
     def _tell(self, command: str, **arguments: object) -> None:
         self._spoke = time.monotonic()
@@ -80,7 +72,8 @@ class Engine:
             while line:
                 line = line[self._commands.write(line) :]
 
-    def _ask(self, answer: str, command: str, **arguments: object) -> Event:
+    def ask(self, answer: str, command: str, **arguments: object) -> Event:
+        """Gives a command, and waits for the event named `answer`."""
         self._awaiting_answer = True
         self._tell(command, **arguments)
         event = self._await(answer)
@@ -121,6 +114,7 @@ class Engine:
         return GaplabError(": ".join([f"The engine {how}", *said]).rstrip(".") + ".")
 
     def close(self) -> None:
+        self._tell("quit")
         self._commands.close()
         # One that is still opening a port sends nothing yet, and would keep the user waiting.
         with suppress(subprocess.TimeoutExpired):

@@ -1,6 +1,7 @@
 """`gaplab send`."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from ..schema.errors import Interrupted
 from ..schema.progress import Progress
@@ -11,6 +12,9 @@ from ..schema.verdict import Judged, Thresholds
 from .judge import sender_reasons
 from .plan import Cpus, SendPlan
 from .process import Engine
+
+# A simulation harms nobody, so it may have a default. This makes a recording of 12 MB at 10 Gbit/s.
+_SIMULATED_DURATION = "10ms"
 
 
 class SendResult(Judged):
@@ -46,20 +50,31 @@ def send(
     vary: Mapping[str, object] | Iterable[str] | None = None,
     cpu: Cpus = None,
     rate_control: str = "auto",
+    batch: int = 128,
+    record: str | Path | None = None,
     thresholds: Thresholds | None = None,
     force: bool = False,
     quiet: bool = False,
 ) -> SendResult:
     """Sends exactly the asked frames on `port`, and says how well it kept to their schedule."""
+    if duration is None and count is None and port.lower().startswith("sim:"):
+        duration = _SIMULATED_DURATION
     traffic = Traffic(
         rate=rate, duration=duration, count=count, size=size, pattern=pattern, seed=seed, vary=vary
     )
     options = {"rx_queues": 0, "max_size": traffic.size, "force": force}
     with Engine() as engine, Progress(quiet) as progress:
-        (info,) = engine.open([{"name": port, "options": options}])
-        plan = SendPlan(traffic, info, thresholds or Thresholds(), rate_control.lower(), cpu)
-        progress.begin(f"Sending on {info.name}")
-        done = engine.run({"send": plan.job()}, progress)
+        (info,) = engine.open([{"name": port, "options": options}], {"seed": traffic.seed})
+        plan = SendPlan(
+            traffic,
+            info,
+            thresholds or Thresholds(),
+            asked_method=rate_control.lower(),
+            cpu=cpu,
+            batch=batch,
+            record=None if record is None else Path(record),
+        )
+        done = engine.run({"send": plan.job()}, progress, f"Sending on {info.name}")
     sent = done.send
     assert sent
     result = SendResult(

@@ -30,6 +30,14 @@ class PciFacts(Record):
     interfaces: list[str]
 
 
+class MemoryFacts(Record):
+    """What a port's memory turned out to be, whatever was asked for."""
+
+    page_size: int
+    iommu_page_size: int | None
+    numa_nodes: list[int]
+
+
 class PortInfo(Record):
     name: str
     driver: str
@@ -39,5 +47,6 @@ class PortInfo(Record):
     has_wire: bool
     max_size: int
     rx_stamps: str
+    features: list[str]
     pci: PciFacts | None
-    page_size: int | None
+    memory: MemoryFacts | None

@@ -29,8 +29,13 @@ def parse_size(given: int | str) -> int:
     return int(text)
 
 
-def fresh_seed() -> int:
-    return secrets.randbits(32)
+def check_seed(given: int | None = None) -> int:
+    """A new seed for None."""
+    if given is not None and not (isinstance(given, int) and 0 <= given <= MAX_SEED):
+        raise InputError(
+            f"The seed {given} is out of range: give a whole number from 0 to 2^53 − 1."
+        )
+    return secrets.randbits(32) if given is None else given
 
 
 def _optional(parse: Callable[[Any], object]) -> PlainValidator:
@@ -53,7 +58,7 @@ class Traffic(Settings):
     pattern: Annotated[Pattern, PlainValidator(Pattern.parse), PlainSerializer(str, str)] = Pattern(
         "cbr"
     )
-    seed: int = Field(default_factory=fresh_seed, ge=0, le=MAX_SEED)
+    seed: Annotated[int, PlainValidator(check_seed)] = Field(default_factory=lambda: check_seed())
     vary: Annotated[dict[str, str], PlainValidator(parse_assignments)] = {}
 
     def __init__(self, /, **values: Any) -> None:

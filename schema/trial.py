@@ -95,5 +95,6 @@ class Trial(Judged):
     """A loopback's standard deviation, without its outliers."""
     load: float | None = None
     service_time_ns: float | None = None
+    idle_latency_ns: float = 0
     theory_ns: float | None = None
-    """The mean wait that queueing theory predicts."""
+    """The mean latency that queueing theory predicts."""

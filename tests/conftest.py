@@ -1,6 +1,8 @@
 import pytest
+from links import Guest
 from support import Machine, require
 
+from gaplab.experiments.testbeds.guest import start_guest
 from gaplab.experiments.testbeds.namespaces import namespace
 
 
@@ -20,6 +22,13 @@ def wire():
             """
         )
         yield machine
+
+
+@pytest.fixture(scope="session")
+def guest():
+    require("qemu-system-x86_64")
+    with start_guest() as host:
+        yield Guest(host)
 
 
 @pytest.fixture

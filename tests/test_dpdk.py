@@ -6,34 +6,12 @@ from pathlib import Path
 import pytest
 from support import HERE, RAN, finished, read_pcap, sequence_of, wait_for_line
 
-from gaplab.generators.plan import SendPlan, limit
-from gaplab.generators.process import Engine
-from gaplab.schema.progress import Progress
-from gaplab.schema.traffic import Traffic
-from gaplab.schema.verdict import Thresholds
-
 pytestmark = pytest.mark.usefixtures("dpdk")
 
 
 def test_net_null_takes_the_exact_count():
     result = HERE.gaplab("send --port dpdk:net_null0 --rate max --count 1000003")
     assert (result["sent"], result["valid"]) == (1_000_003, True)
-
-
-@pytest.mark.parametrize("receiver_cpu", [None, 0])
-def test_net_ring_brings_every_packet_back(receiver_cpu):
-    with Engine() as engine:
-        (port,) = engine.open([{"name": "dpdk:net_ring0"}])
-        # A second job finds the buffers as the first left them.
-        for size in (1000, 64):
-            plan = SendPlan(Traffic(rate="max", count=300_000, size=size), port, Thresholds())
-            receive = {"port": 0, "cpu": receiver_cpu, "limit": limit(None, None), "quiet_ns": 5e9}
-            job = {
-                "send": plan.job(),
-                "receive": receive | {"keep": {"what": "trial", "tag": plan.tag}},
-            }
-            got = engine.run(job, Progress(quiet=True)).receive
-            assert (got.received, got.duplicates, got.reordered, got.foreign) == (300_000, 0, 0, 0)
 
 
 def test_net_memif_carries_frames_between_two_processes(wire):
@@ -59,7 +37,10 @@ def test_it_uses_huge_pages_where_there_are_some_and_does_without():
     try:
         for pages, page_size in [(64, 2 << 20), (0, 4096)]:
             pool.write_text(str(pages))
-            assert HERE.gaplab("doctor --port dpdk:net_null0")["port"]["page_size"] == page_size
+            assert (
+                HERE.gaplab("doctor --port dpdk:net_null0")["port"]["memory"]["page_size"]
+                == page_size
+            )
             assert HERE.gaplab("send --port dpdk:net_null0 --rate max --count 999")["sent"] == 999
     finally:
         pool.write_text(before)

@@ -21,7 +21,7 @@ def test_md1_theory_matches_a_simulated_queue(load):
 
 
 def test_intervals_hold_the_truth_although_samples_are_correlated():
-    noise = np.random.default_rng(1).normal(size=(400, 5000))
+    noise = np.random.default_rng(1).normal(size=(2000, 5000))
     estimates = [mean_of(series) for series in lfilter([1], [1, -0.95], noise)]
     assert 0.92 < np.mean([abs(one.value) <= one.uncertainty for one in estimates]) < 0.98
 

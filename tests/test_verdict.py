@@ -14,7 +14,7 @@ def zeroed(model, **values):
 
 
 def codes(*, elapsed=1e9, late=0, thresholds=None, counters=None, clock=None, received=None):
-    port = zeroed(PortInfo, name="packet:a", link_bps=10**10)
+    port = zeroed(PortInfo, name="packet:a", link_bps=10**10, features=[])
     plan = SendPlan(Traffic(rate="1kpps", count=1000), port, thresholds or Thresholds())
     pacing = zeroed(Pacing, intended_ns=1e9, late=late)
     sent = zeroed(Sent, sent=1000, ending="complete", elapsed_ns=elapsed, pacing=pacing)

@@ -30,8 +30,9 @@ def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
     stable = [load for _, load, _ in points if load < 1]
     if stable and (service_time := trials[0].service_time_ns):
         loads = np.linspace(0, max(stable) + (1 - max(stable)) / 6, 100)
-        waits = [(mean_wait("poisson", load, service_time) or 0) / scale for load in loads]
-        figure.line(panel, "M/D/1 theory", loads, waits, **_THEORY)
+        waits = np.array([mean_wait("poisson", load, service_time) for load in loads])
+        theory = (trials[0].idle_latency_ns + waits) / scale
+        figure.line(panel, "M/D/1 theory", loads, theory, **_THEORY)
     panel.set(xlabel="load ρ", ylabel=f"mean latency [{unit}]", title="Mean, with 95 % interval")
     panel.set_xlim(left=0)
     panel.legend(loc="upper left")
@@ -56,7 +57,8 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
         ):
             waits = np.linspace(0, right_ns, 120)
             theory = md1_wait_tail(waits, trial.load, trial.service_time_ns)
-            figure.line(panel, f"_M/D/1, ρ = {trial.load:g}", waits / scale, theory, **_THEORY)
+            x = (trial.idle_latency_ns + waits) / scale
+            figure.line(panel, f"_M/D/1, ρ = {trial.load:g}", x, theory, **_THEORY)
     panel.set(xlabel=f"latency [{unit}]", ylabel="share at or above", yscale="log")
     panel.set(xlim=(-0.02 * right_ns / scale, right_ns / scale), ylim=(1e-3, 1.3), title="Tail")
     panel.legend(loc="upper right", fontsize=7)

@@ -4,11 +4,15 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from ...schema.errors import unknown
+from .qemu import qemu_testbed
+from .sim import sim_testbed
 from .testbed import Testbed
 from .veth import veth_testbed
 
 TESTBEDS: dict[str, Callable[[], AbstractContextManager[Testbed]]] = {
     "veth": veth_testbed,
+    "sim": sim_testbed,
+    "qemu": qemu_testbed,
 }
 
 

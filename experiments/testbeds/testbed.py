@@ -14,6 +14,8 @@ class Queue:
 
     size: int
     service_time_ns: float
+    idle_latency_ns: float = 0
+    """Of a frame that need not wait. A token bucket lets it through at once."""
 
     def pps(self, load: float) -> float:
         if not 0 < load <= 100:
@@ -28,6 +30,8 @@ class Path:
     headers: Mapping[str, str] = field(default_factory=dict)
     """What frames must carry to get through."""
     queue: Queue | None = None
+    simulation: Mapping[str, object] | None = None
+    """What stands between two simulated ports."""
 
 
 @dataclass(frozen=True)

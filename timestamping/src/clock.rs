@@ -19,6 +19,11 @@ pub trait Clock {
 
     /// As `idle`, where polling may wait for a fraction of a millisecond.
     fn doze(&self, deadline: Time);
+
+    /// Virtual time passes only through calls, so one thread must do all and never block.
+    fn is_virtual(&self) -> bool {
+        false
+    }
 }
 
 fn read(clock: ClockId) -> Time {

@@ -104,11 +104,9 @@ fn pairs<'py>(py: Python<'py>, histogram: &Histogram) -> PyResult<Bound<'py, PyB
     PyBytes::new_with(py, 16 * histogram.0.len(), |bytes| {
         let words = histogram.0.iter().flat_map(|&(value, count)| [value, count as i64]);
         bytes
-            .as_chunks_mut()
-            .0
-            .iter_mut()
+            .chunks_exact_mut(8)
             .zip(words)
-            .for_each(|(out, word)| *out = word.to_ne_bytes());
+            .for_each(|(out, word)| out.copy_from_slice(&word.to_ne_bytes()));
         Ok(())
     })
 }

@@ -5,8 +5,27 @@ use std::ptr::NonNull;
 use std::slice;
 
 use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::FCS_LEN;
 
 pub const MAX_BATCH: usize = 256;
+
+/// What is special about a frame. Only ports with the matching `Feature` obey these.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Marks(u16);
+
+impl Marks {
+    pub const NONE: Marks = Marks(0);
+    /// The port appends no FCS, so the frame's last four bytes go out as one.
+    pub const OWN_FCS: Marks = Marks(1);
+    /// The port latches its clock when this frame leaves.
+    pub const STAMP: Marks = Marks(2);
+
+    #[inline]
+    pub fn has(self, mark: Marks) -> bool {
+        self.0 & mark.0 != 0
+    }
+}
 
 /// A transmit buffer. The DPDK shim has the same layout.
 #[repr(C)]
@@ -14,6 +33,7 @@ pub const MAX_BATCH: usize = 256;
 pub(crate) struct Slot {
     pub data: NonNull<u8>,
     pub len: u16,
+    pub marks: Marks,
 }
 
 // SAFETY: a slot only names a buffer; the queue that holds the slot owns the buffer.
@@ -24,7 +44,7 @@ impl Slot {
 
     #[inline]
     pub const fn new(data: NonNull<u8>, len: u16) -> Slot {
-        Slot { data, len }
+        Slot { data, len, marks: Marks::NONE }
     }
 }
 
@@ -51,6 +71,17 @@ impl<'queue> Claimed<'queue> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
+    }
+
+    /// The longest frame that the port sends, without the FCS that it appends.
+    #[inline]
+    pub fn longest(&self) -> usize {
+        self.capacity - FCS_LEN
+    }
+
+    #[inline]
+    pub fn mark(&mut self, index: usize, marks: Marks) {
+        self.slots[index].marks.0 |= marks.0;
     }
 
     #[inline]
@@ -102,8 +133,15 @@ impl Incoming {
     /// # Safety
     /// `data` must point to `len` bytes that stay unchanged for as long as this can be borrowed.
     #[inline]
-    pub(crate) unsafe fn new(data: *const u8, len: u32, wire_len: u32, stamp: Option<i64>) -> Self {
+    pub unsafe fn new(data: *const u8, len: u32, wire_len: u32, stamp: Option<i64>) -> Self {
         Incoming { data, len, wire_len, stamp_ns: stamp.unwrap_or(Self::NO_STAMP) }
+    }
+
+    /// # Safety
+    /// As for `new`.
+    #[inline]
+    pub(crate) unsafe fn whole(data: NonNull<u8>, len: u32) -> Self {
+        Incoming { data: data.as_ptr(), len, wire_len: len, stamp_ns: Self::NO_STAMP }
     }
 
     #[inline]

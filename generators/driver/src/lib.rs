@@ -1,32 +1,62 @@
 //! The driver core: one batch interface, [`Port`], over every kind of port.
+//!
+//! Start reading at `port.rs`, then `intel/tx.rs`, `intel/rx.rs` and `intel/ixgbe.rs`.
 
+#[cfg(target_endian = "big")]
+compile_error!("descriptors and registers are read as little-endian words");
+
+mod arguments;
 mod batch;
+mod dma;
 mod dpdk;
 mod error;
+mod forward;
+mod hardware;
+pub mod intel;
+mod interrupt;
 pub mod kernel;
 pub mod pci;
 mod port;
+pub mod vfio;
+mod virtio;
 
-pub use batch::{Claimed, Incoming, MAX_BATCH};
+pub use arguments::Arguments;
+pub use batch::{Claimed, Incoming, MAX_BATCH, Marks};
+pub use dma::{Dma, MemoryFacts};
 pub use dpdk::{compiled_shim, dpdk_version};
 pub use error::{Context, Error, Result};
-pub use port::{Control, Counters, Port, PortInfo, PortOptions, RxQueue, StampOrigin, TxQueue};
+pub use forward::{Forwarded, forward_batch};
+use gaplab_timestamping::probe::Source;
+pub use hardware::Hardware;
+pub use interrupt::sleep_until_interrupt;
+pub use port::{
+    Control, Counters, Feature, NicOptions, Port, PortInfo, PortOptions, RxQueue, StampLatch,
+    StampOrigin, TxQueue,
+};
 
-type Open = fn(&str, &PortOptions) -> Result<Port>;
+type Open = fn(Arguments, &PortOptions) -> Result<Port>;
 
 /// Each kind of port: its prefix, an example, and how to open one.
-const KINDS: &[(&str, &str, Open)] =
-    &[("packet", "packet:eth1", kernel::packet::open), ("dpdk", "dpdk:0000:03:00.0", dpdk::open)];
+const KINDS: &[(&str, &str, Open)] = &[
+    ("packet", "packet:eth1", kernel::packet::open),
+    ("dpdk", "dpdk:0000:03:00.0", dpdk::open),
+    ("vfio", "vfio:0000:03:00.0", vfio::open),
+];
 
-/// Opens a port by its public name, such as `packet:eth1`.
+/// Opens a port by its public name, such as `packet:eth1`. The `sim` crate opens its own.
 pub fn open(name: &str, options: &PortOptions) -> Result<Port> {
-    options.check()?;
     let (prefix, rest) = name.split_once(':').unwrap_or_default();
-    match KINDS.iter().find(|kind| kind.0.eq_ignore_ascii_case(prefix)) {
-        Some((.., open)) if !rest.is_empty() => open(rest, options),
-        _ => {
-            let examples: Vec<_> = KINDS.iter().map(|kind| kind.1).collect();
-            refuse!("'{name}' is no port: write its kind and name, as in {}.", examples.join(", "))
-        }
+    let kind = KINDS.iter().find(|kind| kind.0.eq_ignore_ascii_case(prefix) && !rest.is_empty());
+    let Some((.., open)) = kind else {
+        let examples = KINDS.iter().map(|kind| kind.1).collect::<Vec<_>>().join(", ");
+        return refuse!("'{name}' is no port: write its kind and name, as in {examples}, sim:10G.");
+    };
+    let mut arguments = Arguments::parse(rest);
+    let options = options.with(&mut arguments)?;
+    let mut port = open(arguments, &options)?;
+    port.info.name = name.to_owned();
+    if pci::cpu_is_emulated() || port.info.pci.as_ref().is_some_and(|pci| pci.is_emulated) {
+        port.info.source = Source::Emulated;
     }
+    Ok(port)
 }

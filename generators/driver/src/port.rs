@@ -1,9 +1,16 @@
 //! What every port offers: queues that take and give batches, and capabilities as plain data.
 
+use std::os::fd::BorrowedFd;
+
+use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::MAX_SIZE;
 use gaplab_timestamping::probe::Source;
 use serde::{Deserialize, Serialize};
 
-use crate::{Claimed, Incoming, Result, refuse};
+use crate::{Arguments, Claimed, Incoming, MemoryFacts, Result, refuse};
+
+pub(crate) const MAX_QUEUES: usize = 16;
+const STANDARD_MAX_SIZE: usize = 1_518;
 
 /// An open port. Its parts may be borrowed apart, so that each queue can have a thread.
 pub struct Port {
@@ -11,6 +18,7 @@ pub struct Port {
     pub tx: Vec<Box<dyn TxQueue>>,
     pub rx: Vec<Box<dyn RxQueue>>,
     pub control: Box<dyn Control>,
+    pub latch: Option<Box<dyn StampLatch>>,
 }
 
 /// The port owns its buffers, and lends them out between `claim` and `send`.
@@ -26,19 +34,43 @@ pub trait TxQueue: Send {
     fn send(&mut self, count: usize) -> Result<usize>;
 
     /// Whether the port still holds frames that it has not sent.
-    fn is_busy(&mut self) -> bool {
-        false
-    }
+    fn is_busy(&mut self) -> bool;
 }
 
 pub trait RxQueue: Send {
     /// Lends up to `most` frames, and takes back those of the last call. Never waits.
     fn receive(&mut self, most: usize) -> Result<&[Incoming]>;
+
+    /// Asks for an interrupt at the next frame, and returns what it makes readable.
+    /// None if the queue is polled.
+    fn arm_interrupt(&mut self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 pub trait Control: Send {
     /// Totals since the port was opened.
     fn counters(&mut self) -> Result<Counters>;
+
+    /// Limits a queue to a layer 2 bit rate, or frees it. Returns the rate after rounding.
+    fn limit_rate(&mut self, _queue: usize, _bps: Option<f64>) -> Result<Option<f64>> {
+        refuse!("This port has no rate limiter: use software rate control.")
+    }
+}
+
+/// A NIC's clock, and its one stamp in each direction. Times count from `start`.
+pub trait StampLatch: Send {
+    /// Starts the clock, and has PTPv2 Sync frames latch it: on layer 2, or to this UDP port.
+    fn start(&mut self, udp_port: u16);
+
+    /// Must be read at least once a minute, or it may wrap unseen.
+    fn clock(&mut self) -> Time;
+
+    /// When the frame marked `STAMP` left. Taking it frees the latch.
+    fn take_sent(&mut self) -> Option<Time>;
+
+    /// When a Sync frame arrived, and its sequence id. Taking it frees the latch.
+    fn take_received(&mut self) -> Option<(Time, u16)>;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,16 +82,26 @@ pub struct Counters {
     /// Frames that the port took and then could not send.
     pub tx_errors: u64,
     pub pauses_received: u64,
+    pub interrupts: u64,
 }
 
 impl Counters {
-    pub fn since(self, earlier: Counters) -> Counters {
+    fn combine(self, other: Counters, each: fn(u64, u64) -> u64) -> Counters {
         Counters {
-            missed: self.missed.saturating_sub(earlier.missed),
-            crc_errors: self.crc_errors.saturating_sub(earlier.crc_errors),
-            tx_errors: self.tx_errors.saturating_sub(earlier.tx_errors),
-            pauses_received: self.pauses_received.saturating_sub(earlier.pauses_received),
+            missed: each(self.missed, other.missed),
+            crc_errors: each(self.crc_errors, other.crc_errors),
+            tx_errors: each(self.tx_errors, other.tx_errors),
+            pauses_received: each(self.pauses_received, other.pauses_received),
+            interrupts: each(self.interrupts, other.interrupts),
         }
+    }
+
+    pub fn plus(self, more: Counters) -> Counters {
+        self.combine(more, u64::saturating_add)
+    }
+
+    pub fn since(self, earlier: Counters) -> Counters {
+        self.combine(earlier, u64::saturating_sub)
     }
 }
 
@@ -71,6 +113,18 @@ pub enum StampOrigin {
     Software,
     /// The kernel stamps each frame as it comes in.
     Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Feature {
+    /// Obeys `Marks::OWN_FCS`.
+    OwnFcs,
+    RateLimiter,
+    StampLatch,
+    Interrupts,
+    /// Pause frames are counted, but cannot slow it.
+    IgnoresPause,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -86,9 +140,10 @@ pub struct PortInfo {
     /// The largest frame that it sends, with the FCS.
     pub max_size: usize,
     pub rx_stamps: StampOrigin,
+    pub features: Vec<Feature>,
     pub pci: Option<crate::pci::PciFacts>,
-    /// The size of the pages that hold its buffers, where they are ours.
-    pub page_size: Option<usize>,
+    /// Of its buffers, where they are ours.
+    pub memory: Option<MemoryFacts>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -96,31 +151,63 @@ pub struct PortInfo {
 pub struct PortOptions {
     pub tx_queues: usize,
     pub rx_queues: usize,
-    /// Buffers in each queue. Each kind of port has its default.
-    pub ring_size: Option<usize>,
     /// The largest frame to make room for, with the FCS.
     pub max_size: usize,
     /// Open it even if the host is reached through it.
     pub force: bool,
+    /// Buffers in each queue. Each kind of port has its default.
+    #[serde(skip)]
+    pub ring_size: Option<usize>,
 }
 
 impl Default for PortOptions {
     fn default() -> PortOptions {
-        PortOptions { tx_queues: 1, rx_queues: 1, ring_size: None, max_size: 1_518, force: false }
+        let max_size = STANDARD_MAX_SIZE;
+        PortOptions { tx_queues: 1, rx_queues: 1, max_size, force: false, ring_size: None }
     }
 }
 
 impl PortOptions {
-    pub(crate) fn check(&self) -> Result<()> {
-        const MAX_QUEUES: usize = 16;
+    /// Checks these options, and adds the arguments that every kind of port has.
+    pub fn with(&self, arguments: &mut Arguments) -> Result<PortOptions> {
         if self.tx_queues.max(self.rx_queues) > MAX_QUEUES {
             return refuse!("A port has at most {MAX_QUEUES} queues each way: ask for fewer.");
         }
-        match self.ring_size {
-            Some(size) if !size.is_power_of_two() || !(64..=32_768).contains(&size) => {
-                refuse!("A ring of {size} buffers is impossible: give a power of two, 64 to 32768.")
-            }
-            _ => Ok(()),
-        }
+        let queues = arguments.number("queues", 1..=MAX_QUEUES)?.unwrap_or(1);
+        let at_least = |wanted: usize| if wanted == 0 { 0 } else { wanted.max(queues) };
+        let ring_size = arguments.take("ring", "a power of two from 64 to 32768", |text| {
+            text.parse()
+                .ok()
+                .filter(|size: &usize| size.is_power_of_two() && (64..=32_768).contains(size))
+        })?;
+        Ok(PortOptions {
+            tx_queues: at_least(self.tx_queues),
+            rx_queues: at_least(self.rx_queues),
+            max_size: self.max_size.clamp(STANDARD_MAX_SIZE, MAX_SIZE),
+            force: self.force,
+            ring_size,
+        })
+    }
+}
+
+/// The options of our own NIC drivers.
+#[derive(Clone, Debug)]
+pub struct NicOptions {
+    pub port: PortOptions,
+    /// The least time between two receive interrupts; None polls.
+    pub interrupts: Option<Time>,
+    /// Start loading each received frame into the cache before it is needed.
+    pub prefetch: bool,
+}
+
+impl NicOptions {
+    pub fn new(port: &PortOptions, arguments: &mut Arguments) -> Result<NicOptions> {
+        let interrupts = arguments.interrupts()?;
+        let prefetch = arguments.switch("prefetch")?.unwrap_or(true);
+        Ok(NicOptions { port: port.clone(), interrupts, prefetch })
+    }
+
+    pub(crate) fn vectors(&self) -> usize {
+        if self.interrupts.is_some() { self.port.rx_queues } else { 0 }
     }
 }

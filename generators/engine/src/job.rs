@@ -13,6 +13,8 @@ use serde::Deserialize;
 pub struct Job {
     pub send: Option<SendJob>,
     pub receive: Option<ReceiveJob>,
+    /// Beside the others, it shares their core and ends with them.
+    pub forward: Option<ForwardJob>,
 }
 
 /// Ends at whichever comes first. With neither, only `stop` ends it.
@@ -48,6 +50,10 @@ pub struct SendJob {
     pub catch_up: f64,
     /// A frame that leaves later than this is counted late.
     pub late_after_ns: Time,
+    /// Frames in one call to the port, where there is no load to keep to.
+    pub batch: usize,
+    /// Where to write a simulated wire.
+    pub record: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -100,4 +106,14 @@ pub enum Keep {
     Trial { tag: u16, samples: Option<PathBuf> },
     /// Stores every frame, cut to `snap` bytes.
     Frames { path: PathBuf, snap: usize },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ForwardJob {
+    /// Two forward to each other, and one reflects.
+    pub ports: Vec<usize>,
+    pub cpu: Option<usize>,
+    pub batch: usize,
+    pub limit: Limit,
 }

@@ -1,16 +1,21 @@
-//! The process that sends, receives and captures. `docs/architecture.md` describes its protocol.
+//! The process that sends, receives, captures and forwards. `docs/architecture.md` describes its protocol.
 
+mod background;
 mod cpu;
+mod forward;
 mod frames;
 mod host;
+mod inventory;
 mod job;
 mod protocol;
 mod receive;
+mod record;
 mod run;
 mod send;
 mod session;
 mod signals;
 mod spool;
+mod workers;
 
 use std::process::ExitCode;
 

@@ -4,10 +4,14 @@ use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::sync::mpsc::Sender;
 
+use gaplab_driver::pci::PciFacts;
+use gaplab_driver::vfio::binding::BindRequest;
 use gaplab_driver::{Context, Error, PortInfo, PortOptions, Result};
+use gaplab_sim::LabSpec;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostFacts;
+use crate::inventory::Entry;
 use crate::job::Job;
 use crate::run::JobReport;
 
@@ -15,9 +19,18 @@ use crate::run::JobReport;
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Command {
     Describe,
+    List,
+    Bind {
+        request: BindRequest,
+    },
+    Unbind {
+        nic: String,
+    },
     /// Closes any open ports, and opens these.
     Open {
         ports: Vec<PortRequest>,
+        /// What stands around them, if they are simulated.
+        simulation: Option<LabSpec>,
     },
     Job {
         job: Box<Job>,
@@ -25,6 +38,8 @@ pub enum Command {
     Start,
     Stop,
     Heartbeat,
+    /// The same as the end of the input, for a channel that cannot be half closed.
+    Quit,
 }
 
 #[derive(Debug, Deserialize)]
@@ -40,6 +55,8 @@ pub struct PortRequest {
 pub enum Event<'a> {
     Hello { version: &'a str },
     Host(HostFacts),
+    Listed { nics: Vec<Entry> },
+    Moved(PciFacts),
     Opened { ports: Vec<&'a PortInfo> },
     Ready,
     Progress { sent: u64, received: u64 },
@@ -66,8 +83,9 @@ pub enum Input {
 
 pub fn read_commands(inputs: &Sender<Input>) {
     for line in io::stdin().lock().lines().map_while(io::Result::ok) {
-        if inputs.send(Input::Command(serde_json::from_str(&line))).is_err() {
-            return;
+        let command = serde_json::from_str(&line);
+        if matches!(command, Ok(Command::Quit)) || inputs.send(Input::Command(command)).is_err() {
+            break;
         }
     }
     // The main thread may be gone already.

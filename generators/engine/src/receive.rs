@@ -1,6 +1,6 @@
 //! The receiving loop: accounts for a trial's packets, or captures all frames.
 
-use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin};
+use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin, sleep_until_interrupt};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::counting::{Arrival, Counts, SequenceCounter};
@@ -9,8 +9,8 @@ use gaplab_timestamping::formats::{CaptureFormat, samples};
 use gaplab_timestamping::probe::Probe;
 use serde::Serialize;
 
+use crate::background::{Background, SHORTEST_MARGIN};
 use crate::job::{Keep, ReceiveJob};
-use crate::send::Background;
 use crate::signals::Signals;
 use crate::spool::Spool;
 
@@ -42,7 +42,7 @@ enum Purpose {
 pub struct Receiver<'a> {
     job: &'a ReceiveJob,
     stamps: StampOrigin,
-    queue: &'a mut dyn RxQueue,
+    queues: &'a mut [Box<dyn RxQueue>],
     signals: &'a Signals,
     purpose: Purpose,
     spool: Option<Spool>,
@@ -55,7 +55,7 @@ impl<'a> Receiver<'a> {
     pub fn new(
         job: &'a ReceiveJob,
         port: &PortInfo,
-        queue: &'a mut dyn RxQueue,
+        queues: &'a mut [Box<dyn RxQueue>],
         signals: &'a Signals,
         epoch: Time,
     ) -> Result<Receiver<'a>> {
@@ -75,15 +75,15 @@ impl<'a> Receiver<'a> {
         let records = Vec::with_capacity(BATCH * (2 * MAX_SIZE + CaptureFormat::MAX_OVERHEAD));
         let report = ReceiveReport { epoch_ns: epoch.nanos(), ..ReceiveReport::default() };
         let (stamps, epoch) = (port.rx_stamps, Time::from_nanos(epoch.nanos()));
-        Ok(Receiver { job, stamps, queue, signals, purpose, spool, records, epoch, report })
+        Ok(Receiver { job, stamps, queues, signals, purpose, spool, records, epoch, report })
     }
 
     /// Takes one batch, and returns whether there was one.
     #[inline]
-    fn take_batch(&mut self, clock: &impl Clock) -> bool {
+    fn take_batch(&mut self, queue: usize, clock: &impl Clock) -> bool {
         let before = self.report.counts.received;
         let room = (self.job.limit.count() - before).min(BATCH as u64) as usize;
-        let frames = match self.queue.receive(room) {
+        let frames = match self.queues[queue].receive(room) {
             Ok([]) => return false,
             Ok(frames) => frames,
             Err(error) => {
@@ -113,7 +113,6 @@ impl<'a> Receiver<'a> {
                         Some(probe) => {
                             if let Arrival::InOrder(sequence) | Arrival::Reordered(sequence) =
                                 counter.record(probe.sequence)
-                                && self.spool.is_some()
                             {
                                 let [sent, received] =
                                     [probe.sent, arrival(frame)].map(|time| time - self.epoch);
@@ -141,13 +140,18 @@ impl<'a> Receiver<'a> {
     }
 
     /// Receives until the limit, a `stop` or a silence. With a sender, drains after its end.
-    pub fn run(mut self, clock: &impl Clock, has_sender: bool) -> ReceiveReport {
+    pub fn run(
+        mut self,
+        clock: &impl Clock,
+        has_sender: bool,
+        background: &mut impl Background,
+    ) -> ReceiveReport {
         let mut active = clock.now();
         let end = active + self.job.limit.duration();
         let mut received = self.report.counts.received;
         // After a stop, what is in flight must still come in, or it would count as lost.
         while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
-            let busy = self.take_batch(clock);
+            let busy = background.poll(clock) | self.poll(clock);
             let (now, sent) = (clock.now(), self.signals.final_sent());
             if self.report.counts.received > received || (has_sender && sent.is_none()) {
                 (received, active) = (self.report.counts.received, now);
@@ -160,6 +164,7 @@ impl<'a> Receiver<'a> {
             match self.stamps {
                 _ if now >= deadline => break,
                 _ if busy => {}
+                _ if !clock.is_virtual() && sleep_until_interrupt(self.queues.iter_mut()) => {}
                 StampOrigin::Software => clock.idle(deadline),
                 _ => clock.doze(deadline),
             }
@@ -173,7 +178,12 @@ impl<'a> Receiver<'a> {
 
 impl Background for Receiver<'_> {
     #[inline]
-    fn poll(&mut self, clock: &impl Clock) {
-        self.take_batch(clock);
+    fn poll(&mut self, clock: &impl Clock) -> bool {
+        (0..self.queues.len()).fold(false, |busy, queue| self.take_batch(queue, clock) | busy)
+    }
+
+    /// A software stamp is only as good as the polling; any other can wait.
+    fn margin(&self) -> Time {
+        if self.stamps == StampOrigin::Software { SHORTEST_MARGIN } else { Time::from_micros(2) }
     }
 }

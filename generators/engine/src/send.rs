@@ -1,6 +1,6 @@
 //! The sending loops: paced by deadlines, or as fast as the port takes frames.
 
-use gaplab_driver::{Error, PortInfo, Result, TxQueue, fail, refuse};
+use gaplab_driver::{Error, MAX_BATCH, PortInfo, Result, TxQueue, fail, refuse};
 use gaplab_ratecontrol::{Pacer, PacingReport, Schedule};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
@@ -8,34 +8,18 @@ use gaplab_timestamping::ethernet::{FCS_LEN, wire_time};
 use gaplab_timestamping::probe::{self, Probe};
 use serde::Serialize;
 
+use crate::background::Background;
 use crate::frames::Frames;
 use crate::job::{Limit, SendJob};
 use crate::signals::Signals;
 
-const FLAT_OUT_BATCH: usize = 128;
 /// Time to settle between `start` and the first departure.
 const LEAD_IN: Time = Time::from_millis(1);
-/// This close to a deadline, no other work begins.
-const QUIET_BEFORE_DEADLINE: Time = Time::from_micros(2);
 /// Other work gets its turn after this many frames, however close the deadlines are.
 const MAX_FRAMES_UNPOLLED: u32 = 32;
 const BLOCKED_LIMIT: Time = Time::from_seconds(3);
 /// A sender that lags gets a tenth of its duration extra, and this.
 const OVERRUN_GRACE: Time = Time::from_millis(100);
-
-/// Work that shares the sender's core, and is done between departures.
-pub trait Background {
-    fn poll(&mut self, clock: &impl Clock);
-}
-
-impl<B: Background> Background for Option<B> {
-    #[inline]
-    fn poll(&mut self, clock: &impl Clock) {
-        if let Some(work) = self {
-            work.poll(clock);
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -82,6 +66,9 @@ impl<'a> Sender<'a> {
                 "{name} sends frames of at most {max_size} bytes, not {size}: lower --size or raise \
                  the MTU."
             );
+        }
+        if !(1..=MAX_BATCH).contains(&job.batch) {
+            return refuse!("A batch of {} is out of range: give 1 to {MAX_BATCH}.", job.batch);
         }
         let (tag, source) = (job.tag, port.source);
         let probe = Probe { tag, source, warm_up: false, sequence: 0, sent: Time::ZERO };
@@ -155,14 +142,15 @@ impl<'a> Sender<'a> {
         while self.report.sent < count && schedule.upcoming().at <= last_due {
             let departure = schedule.advance();
             let deadline = pacer.deadline(departure);
-            let quiet_from = start + deadline - QUIET_BEFORE_DEADLINE;
+            let quiet_from = start + deadline - background.margin();
             unpolled += 1;
             while (now < quiet_from || unpolled > MAX_FRAMES_UNPOLLED) && !self.signals.is_stopped()
             {
                 now = clock.now();
                 if now < quiet_from || unpolled > MAX_FRAMES_UNPOLLED {
-                    background.poll(clock);
-                    clock.idle(quiet_from);
+                    if !background.poll(clock) {
+                        clock.idle(quiet_from);
+                    }
                     unpolled = 0;
                 }
             }
@@ -216,7 +204,7 @@ impl<'a> Sender<'a> {
                 self.report.ending = Ending::Stopped;
                 break;
             }
-            let wanted = (count - self.report.sent).min(FLAT_OUT_BATCH as u64);
+            let wanted = (count - self.report.sent).min(self.job.batch as u64);
             let mut batch = self.queue.claim(wanted as usize);
             self.frames.write(&mut batch, self.report.sent, clock.stamp());
             let claimed = batch.len();
@@ -227,12 +215,17 @@ impl<'a> Sender<'a> {
             now = clock.now();
             if sent > 0 {
                 self.count_sent(sent as u64, now - start);
-                background.poll(clock);
+                // Whoever shares this core must keep up with what is sent.
+                for _ in 0..self.job.batch {
+                    if !background.poll(clock) {
+                        break;
+                    }
+                }
             }
         }
         if self.port.has_wire {
             // The ring took the last frames before the wire had time for them.
-            let on_the_wire = self.wire_time * self.report.sent.saturating_sub(1);
+            let on_the_wire = self.wire_time * self.report.sent;
             self.report.elapsed_ns = self.report.elapsed_ns.max(on_the_wire);
         }
         Ok(())
@@ -252,8 +245,9 @@ impl<'a> Sender<'a> {
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
-        background.poll(clock);
-        clock.idle(since + BLOCKED_LIMIT);
+        if !background.poll(clock) {
+            clock.idle(since + BLOCKED_LIMIT);
+        }
         if clock.now() - since < BLOCKED_LIMIT {
             return Ok(());
         }

@@ -3,13 +3,16 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use gaplab_driver::vfio::binding::{bind, unbind};
 use gaplab_driver::{Port, Result, refuse};
+use gaplab_sim::{Lab, LabSpec};
 use gaplab_timestamping::tsc::TscClock;
 
 use crate::cpu::Cpus;
 use crate::host::HostFacts;
+use crate::inventory;
 use crate::protocol::{Command, Event, Events, Input, PortRequest, read_commands};
-use crate::run;
+use crate::run::Run;
 use crate::signals::Signals;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -22,7 +25,8 @@ pub fn serve() -> Result<()> {
     let wake = controller.wake.clone();
     std::thread::spawn(move || read_commands(&wake));
     controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
-    let mut session = Session { clock: TscClock::measure(), cpus: Cpus::allowed()?, ports: vec![] };
+    let mut session =
+        Session { clock: TscClock::measure(), cpus: Cpus::allowed()?, ports: vec![], lab: None };
     while !controller.gone {
         match controller.inputs.recv() {
             Ok(Input::Command(command)) => {
@@ -41,6 +45,8 @@ struct Session {
     clock: TscClock,
     cpus: Cpus,
     ports: Vec<Port>,
+    /// Set if the ports are simulated.
+    lab: Option<Lab>,
 }
 
 impl Session {
@@ -53,27 +59,52 @@ impl Session {
             Ok(Command::Describe) => {
                 controller.events.emit(&Event::Host(HostFacts::gather(&self.clock, &self.cpus)));
             }
-            Ok(Command::Open { ports }) => {
-                self.open(&ports)?;
+            Ok(Command::List) => {
+                controller.events.emit(&Event::Listed { nics: inventory::list()? })
+            }
+            Ok(Command::Bind { request }) => controller.events.emit(&Event::Moved(bind(&request)?)),
+            Ok(Command::Unbind { nic }) => controller.events.emit(&Event::Moved(unbind(&nic)?)),
+            Ok(Command::Open { ports, simulation }) => {
+                self.open(&ports, &simulation.unwrap_or_default())?;
                 let ports = self.ports.iter().map(|port| &port.info).collect();
                 controller.events.emit(&Event::Opened { ports });
             }
             Ok(Command::Job { job }) => {
                 self.clock = self.clock.refined();
-                let report = run::job(&job, &mut self.ports, self.clock, &self.cpus, controller)?;
+                let run = Run { job: &job, ports: &mut self.ports, cpus: &self.cpus, controller };
+                let report = match &self.lab {
+                    Some(lab) => run.in_virtual_time(lab)?,
+                    None => run.in_real_time(&self.clock)?,
+                };
                 controller.events.emit(&Event::Done(&report));
             }
             // These may cross with the end of their job.
-            Ok(Command::Start | Command::Stop | Command::Heartbeat) => {}
+            Ok(Command::Start | Command::Stop | Command::Heartbeat | Command::Quit) => {}
             Err(error) => return refuse!("The engine does not understand its command: {error}."),
         }
         Ok(())
     }
 
-    fn open(&mut self, requests: &[PortRequest]) -> Result<()> {
-        self.ports.clear();
-        let open = |request: &PortRequest| gaplab_driver::open(&request.name, &request.options);
-        self.ports = requests.iter().map(open).collect::<Result<_>>()?;
+    fn open(&mut self, requests: &[PortRequest], simulation: &LabSpec) -> Result<()> {
+        (self.ports, self.lab) = (Vec::new(), None);
+        let requests: Vec<_> =
+            requests.iter().map(|port| (port.name.as_str(), &port.options)).collect();
+        match requests.iter().filter(|port| gaplab_sim::is_simulated(port.0)).count() {
+            0 => {
+                let ports =
+                    requests.iter().map(|(name, options)| gaplab_driver::open(name, options));
+                self.ports = ports.collect::<Result<_>>()?;
+            }
+            simulated if simulated == requests.len() => {
+                let (lab, ports) = Lab::open(simulation, &requests)?;
+                (self.ports, self.lab) = (ports, Some(lab));
+            }
+            _ => {
+                return refuse!(
+                    "Simulated and real ports run on different time: use only one kind."
+                );
+            }
+        }
         Ok(())
     }
 }

@@ -22,18 +22,23 @@ pub struct Spool {
     path: PathBuf,
 }
 
+/// Refuses a file that already holds something.
+pub fn create_fresh(path: &Path, header: &[u8]) -> Result<File> {
+    let shown = path.display();
+    let mut file = match File::options().write(true).create(true).truncate(false).open(path) {
+        Ok(file) => file,
+        Err(cause) => return refuse!("Cannot create {shown} ({cause}): choose another place."),
+    };
+    if file.metadata().is_ok_and(|about| about.len() > 0) {
+        return refuse!("{shown} exists, and is never overwritten: choose another name.");
+    }
+    file.write_all(header).context(format_args!("write {shown}"))?;
+    Ok(file)
+}
+
 impl Spool {
-    /// Refuses a file that already holds something.
     pub fn create(path: &Path, header: &[u8], recount: Option<Recount>) -> Result<Spool> {
-        let shown = path.display();
-        let mut file = match File::options().write(true).create(true).truncate(false).open(path) {
-            Ok(file) => file,
-            Err(cause) => return refuse!("Cannot create {shown} ({cause}): choose another place."),
-        };
-        if file.metadata().is_ok_and(|about| about.len() > 0) {
-            return refuse!("{shown} exists, and is never overwritten: choose another name.");
-        }
-        file.write_all(header).context(format_args!("write {shown}"))?;
+        let file = create_fresh(path, header)?;
         let (mut ring, mut drain) = RingBuffer::new(RING_BYTES);
         // One lap now, so that the hot loop meets no page fault.
         ring.write_chunk(RING_BYTES).expect("the ring is empty").commit_all();

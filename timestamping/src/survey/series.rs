@@ -130,9 +130,8 @@ impl<I: Intended> Series<I> {
     fn add_gap(&mut self, gap: Time, intended_gap: Time) {
         let Some(picos) = gap.picos() else { return };
         self.gaps.add(picos);
-        if self.intended.as_ref().is_some_and(I::is_exact)
-            && let Some(error) = (gap - intended_gap).picos()
-        {
+        let exact = self.intended.as_ref().is_some_and(I::is_exact);
+        if let Some(error) = exact.then(|| (gap - intended_gap).picos()).flatten() {
             self.gap_errors.add(error);
             self.micro_bursts += u64::from(gap + gap < intended_gap);
         }

@@ -30,7 +30,7 @@ pub fn dpdk_version() -> Option<String> {
 }
 
 fn cache_folder() -> Option<PathBuf> {
-    let home = || Some(std::env::home_dir()?.join(".cache"));
+    let home = || Some(Path::new(&std::env::var_os("HOME")?).join(".cache"));
     Some(std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home)?.join("gaplab"))
 }
 

@@ -9,12 +9,14 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use gaplab_timestamping::ethernet::MAX_SIZE;
 use nix::errno::Errno;
 
 use crate::kernel::guard;
 use crate::pci::{PciAddress, PciFacts};
-use crate::{Context, Control, Counters, Port, PortInfo, PortOptions, Result, fail, refuse};
+use crate::{
+    Arguments, Context, Control, Counters, MemoryFacts, Port, PortInfo, PortOptions, Result, fail,
+    refuse,
+};
 pub use compile::{compiled_shim, dpdk_version};
 use queues::{DpdkRx, DpdkTx};
 use shim::{Facts, Handle, Setup, Shim};
@@ -42,13 +44,14 @@ impl Drop for Device {
     }
 }
 
-pub(crate) fn open(devargs: &str, options: &PortOptions) -> Result<Port> {
-    let (name, arguments) = devargs.split_at(devargs.find(',').unwrap_or(devargs.len()));
+pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> {
+    // The arguments that are left are the DPDK driver's.
+    let (name, arguments) = (arguments.name, arguments.rest());
     let pci = PciAddress::parse(name).map(|address| address.require()).transpose()?;
     let name = pci.as_ref().map_or(name.to_owned(), |pci| pci.address.to_string());
-    let devargs = format!("{name}{arguments}");
+    let devargs = [&[name.as_str()], arguments].concat().join(",");
     // Some drivers share a device with the kernel, and some are told an interface to use.
-    let named = arguments.split(',').filter_map(|argument| Some(argument.split_once('=')?.1));
+    let named = arguments.iter().filter_map(|argument| Some(argument.split_once('=')?.1));
     let shared = pci.iter().flat_map(|pci| &pci.interfaces).map(String::as_str);
     named.chain(shared).try_for_each(|name| guard::check_name(name, options.force))?;
 
@@ -58,20 +61,19 @@ pub(crate) fn open(devargs: &str, options: &PortOptions) -> Result<Port> {
     let link_bps = device.wait_for_link(&name)?;
     let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
     let info = PortInfo {
-        name: format!("dpdk:{devargs}"),
         driver: driver.to_string_lossy().into_owned(),
         mac: facts.mac,
         link_bps,
         has_wire: pci.is_some() && link_bps.is_some(),
         max_size: facts.max_size.into(),
         pci,
-        page_size: Some(shim.page_size),
+        memory: Some(MemoryFacts { page_size: shim.page_size, ..MemoryFacts::default() }),
         ..PortInfo::default()
     };
     let device = Arc::new(device);
     let tx = (0..options.tx_queues).map(|index| Box::new(DpdkTx::new(&device, index, &info)) as _);
     let rx = (0..options.rx_queues).map(|index| Box::new(DpdkRx::new(&device, index)) as _);
-    Ok(Port { tx: tx.collect(), rx: rx.collect(), info, control: Box::new(device) })
+    Ok(Port { tx: tx.collect(), rx: rx.collect(), info, control: Box::new(device), latch: None })
 }
 
 fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Result<u16> {
@@ -83,8 +85,8 @@ fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Resu
     match (u16::try_from(id), pci) {
         (Ok(id), _) => Ok(id),
         (_, Some(_)) => refuse!(
-            "DPDK cannot take {name}: bind it to vfio-pci, and check that you may use /dev/vfio and \
-             that its librte-net driver is installed."
+            "DPDK cannot take {name}: run `sudo gaplab bind {name}`, and check that \
+             its librte-net driver is installed."
         ),
         (_, None) => refuse!(
             "DPDK cannot make the device '{devargs}': give a PCI address, or a virtual device such \
@@ -99,11 +101,11 @@ impl Device {
             tx_queues: options.tx_queues as u16,
             rx_queues: options.rx_queues as u16,
             ring_size: options.ring_size.unwrap_or(DEFAULT_RING) as u16,
-            max_size: options.max_size.min(MAX_SIZE) as u16,
+            max_size: options.max_size as u16,
         };
         let mut facts = Facts { driver: [0; 64], mac: [0; 6], max_size: 0 };
         let (mut handle, mut step) = (std::ptr::null_mut(), c"open".as_ptr());
-        // SAFETY: `id` names a port, and `PortOptions::check` has limited the queues.
+        // SAFETY: `id` names a port, and `PortOptions::with` has limited the queues.
         let status = unsafe { (shim.call.open)(id, &setup, &mut handle, &mut facts, &mut step) };
         if status < 0 {
             // SAFETY: the shim sets `step` only to string constants.

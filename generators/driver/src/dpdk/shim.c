@@ -22,7 +22,7 @@
 
 struct slot {
     uint8_t *data;
-    uint16_t len;
+    uint16_t len, marks;
 };
 
 struct incoming {
@@ -133,8 +133,8 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
     /* Many drivers want a queue in each direction, used or not. */
     uint16_t tx_queues = RTE_MAX(setup->tx_queues, 1), rx_queues = RTE_MAX(setup->rx_queues, 1);
     struct rte_eth_conf conf = {0};
-    uint16_t mtu = RTE_MAX(setup->max_size, RTE_ETHER_MAX_LEN) - RTE_ETHER_HDR_LEN - 4;
-    conf.rxmode.mtu = RTE_MIN(mtu, about.max_mtu);
+    uint32_t largest = RTE_MAX(RTE_MIN(setup->max_size, about.max_rx_pktlen), RTE_ETHER_MAX_LEN + 0u);
+    conf.rxmode.mtu = RTE_MIN(largest - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN, about.max_mtu);
     if (rx_queues > 1 && about.flow_type_rss_offloads) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         conf.rx_adv_conf.rss_conf.rss_hf =
@@ -166,7 +166,7 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
 
     TRY("read the address of", rte_eth_macaddr_get(id, (struct rte_ether_addr *)facts->mac));
     snprintf(facts->driver, sizeof facts->driver, "%s", about.driver_name);
-    facts->max_size = conf.rxmode.mtu + RTE_ETHER_HDR_LEN + 4;
+    facts->max_size = conf.rxmode.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
     return 0;
 }
 

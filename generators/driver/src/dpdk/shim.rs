@@ -46,7 +46,7 @@ macro_rules! functions {
             fn find(library: &'static Library) -> Result<Functions> {
                 Ok(Functions {
                     // SAFETY: `shim.c` defines each function with this signature.
-                    $($name: *unsafe { library.get(concat!("gaplab_", stringify!($name))) }
+                    $($name: *unsafe { library.get(concat!("gaplab_", stringify!($name)).as_bytes()) }
                         .context("use the DPDK shim")?,)*
                 })
             }

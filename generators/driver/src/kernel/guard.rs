@@ -5,11 +5,8 @@ use std::fs;
 use std::net::IpAddr;
 
 use super::interface::Interface;
-use super::netlink::{self, attribute, records, word};
+use super::netlink::{self, ADDRESS_HEADER, ROUTE_HEADER, attribute, records, word};
 use crate::{Context, Result, refuse};
-
-const ROUTE_HEADER: usize = 12;
-const ADDRESS_HEADER: usize = 8;
 
 /// Refuses an interface that carries a default route or the SSH login, itself or through a
 /// bridge, bond or VLAN on top of it.
@@ -34,13 +31,20 @@ pub fn check_name(name: &str, force: bool) -> Result<()> {
     all.iter().filter(|one| one.name == name).try_for_each(|one| check(one, force))
 }
 
+/// Taking such an interface from the kernel would break what cannot be put back.
+pub(crate) fn check_nothing_is_stacked(interface: &Interface) -> Result<()> {
+    if with_all_above(interface.index, &Interface::all()?).len() == 1 {
+        return Ok(());
+    }
+    refuse!("A bridge, bond or VLAN uses {}: remove that first, or use --force.", interface.name)
+}
+
 fn with_all_above(index: u32, all: &[Interface]) -> BTreeSet<u32> {
     let mut found = BTreeSet::new();
     let mut pending = vec![index];
     while let Some(index) = pending.pop() {
-        if let Some(this) = all.iter().find(|one| one.index == index)
-            && found.insert(index)
-        {
+        let this = all.iter().find(|one| one.index == index);
+        if let Some(this) = this.filter(|_| found.insert(index)) {
             pending.extend(this.master);
             // The two ends of a veth pair name each other, and neither is on top.
             let stacked =
@@ -98,7 +102,7 @@ fn ssh_server_address() -> Option<IpAddr> {
         let mut variables = environment.split(|&byte| byte == 0);
         let connection =
             variables.find_map(|variable| variable.strip_prefix(b"SSH_CONNECTION="))?;
-        let server = str::from_utf8(connection).ok()?.split(' ').nth(2)?;
+        let server = std::str::from_utf8(connection).ok()?.split(' ').nth(2)?;
         server.split('%').next()?.parse().ok().map(|address: IpAddr| address.to_canonical())
     })
 }

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use gaplab_timestamping::ethernet::{HEADER_AND_FCS, MAX_SIZE};
 
-use super::netlink::{self, attribute, word};
+use super::netlink::{self, LINK_HEADER, attribute, word};
 use super::syscall::{EthtoolQuery, ethtool};
 use crate::pci::PciAddress;
 use crate::{Context, Counters, PortInfo, Result, refuse};
 
-const LINK_HEADER: usize = 16;
 /// The kernel lets a second pass between two changes of a link's state.
 const LINK_WAIT: Duration = Duration::from_secs(2);
 
@@ -18,8 +17,8 @@ const LINK_WAIT: Duration = Duration::from_secs(2);
 pub struct Interface {
     pub index: u32,
     pub name: String,
-    mac: Option<[u8; 6]>,
-    mtu: u32,
+    pub(super) mac: Option<[u8; 6]>,
+    pub(super) mtu: u32,
     flags: u32,
     /// The driver's totals, as of this reading.
     pub(super) counters: Counters,
@@ -35,7 +34,8 @@ fn text(bytes: &[u8]) -> Option<String> {
 
 /// Picks from `struct rtnl_link_stats64`.
 fn counters(statistics: &[u8]) -> Option<Counters> {
-    let field = |index: usize| statistics.as_chunks().0.get(index).copied().map(u64::from_ne_bytes);
+    let field =
+        |index: usize| statistics.get(8 * index..)?.first_chunk().copied().map(u64::from_ne_bytes);
     let (tx_errors, crc_errors, missed) = (field(5)?, field(12)?, field(15)?);
     Some(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
 }
@@ -102,8 +102,8 @@ impl Interface {
         (!matches!(megabits, 0 | 0xFFFF | u32::MAX)).then(|| u64::from(megabits) * 1_000_000)
     }
 
-    /// What any port of this `kind` on the interface has in common.
-    pub(crate) fn port_info(&self, kind: &str) -> Result<PortInfo> {
+    /// What any port on the interface has in common.
+    pub fn port_info(&self) -> Result<PortInfo> {
         let Some(mac) = self.mac else {
             return refuse!(
                 "{} does not carry Ethernet: choose an interface that does.",
@@ -116,7 +116,6 @@ impl Interface {
         let pci = bus.and_then(|bus| PciAddress::parse(&bus)?.facts());
         let link_bps = self.link_bps();
         Ok(PortInfo {
-            name: format!("{kind}:{}", self.name),
             driver: driver.unwrap_or_else(|| "kernel".into()),
             mac,
             link_bps,

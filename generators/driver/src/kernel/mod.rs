@@ -6,4 +6,5 @@ mod netlink;
 pub(crate) mod packet;
 mod packet_rx;
 mod packet_tx;
-mod syscall;
+pub(crate) mod snapshot;
+pub(crate) mod syscall;

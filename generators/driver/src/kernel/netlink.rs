@@ -1,4 +1,4 @@
-//! Routing netlink dumps. Unlike sysfs, they always show this process's network namespace.
+//! Routing netlink. Unlike sysfs, it always shows this process's network namespace.
 //!
 //! Attributes stay raw, so that a newer kernel's additions cannot break the parse.
 
@@ -8,6 +8,9 @@ use std::io::{self, Read, Write};
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
 const MESSAGE_HEADER: usize = 16;
+pub(super) const LINK_HEADER: usize = 16;
+pub(super) const ROUTE_HEADER: usize = 12;
+pub(super) const ADDRESS_HEADER: usize = 8;
 
 /// Records that begin with their own 16-bit length, each aligned to four bytes.
 pub(super) fn records(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -28,15 +31,29 @@ pub(super) fn word(bytes: &[u8]) -> Option<u32> {
     bytes.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
+pub(super) fn append(message: &mut Vec<u8>, kind: u16, value: &[u8]) {
+    message.extend([4 + value.len() as u16, kind].map(u16::to_ne_bytes).as_flattened());
+    message.extend(value);
+    message.resize(message.len().next_multiple_of(4), 0);
+}
+
 /// Hands the body of each reply to `visit`.
-pub(super) fn dump(request: u16, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let (family, flags) = (AddressFamily::Netlink, SockFlag::SOCK_CLOEXEC);
-    let mut socket = File::from(socket(family, SockType::Raw, flags, SockProtocol::NetlinkRoute)?);
-    let mut message = [0; 2 * MESSAGE_HEADER];
-    message[..4].copy_from_slice(&(2 * MESSAGE_HEADER as u32).to_ne_bytes());
-    message[4..6].copy_from_slice(&request.to_ne_bytes());
-    message[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
-    socket.write_all(&message)?;
+pub(super) fn dump(kind: u16, visit: impl FnMut(&[u8])) -> io::Result<()> {
+    exchange(kind, libc::NLM_F_DUMP, &[0; LINK_HEADER], visit)
+}
+
+/// Creates or replaces something.
+pub(super) fn request(kind: u16, body: &[u8]) -> io::Result<()> {
+    exchange(kind, libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE, body, |_| {})
+}
+
+fn exchange(kind: u16, flags: i32, body: &[u8], mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let (family, options) = (AddressFamily::Netlink, SockFlag::SOCK_CLOEXEC);
+    let mut socket =
+        File::from(socket(family, SockType::Raw, options, SockProtocol::NetlinkRoute)?);
+    let length = ((MESSAGE_HEADER + body.len()) as u32).to_ne_bytes();
+    let kind_and_flags = [kind, (libc::NLM_F_REQUEST | flags) as u16].map(u16::to_ne_bytes);
+    socket.write_all(&[&length, kind_and_flags.as_flattened(), &[0; 8], body].concat())?;
     let mut buffer = vec![0; 1 << 16];
     loop {
         let filled = socket.read(&mut buffer)?;
@@ -46,6 +63,7 @@ pub(super) fn dump(request: u16, mut visit: impl FnMut(&[u8])) -> io::Result<()>
             let body = &reply[MESSAGE_HEADER..];
             match i32::from(u16::from_ne_bytes([reply[4], reply[5]])) {
                 libc::NLMSG_DONE => return Ok(()),
+                libc::NLMSG_ERROR if word(body) == Some(0) => return Ok(()),
                 libc::NLMSG_ERROR => {
                     return Err(io::Error::from_raw_os_error(-(word(body).unwrap_or(0) as i32)));
                 }

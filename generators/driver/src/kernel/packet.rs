@@ -9,17 +9,21 @@ use super::interface::Interface;
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
 use super::{guard, syscall};
-use crate::{Context, Control, Counters, Port, PortOptions, Result, StampOrigin, refuse};
+use crate::{
+    Arguments, Context, Control, Counters, Port, PortOptions, Result, StampOrigin, refuse,
+};
 
 const DEFAULT_RING: usize = 16_384;
 
-pub(crate) fn open(name: &str, options: &PortOptions) -> Result<Port> {
+pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> {
+    arguments.finish()?;
+    let name = arguments.name;
     let interface = Interface::named(name)?;
     guard::check(&interface, options.force)?;
     // A missing privilege is the more basic complaint, so it comes before the link's.
     drop(raw_socket()?);
     interface.require_link()?;
-    let mut info = interface.port_info("packet")?;
+    let mut info = interface.port_info()?;
     info.rx_stamps = StampOrigin::Kernel;
     if options.rx_queues > 1 {
         return refuse!("A packet: port has one receive queue: ask for one, or use dpdk:.");
@@ -36,7 +40,7 @@ pub(crate) fn open(name: &str, options: &PortOptions) -> Result<Port> {
         receivers.push(socket);
     }
     let control = PacketControl { name: name.to_owned(), receivers, missed: 0 };
-    Ok(Port { info, tx, rx, control: Box::new(control) })
+    Ok(Port { info, tx, rx, control: Box::new(control), latch: None })
 }
 
 /// A socket that receives nothing until it is bound with a protocol.

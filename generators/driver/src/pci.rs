@@ -6,6 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+pub(crate) const VFIO_DRIVER: &str = "vfio-pci";
+pub(crate) const UNGUARDED_DRIVER: &str = "uio_pci_generic";
+const ETHERNET_CLASS: u32 = 0x0200;
+const QEMU_SUBSYSTEM: u32 = 0x1AF4;
 const DEVICES: &str = "/sys/bus/pci/devices";
 
 /// An address in its full form, such as `0000:03:00.0`.
@@ -22,6 +26,27 @@ pub struct PciFacts {
     pub iommu_group: Option<u32>,
     /// The kernel's interfaces on it.
     pub interfaces: Vec<String>,
+    #[serde(skip)]
+    pub is_nic: bool,
+    /// QEMU's imitation of a real card.
+    #[serde(skip)]
+    pub is_emulated: bool,
+}
+
+impl PciFacts {
+    /// Whether user-space drivers can have it.
+    pub fn is_taken(&self) -> bool {
+        self.kernel_driver.as_deref() == Some(VFIO_DRIVER) || self.is_unguarded()
+    }
+
+    pub fn is_unguarded(&self) -> bool {
+        self.kernel_driver.as_deref() == Some(UNGUARDED_DRIVER)
+    }
+}
+
+/// Whether QEMU interprets this machine's instructions, so that no time on it is real.
+pub(crate) fn cpu_is_emulated() -> bool {
+    fs::read_to_string("/proc/cpuinfo").is_ok_and(|about| about.contains("QEMU TCG"))
 }
 
 impl fmt::Display for PciAddress {
@@ -48,6 +73,12 @@ impl PciAddress {
         Some(PciAddress(format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}")))
     }
 
+    pub fn all_nics() -> impl Iterator<Item = PciFacts> {
+        let mut all: Vec<_> = names_in(Path::new(DEVICES)).map(PciAddress).collect();
+        all.sort();
+        all.into_iter().filter_map(|address| address.facts()).filter(|pci| pci.is_nic)
+    }
+
     pub fn path(&self) -> PathBuf {
         Path::new(DEVICES).join(&self.0)
     }
@@ -66,7 +97,7 @@ impl PciAddress {
 
     pub fn require(&self) -> crate::Result<PciFacts> {
         self.facts().map_or_else(
-            || crate::refuse!("There is no PCI device {self}: `lspci -D` lists the addresses."),
+            || crate::refuse!("There is no PCI device {self}: `gaplab ports` lists the NICs."),
             Ok,
         )
     }
@@ -76,9 +107,13 @@ impl PciAddress {
         // A virtio device keeps its interface one level down.
         let children = names_in(&self.path()).filter(|name| name.starts_with("virtio"));
         let holders = children.map(|name| self.path().join(name)).chain([self.path()]);
+        let vendor = self.hex_attribute("vendor")?;
         Some(PciFacts {
+            is_nic: self.hex_attribute("class")? >> 8 == ETHERNET_CLASS,
+            is_emulated: vendor != QEMU_SUBSYSTEM
+                && self.hex_attribute("subsystem_vendor") == Some(QEMU_SUBSYSTEM),
             address: self.clone(),
-            vendor: self.hex_attribute("vendor")? as u16,
+            vendor: vendor as u16,
             device: self.hex_attribute("device")? as u16,
             kernel_driver: self.link_name("driver"),
             numa_node: self.attribute("numa_node").and_then(|node| node.parse().ok()),

@@ -1,0 +1,124 @@
+"""A QEMU guest with NICs, an IOMMU and two NUMA nodes. It needs neither KVM nor root.
+
+    node 0                       node 1
+    igb         21:00.0 ──────── igb 41:00.0
+    virtio-net  22:00.0 ──────── igb 42:00.0
+
+It sees this machine's files read-only, and has no other network.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+from ...generators.hosts import Host, SharedFolder, installed_engine
+from ...schema.errors import GaplabError, InputError
+from . import guest_shell
+from .guest_image import cached_image
+
+IGB_PAIR = ("0000:21:00.0", "0000:41:00.0")
+VIRTIO_PAIR = ("0000:22:00.0", "0000:42:00.0")
+"""virtio-net, and the igb at the other end of its cable."""
+
+_QEMU = "qemu-system-x86_64"
+_FIRST_WITH_IGB_STAMPS = (8, 1)
+_CHANNELS = 4
+_BOOT_LIMIT_S = 180
+
+
+def _require_qemu() -> None:
+    about = ""
+    if shutil.which(_QEMU):
+        about = subprocess.run([_QEMU, "--version"], capture_output=True, text=True).stdout
+    version = re.search(r"version (\d+)\.(\d+)", about)
+    if not version or tuple(map(int, version.groups())) < _FIRST_WITH_IGB_STAMPS:
+        raise InputError(
+            "This testbed needs QEMU 8.1 or later: install qemu-system-x86 (on Debian 12, from "
+            "bookworm-backports)."
+        )
+
+
+def _machine(iommu: bool) -> Iterator[str]:
+    """QEMU's options, for a process that runs in the guest's folder."""
+    yield "-M q35 -accel tcg -cpu max -smp 2,sockets=2 -m 2G -nodefaults -display none -no-reboot"
+    yield "-serial file:console.log"
+    if iommu:
+        yield "-device intel-iommu,intremap=on,caching-mode=on"
+    virtio = "virtio-net-pci,disable-legacy=on,iommu_platform=on,rx_queue_size=1024"
+    for node, cards in enumerate([["igb", virtio], ["igb", "igb"]]):
+        yield f"-object memory-backend-ram,id=ram{node},size=1G"
+        yield f"-numa node,nodeid={node},cpus={node},memdev=ram{node}"
+        yield f"-device pxb-pcie,id=node{node},bus_nr={0x20 * (node + 1)},numa_node={node},bus=pcie.0"
+        for cable, card in enumerate(cards):
+            name = f"n{node}c{cable}"
+            yield f"-device pcie-root-port,id=slot{name},bus=node{node},chassis={node},slot={cable}"
+            yield f"-netdev hubport,id={name},hubid={cable}"
+            yield f"-device {card},bus=slot{name},netdev={name},romfile="
+    yield "-fsdev local,id=root,path=/,security_model=none,readonly=on,multidevs=remap"
+    yield "-fsdev local,id=shared,path=shared,security_model=none"
+    for share in ("root", "shared"):
+        yield f"-device virtio-9p-pci,fsdev={share},mount_tag={share},bus=pcie.0"
+    yield "-device virtio-serial-pci,bus=pcie.0"
+    for channel in range(_CHANNELS):
+        yield f"-chardev socket,id=c{channel},path={channel}.socket,server=on,wait=off"
+        yield f"-device virtserialport,chardev=c{channel}"
+
+
+def _await_boot(qemu: "subprocess.Popen[bytes]", folder: Path) -> None:
+    deadline = time.monotonic() + _BOOT_LIMIT_S
+    while not (folder / "shared/ready").exists():
+        if qemu.poll() is not None or time.monotonic() > deadline:
+            logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*.log")))
+            lines = [line for log in logs for line in log.splitlines() if "warning" not in line]
+            raise GaplabError(f"The QEMU guest does not start: {' '.join(lines[-2:])}")
+        time.sleep(0.05)
+
+
+@contextmanager
+def start_guest(iommu: bool = True, qemu_options: Sequence[str] = ()) -> Iterator[Host]:
+    """Commands run in it as root, up to four at a time."""
+    _require_qemu()
+    kernel, initramfs = cached_image()
+    with tempfile.TemporaryDirectory(prefix="gaplab-guest-") as name:
+        folder = Path(name)
+        (shared := folder / "shared").mkdir()
+        # Any user of the guest may write here. On this machine, the folder above keeps others out.
+        shared.chmod(0o777)
+        engine = shutil.copy(installed_engine(), shared)
+        # Compiling in the guest would take a minute. Without DPDK there is nothing to compile.
+        subprocess.run([engine, "--write-dpdk-shim", shared / "shim.so"], capture_output=True)
+        boot = (
+            "console=ttyS0 quiet panic=-1 intel_iommu=on hugepages=128 mitigations=off tsc=reliable"
+        )
+        command = [
+            *("setpriv", "--pdeathsig=KILL", _QEMU),
+            *" ".join(_machine(iommu)).split(),
+            *("-kernel", str(kernel), "-initrd", str(initramfs), "-append", boot),
+            *qemu_options,
+        ]
+        with (
+            (folder / "qemu.log").open("wb") as log,
+            subprocess.Popen(
+                command,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            ) as qemu,
+        ):
+            try:
+                _await_boot(qemu, folder)
+                yield Host(
+                    prefix=(sys.executable, "-I", guest_shell.__file__, name),
+                    engine="/run/bin/gaplab-engine",
+                    shared=SharedFolder(shared, PurePosixPath("/run/shared")),
+                )
+            finally:
+                qemu.terminate()

@@ -1,0 +1,34 @@
+"""The simulated lab: two 82599 ports at 10 Gbit/s, joined by fibre or by a queueing device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...generators.hosts import LOCAL
+from ...schema.source import Source
+from .testbed import Path, Queue, Testbed
+
+_SERVICE_TIME_NS = 10_000
+
+
+def _fibre(length_m: float) -> dict[str, object]:
+    return {"kind": "cable", "length_m": length_m, "velocity_factor": 0.72}
+
+
+def _through(*stages: dict[str, object], queue: Queue | None = None) -> Path:
+    ports = [{"to": 1, "stages": stages}, {"stages": [], "drift_ppm": 20}]
+    return Path("sim:10G", "sim:10G", queue=queue, simulation={"ports": ports})
+
+
+@contextmanager
+def sim_testbed() -> Iterator[Testbed]:
+    device: dict[str, object] = {
+        "kind": "queue",
+        "service_time_ns": _SERVICE_TIME_NS,
+        "buffer": 512,
+    }
+    queue = Queue(64, _SERVICE_TIME_NS, idle_latency_ns=_SERVICE_TIME_NS)
+    paths = {
+        "loopback": _through(_fibre(2)),
+        "device": _through(_fibre(1), device, _fibre(1), queue=queue),
+    }
+    yield Testbed("sim", Source.SIMULATED, LOCAL, paths)

@@ -1,0 +1,121 @@
+//! The PTP clock, and the one stamp that it keeps for each direction.
+
+use std::sync::Arc;
+
+use gaplab_timestamping::Time;
+
+use super::nic::Nic;
+use crate::{Hardware, StampLatch};
+
+const VALID: u32 = 1 << 0;
+const ENABLE: u32 = 1 << 4;
+const VERSION_2_ON_LAYER_2_AND_UDP: u32 = 0x4;
+
+/// Each pair is a low word and a high one.
+pub(super) struct LatchRegisters {
+    pub clock: [u32; 2],
+    pub tx_control: u32,
+    pub tx_stamp: [u32; 2],
+    pub rx_control: u32,
+    pub rx_stamp: [u32; 2],
+    pub rx_sequence: u32,
+    /// Has Sync frames on layer 2 and to this UDP port latch the clock.
+    pub set_filters: fn(&dyn Hardware, u16),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Counting {
+    /// One 64-bit counter that gains `increment` each `tick`, once `start` is written.
+    Binary { tick: Time, increment: u64, start: (u32, u32) },
+    /// Seconds and nanoseconds. The register `residue` must be read first.
+    Decimal { residue: u32, stop: (u32, u32) },
+}
+
+pub(super) struct Latch {
+    nic: Arc<Nic>,
+    registers: &'static LatchRegisters,
+    counting: Counting,
+    /// The last reading of the clock, and the time that it stood for.
+    last: (u64, Time),
+}
+
+impl Latch {
+    pub fn new(
+        nic: &Arc<Nic>,
+        registers: &'static LatchRegisters,
+        counting: Counting,
+    ) -> Box<Latch> {
+        Box::new(Latch { nic: Arc::clone(nic), registers, counting, last: (0, Time::ZERO) })
+    }
+
+    fn read_clock(&self) -> u64 {
+        let hw = self.nic.hardware();
+        if let Counting::Decimal { residue, .. } = self.counting {
+            hw.read(residue);
+        }
+        self.join(self.registers.clock.map(|register| hw.read(register)))
+    }
+
+    fn join(&self, [low, high]: [u32; 2]) -> u64 {
+        match self.counting {
+            Counting::Binary { .. } => u64::from(high) << 32 | u64::from(low),
+            Counting::Decimal { .. } => u64::from(high) * 1_000_000_000 + u64::from(low),
+        }
+    }
+
+    fn between(&self, earlier: u64, later: u64) -> Time {
+        match self.counting {
+            Counting::Binary { tick, increment, .. } => {
+                tick * later.wrapping_sub(earlier) / increment
+            }
+            Counting::Decimal { .. } => Time::from_nanos(later.wrapping_sub(earlier) as i64),
+        }
+    }
+
+    /// Counts back from the present, so that stamps and the clock can never wrap apart.
+    fn time_of(&mut self, stamp: [u32; 2]) -> Time {
+        let now = self.clock();
+        now - self.between(self.join(stamp), self.last.0)
+    }
+}
+
+impl StampLatch for Latch {
+    fn start(&mut self, udp_port: u16) {
+        let (hw, registers) = (self.nic.hardware(), self.registers);
+        match self.counting {
+            Counting::Binary { start: (register, value), .. } => hw.write(register, value),
+            Counting::Decimal { stop: (register, bit), .. } => hw.clear(register, bit),
+        }
+        (registers.set_filters)(hw, udp_port);
+        hw.write(registers.tx_control, ENABLE);
+        hw.write(registers.rx_control, ENABLE | VERSION_2_ON_LAYER_2_AND_UDP);
+        for freeing in [registers.tx_stamp[1], registers.rx_sequence, registers.rx_stamp[1]] {
+            hw.read(freeing);
+        }
+        self.last = (self.read_clock(), Time::ZERO);
+    }
+
+    fn clock(&mut self) -> Time {
+        let reading = self.read_clock();
+        self.last = (reading, self.last.1 + self.between(self.last.0, reading));
+        self.last.1
+    }
+
+    fn take_sent(&mut self) -> Option<Time> {
+        let (hw, registers) = (self.nic.hardware(), self.registers);
+        let valid = hw.read(registers.tx_control) & VALID != 0;
+        let stamp = valid.then(|| registers.tx_stamp.map(|register| hw.read(register)))?;
+        Some(self.time_of(stamp))
+    }
+
+    fn take_received(&mut self) -> Option<(Time, u16)> {
+        let (hw, registers) = (self.nic.hardware(), self.registers);
+        if hw.read(registers.rx_control) & VALID == 0 {
+            return None;
+        }
+        // The chip frees the latch at the high word, and QEMU at the sequence id.
+        let order = [registers.rx_stamp[0], registers.rx_sequence, registers.rx_stamp[1]];
+        let [low, sequence, high] = order.map(|register| hw.read(register));
+        Some((self.time_of([low, high]), ((sequence >> 16) as u16).swap_bytes()))
+    }
+}

@@ -1,0 +1,103 @@
+//! The receive ring. Descriptor `n` always receives into buffer `n`.
+#![allow(unsafe_code)]
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
+
+use super::descriptor::*;
+use super::nic::{Nic, Ring, switch_queue};
+use crate::interrupt::Interrupt;
+use crate::{Incoming, MAX_BATCH, Result, RxQueue, fail};
+
+pub(super) struct RxRing {
+    nic: Arc<Nic>,
+    ring: Ring,
+    capacity: usize,
+    /// With its bit in the NIC's mask.
+    interrupt: Option<(Interrupt, u32)>,
+    /// Counts all descriptors ever given back. The `lent` after those are with the caller.
+    returned: usize,
+    lent: usize,
+    frames: [Incoming; MAX_BATCH],
+}
+
+impl RxRing {
+    pub fn new(nic: &Arc<Nic>, ring: Ring, interrupt: Option<(Interrupt, u32)>) -> RxRing {
+        let (nic, capacity) = (Arc::clone(nic), nic.buffer_size());
+        let frames = [Incoming::EMPTY; MAX_BATCH];
+        RxRing { nic, ring, capacity, interrupt, returned: 0, lent: 0, frames }
+    }
+
+    pub fn registers(&self) -> u32 {
+        self.ring.registers
+    }
+
+    /// The tail must not move before the queue reports that it is on.
+    pub fn start(&mut self) -> Result<()> {
+        switch_queue(self.nic.hardware(), self.ring.registers, true)?;
+        self.give_back(self.ring.buffers.len());
+        Ok(())
+    }
+
+    #[inline]
+    fn place(&self, count: usize) -> usize {
+        count & (self.ring.buffers.len() - 1)
+    }
+
+    #[inline]
+    fn give_back(&mut self, count: usize) {
+        for position in self.returned..self.returned + count {
+            let place = self.place(position);
+            // SAFETY: the descriptor is within the ring, and not the NIC's until the tail moves.
+            // The NIC overwrote the address, and the zero clears "done".
+            unsafe {
+                self.ring.descriptors.store(2 * place, self.ring.buffers[place].address);
+                self.ring.descriptors.store(2 * place + 1, 0u64);
+            }
+        }
+        self.returned += count;
+        self.nic.hardware().write(self.ring.registers + TAIL, self.place(self.returned - 1) as u32);
+    }
+}
+
+impl RxQueue for RxRing {
+    fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
+        if self.lent > 0 {
+            self.give_back(self.lent);
+        }
+        let (most, prefetch) = (most.min(MAX_BATCH), self.nic.options.prefetch);
+        let mut count = 0;
+        // The descriptor at the tail is never done, so this stops within one lap.
+        while count < most {
+            let place = self.place(self.returned + count);
+            // SAFETY: the descriptor is within the ring, which `nic` keeps mapped.
+            let word: u64 = unsafe { self.ring.descriptors.load(2 * place + 1) };
+            if word & RX_DONE == 0 {
+                break;
+            }
+            let (buffer, len) = (self.ring.buffers[place], (word >> RX_LENGTH_SHIFT) as u16);
+            if word & RX_END_OF_PACKET == 0 || usize::from(len) > self.capacity {
+                self.lent = 0;
+                return fail!("The NIC took a frame that is too large: raise --max-size.");
+            }
+            if prefetch {
+                buffer.prefetch();
+            }
+            // SAFETY: the NIC has written `len` bytes, and gets the buffer back only at the next call.
+            self.frames[count] = unsafe { Incoming::whole(buffer.pointer, len.into()) };
+            count += 1;
+        }
+        fence(Ordering::Acquire);
+        self.lent = count;
+        Ok(&self.frames[..count])
+    }
+
+    fn arm_interrupt(&mut self) -> Option<BorrowedFd<'_>> {
+        let (interrupt, bit) = self.interrupt.as_ref()?;
+        let event = interrupt.acknowledge();
+        // The NIC masked it when it fired. A frame that came since then fires it again now.
+        self.nic.hardware().write(self.nic.family.unmask_interrupts, *bit);
+        Some(event)
+    }
+}

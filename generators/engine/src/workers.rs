@@ -1,0 +1,108 @@
+//! Divides a job among workers, and lends each the queues that it needs.
+
+use std::mem::take;
+
+use gaplab_driver::{MAX_BATCH, PortInfo, Result, RxQueue, TxQueue, refuse};
+use gaplab_timestamping::clock::Clock;
+
+use crate::cpu::{Core, Cpus};
+use crate::forward::{Direction, ForwardReport, Forwarder};
+use crate::job::{ForwardJob, Job};
+use crate::receive::{ReceiveReport, Receiver};
+use crate::send::{SendReport, Sender};
+use crate::signals::Signals;
+
+pub enum Report {
+    Send(SendReport),
+    Receive(ReceiveReport),
+    Forward(ForwardReport),
+}
+
+pub struct Worker<'a> {
+    pub core: Core,
+    pub work: Box<dyn FnOnce() -> Vec<Report> + Send + 'a>,
+}
+
+/// The queues of the open ports. Each port's can be lent once in each direction.
+#[derive(Default)]
+pub struct Queues<'a> {
+    pub infos: Vec<&'a PortInfo>,
+    pub tx: Vec<&'a mut [Box<dyn TxQueue>]>,
+    pub rx: Vec<&'a mut [Box<dyn RxQueue>]>,
+}
+
+fn lend<'a, Q>(queues: &mut [&'a mut [Q]], port: usize) -> Result<&'a mut [Q]> {
+    match queues.get_mut(port).map(take) {
+        Some(lent @ [_, ..]) => Ok(lent),
+        _ => refuse!("Port {port} is not open, or has no queue left for this direction."),
+    }
+}
+
+fn forwarder<'a>(
+    job: &'a ForwardJob,
+    queues: &mut Queues<'a>,
+    signals: &'a Signals,
+) -> Result<Forwarder<'a>> {
+    if !(1..=2).contains(&job.ports.len()) || !(1..=MAX_BATCH).contains(&job.batch) {
+        return refuse!(
+            "Forwarding takes one or two ports, and a batch of 1 to {MAX_BATCH} frames."
+        );
+    }
+    let direction = |(&from, &to)| {
+        Ok(Direction { rx: lend(&mut queues.rx, from)?, tx: lend(&mut queues.tx, to)? })
+    };
+    let directions = job.ports.iter().zip(job.ports.iter().rev()).map(direction);
+    Ok(Forwarder::new(job, directions.collect::<Result<_>>()?, signals))
+}
+
+pub fn plan<'a>(
+    job: &'a Job,
+    mut queues: Queues<'a>,
+    signals: &'a Signals,
+    clock: &'a (impl Clock + Sync),
+    cpus: &Cpus,
+) -> Result<Vec<Worker<'a>>> {
+    let sender = job.send.as_ref().map(|send| {
+        let queue = &mut *lend(&mut queues.tx, send.port)?[0];
+        Sender::new(send, queues.infos[send.port], queue, signals)
+    });
+    let sender = sender.transpose()?;
+    let forwarder =
+        job.forward.as_ref().map(|job| forwarder(job, &mut queues, signals)).transpose()?;
+
+    // All share the first core, but a receiver beside a sender may have one of its own.
+    let receiver_cpu = job.receive.as_ref().and_then(|receive| receive.cpu);
+    let first_cpu = match (&job.send, &job.receive) {
+        (Some(send), _) => send.cpu,
+        (None, Some(_)) => receiver_cpu,
+        (None, None) => job.forward.as_ref().and_then(|forward| forward.cpu),
+    };
+    let core = cpus.take(first_cpu)?;
+    let apart =
+        receiver_cpu.filter(|&cpu| cpu != core.cpu && !clock.is_virtual() && forwarder.is_none());
+    let second_core = apart.map(|cpu| cpus.take(Some(cpu))).transpose()?;
+
+    // Last, because it makes a file, which a refusal would leave behind.
+    let receiver = job.receive.as_ref().map(|receive| {
+        let rx = lend(&mut queues.rx, receive.port)?;
+        Receiver::new(receive, queues.infos[receive.port], rx, signals, clock.stamp())
+    });
+    let mut receiver = receiver.transpose()?;
+    let second = second_core.and_then(|core| {
+        let receiver = receiver.take()?;
+        let work = move || vec![Report::Receive(receiver.run(clock, true, &mut None::<Forwarder>))];
+        Some(Worker { core, work: Box::new(work) })
+    });
+    let work = move || {
+        let mut others = (receiver, forwarder);
+        let sent = sender.map(|sender| sender.run(clock, &mut others));
+        let (receiver, mut forwarder) = others;
+        let received = receiver.map(|receiver| receiver.run(clock, sent.is_some(), &mut forwarder));
+        let alone = sent.is_none() && received.is_none();
+        let forwarded = forwarder.map(|one| if alone { one.run(clock) } else { one.report });
+        let reports =
+            [sent.map(Report::Send), received.map(Report::Receive), forwarded.map(Report::Forward)];
+        reports.into_iter().flatten().collect()
+    };
+    Ok([Worker { core, work: Box::new(work) }].into_iter().chain(second).collect())
+}

@@ -1,0 +1,66 @@
+"""`gaplab ports`, `bind` and `unbind`."""
+
+import os
+import pwd
+
+from ..schema.errors import InputError
+from ..schema.host import PciFacts
+from ..schema.model import Record
+from .hosts import LOCAL, Host
+from .process import Engine
+
+
+class Nic(Record):
+    ports: list[str]
+    """The names under which it can be used as it is now."""
+    pci: PciFacts | None
+    driver: str | None
+    up: bool | None
+    link_bps: int | None
+    chip: str | None
+    """Set if one of gaplab's own drivers knows it."""
+    features: list[str]
+    """Of that driver."""
+    protected: bool
+    """It carries a default route or the SSH login."""
+
+
+class Nics(Record):
+    nics: list[Nic]
+
+
+def ports(*, host: Host = LOCAL) -> Nics:
+    """The machine's NICs, then its other Ethernet interfaces."""
+    with Engine(host) as engine:
+        return Nics.model_validate(engine.ask("listed", "list"))
+
+
+def _user_id(user: str | int | None) -> int | None:
+    name = str(os.environ.get("SUDO_UID", "") if user is None else user)
+    try:
+        return int(name) if name.isdecimal() else pwd.getpwnam(name).pw_uid if name else None
+    except KeyError:
+        raise InputError(f"There is no user '{name}': give a name or number from `id`.") from None
+
+
+def bind(
+    nic: str,
+    *,
+    user: str | int | None = None,
+    no_iommu: bool = False,
+    force: bool = False,
+    host: Host = LOCAL,
+) -> PciFacts:
+    """Gives a NIC, named by PCI address or interface, to VFIO. Needs root.
+
+    Afterwards `user` may use it without root; by default that is whoever called sudo.
+    """
+    request = {"nic": nic, "owner": _user_id(user), "force": force, "no_iommu": no_iommu}
+    with Engine(host) as engine:
+        return PciFacts.model_validate(engine.ask("moved", "bind", request=request))
+
+
+def unbind(nic: str, *, host: Host = LOCAL) -> PciFacts:
+    """Gives a NIC back to the kernel, with its name, MTU, addresses and routes. Needs root."""
+    with Engine(host) as engine:
+        return PciFacts.model_validate(engine.ask("moved", "unbind", nic=nic))

@@ -1,0 +1,120 @@
+//! From the wire to descriptors: bad frames are counted and dropped before any queue sees them.
+
+use std::io::Write;
+
+use gaplab_driver::intel::descriptor::*;
+use gaplab_driver::intel::ixgbe_registers::*;
+use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
+
+use super::{Nic82599, QUEUES};
+use crate::stages::Passing;
+
+const MAC_CONTROL: [u8; 2] = [0x88, 0x08];
+const IPV4: [u8; 2] = [0x08, 0x00];
+
+pub(super) struct Arrival {
+    at_mac: Time,
+    visible: Time,
+    /// The frame, or the counter of what is wrong with it.
+    frame: Result<Vec<u8>, u32>,
+}
+
+impl Nic82599 {
+    pub fn arrive(&mut self, passing: &Passing) {
+        if !self.has(RXCTRL, RXCTRL_ENABLE) || !self.link_is_up(passing.first_bit) {
+            return;
+        }
+        let (size, largest) = (passing.bytes.len(), (self.get(MAXFRS) >> 16) as usize);
+        let frame = match passing.is_good {
+            false if size < MIN_SIZE => Err(RFC),
+            false => Err(CRCERRS),
+            true if size < MIN_SIZE => Err(MSPDC),
+            true if size > largest => Err(ROC),
+            true if passing.bytes[12..14] == MAC_CONTROL => Err(LXOFFRXCNT),
+            true => Ok(passing.bytes.to_vec()),
+        };
+        let at_mac = passing.first_bit + self.phy_delay;
+        let earlier = self.arrivals.back().map_or(at_mac, |arrival| arrival.visible);
+        let visible = earlier.max(at_mac + passing.wire_time + self.dma_time());
+        self.arrivals.push_back(Arrival { at_mac, visible, frame });
+    }
+
+    pub fn next_write_back(&self) -> Time {
+        self.arrivals.front().map_or(Time::NEVER, |arrival| arrival.visible)
+    }
+
+    pub fn write_back(&mut self, now: Time) {
+        while self.next_write_back() <= now {
+            let Some(Arrival { at_mac, frame, .. }) = self.arrivals.pop_front() else { break };
+            match frame {
+                Err(counter) => self.count(counter),
+                Ok(frame) if self.may_use_memory() && self.is_for_us(&frame) => {
+                    if self.store(&frame, at_mac).is_none() {
+                        self.complain("it was told to write to memory that is not mapped");
+                    }
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn is_for_us(&self, frame: &[u8]) -> bool {
+        let own = [RAL, RAH].map(|register| self.get(register).to_le_bytes());
+        self.has(FCTRL, FCTRL_ALL_ADDRESSES) || frame[..6] == own.as_flattened()[..6]
+    }
+
+    /// Any hash of the addresses and ports serves a model.
+    fn queue_for(&self, frame: &[u8]) -> usize {
+        if !self.has(MRQC, MRQC_RSS) || frame[12..14] != IPV4 {
+            return 0;
+        }
+        let entry = crc32fast::hash(&frame[26..38]) % 128;
+        usize::from(self.get(RETA + entry / 4 * 4).to_le_bytes()[entry as usize % 4]) % QUEUES
+    }
+
+    fn store(&mut self, frame: &[u8], at_mac: Time) -> Option<()> {
+        // The latch fills even if the frame then finds no room.
+        let filters = [TSYNCRXCTL, ETQF_PTP, RXMTRL].map(|register| self.get(register));
+        let latched = self.stamps.latch_received(filters, frame, at_mac);
+        let index = self.queue_for(frame);
+        let setup = self.get(RX_QUEUES + QUEUE_STRIDE * index as u32 + SRRCTL);
+        let stripped = if self.has(HLREG0, HLREG0_STRIP_CRC) { FCS_LEN } else { 0 };
+        let (frame, queue) = (&frame[..frame.len() - stripped], &mut self.rx[index]);
+        if queue.on_since.is_none() || queue.head == queue.tail {
+            self.count(if setup & SRRCTL_DROP != 0 { QPRDC } else { MPC });
+            return Some(());
+        }
+        let at = queue.descriptor();
+        queue.head = (queue.head + 1) % queue.size;
+        if self.memory.word(at + 8)? != 0 || frame.len() > (setup as usize & 0x1F) << 10 {
+            self.complain("a receive descriptor was not cleared, or its buffer is too small");
+        }
+        self.memory.write(self.memory.word(at)?, frame)?;
+        let status = RX_DONE | RX_END_OF_PACKET | if latched { RX_STAMP_LATCHED } else { 0 };
+        let word = status | (frame.len() as u64) << RX_LENGTH_SHIFT;
+        self.memory.write(at, [0, word].map(u64::to_le_bytes).as_flattened())?;
+        self.raise_interrupt(index as u32);
+        Some(())
+    }
+
+    fn raise_interrupt(&mut self, queue: u32) {
+        let route = self.get(IVAR + 4 * (queue / 2)) >> (16 * (queue % 2));
+        if route & IVAR_VALID != 0 {
+            *self.registers.entry(EICR).or_default() |= 1 << (route & 0xF);
+            self.fire_interrupts();
+        }
+    }
+
+    /// Throttling is not modelled.
+    pub(super) fn fire_interrupts(&mut self) {
+        let firing = self.get(EICR) & self.get(EIMS);
+        for (_, mut event) in self.vectors.iter().enumerate().filter(|(n, _)| firing >> n & 1 != 0)
+        {
+            let _ = event.write(&1u64.to_ne_bytes());
+        }
+        for (register, automatic) in [(EICR, EIAC), (EIMS, EIAM)] {
+            self.registers.insert(register, self.get(register) & !(firing & self.get(automatic)));
+        }
+    }
+}
