@@ -55,6 +55,7 @@ class Analysis(Record):
     distance: float | None = None
     """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
     notes: list[str] = []
+    expected: Expected | None = Field(exclude=True, repr=False)
     survey: Survey = Field(exclude=True, repr=False)
 
     def histogram(self, name: str) -> "Histogram":
@@ -111,6 +112,7 @@ def analyze(
         packets=found.packets,
         resolution_ns=found.resolution_ns,
         notes=list(_file_notes(found, all_packets)),
+        expected=expected,
         survey=found,
     )
     if found.series:
@@ -148,8 +150,8 @@ def _file_notes(found: Survey, all_packets: bool) -> Iterator[str]:
         yield "The file ends in the middle of a packet; all before that is analysed."
     if found.untimed:
         yield f"{found.untimed:,} packets have no time, and are left out."
-    if found.bad_fcs:
-        yield f"{found.bad_fcs:,} frames have a bad FCS, and are left out."
+    if found.fillers:
+        yield f"{found.fillers:,} frames are fillers or have a bad FCS, and are left out."
     if found.warm_up:
         yield f"{found.warm_up:,} packets are a warm-up, and are left out."
     if found.interfaces > 1:
@@ -158,7 +160,7 @@ def _file_notes(found: Survey, all_packets: bool) -> Iterator[str]:
             f"{found.interface}; choose another with --interface."
         )
     if found.series and found.trials and not all_packets:
-        set_aside = found.untimed + found.bad_fcs + found.warm_up
+        set_aside = found.untimed + found.fillers + found.warm_up
         if others := found.packets - set_aside - found.series.packets:
             which = f"the largest of {found.trials} trials" if found.trials > 1 else "one trial"
             yield f"These are the probes of {which}; --all-packets adds the other {others:,}."
@@ -187,16 +189,14 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
         analysis.mse_ns2, analysis.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
         analysis.gap_error_ns = series.fit.gap_error_ns
     else:
-        analysis.notes.append("A random pattern's MSE needs its --seed and gaplab's probes.")
-    if expected.pattern.is_random and series.mean_intended_gap_ns:
-        from .theory import exponential_cdf
-
-        cdf = exponential_cdf(series.mean_intended_gap_ns)
-        analysis.distance = analysis.histogram("gaps").distance_from(cdf)
+        analysis.notes.append(
+            "This pattern's MSE needs gaplab's probes, and if it is random its --seed."
+        )
+    analysis.distance = analysis.survey.distance_from(expected)
 
 
 def _add_latency(analysis: Analysis, series: Series, offset_ns: float | None) -> None:
-    if not series.counts:
+    if not series.counts or not series.has_departures:
         return
     if not series.latency_ns or abs(series.latency_ns.p50) > _PLAUSIBLE_LATENCY_NS:
         analysis.notes.append("There is no latency: the probes were stamped by another clock.")

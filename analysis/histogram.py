@@ -1,6 +1,5 @@
 """Every distinct value of a sample with its count: all that a figure or a fit needs."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,8 +69,11 @@ class Histogram:
         kept = np.unique(np.searchsorted(at_or_above, np.concatenate(ranks).round()))[::-1]
         return self.values_ns[::-1][kept], at_or_above[kept] / self.total
 
-    def distance_from(self, cdf: Callable[[Floats], Floats]) -> float:
-        """The Kolmogorov–Smirnov distance from a continuous distribution."""
-        after, expected = self.counts.cumsum() / self.total, cdf(self.values_ns)
+    def distance_from(self, reference_ns: Floats) -> float:
+        """Kolmogorov–Smirnov. A difference within the stamps' step does not count."""
+        reference, values, step = np.sort(reference_ns), self.values_ns, self.step_ns
+        after = self.counts.cumsum() / self.total
         before = after - self.counts / self.total
-        return float(max((after - expected).max(), (expected - before).max()))
+        at_most = np.searchsorted(reference, values + step, "right") / len(reference)
+        below = np.searchsorted(reference, values - step, "left") / len(reference)
+        return float(max(0, (after - at_most).max(), (below - before).max()))

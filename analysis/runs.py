@@ -84,15 +84,17 @@ class Run:
         latencies: Floats = (samples["received_ps"] - samples["sent_ps"]) / 1e3
         return latencies
 
+    def expected(self, trial: Trial) -> Expected | None:
+        if not trial.rate_pps:
+            return None
+        # The job has the pattern whole, whatever has become of a file that it named.
+        job = json.loads((self.folder(trial.number) / "setup.json").read_bytes())["job"]
+        shape = job["send"]["load"]["pattern"] if "send" in job else {"name": "cbr"}
+        pattern = Pattern(trial.pattern, shape)
+        return Expected(pattern, trial.rate_pps, "pps", trial.seed, trial.link_bps, trial.size)
+
     def survey(self, trial: Trial, offset_ns: float = 0) -> Survey:
-        expected = trial.rate_pps and Expected(
-            Pattern.parse(trial.pattern),
-            trial.rate_pps,
-            seed=trial.seed,
-            link_bps=trial.link_bps,
-            size=trial.size,
-        )
-        return survey(self.samples_file(trial.number), expected or None, offset_ns=offset_ns)
+        return survey(self.samples_file(trial.number), self.expected(trial), offset_ns=offset_ns)
 
     def begin_trial(self) -> int:
         """Makes the next trial's folder, and returns its number."""

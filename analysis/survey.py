@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from ..schema.errors import InputError
 from ..schema.model import Record
 from ..schema.patterns import Pattern
+from ..schema.quantities import wire_bits
 from ..schema.source import Source
 from ..schema.trial import Distribution
 from . import _native
 
 if TYPE_CHECKING:
-    from .histogram import Histogram
+    from .histogram import Floats, Histogram
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Expected:
     seed: int | None = None
     link_bps: int | None = None
     size: int | None = None
+
+    def gaps(self, mean_ns: float, count: int = 200_000, seed: int = 0) -> "Floats":
+        """A draw from the pattern, in order, with frames that would overlap queued."""
+        import numpy as np
+
+        wire_ns = wire_bits(self.size) / self.link_bps * 1e9 if self.size and self.link_bps else 0
+        load = json.dumps(self.pattern.load(1e9 / mean_ns, seed))
+        return np.frombuffer(_native.intended_gaps(load, wire_ns, count))
 
 
 class Counts(Record):
@@ -54,6 +63,7 @@ class Series(Record):
     gaps_left_out: int
     negative_gaps: int
     latency_ns: Distribution | None
+    has_departures: bool
     negative_latencies: int
     fit: Fit | None
 
@@ -64,7 +74,7 @@ class Survey(Record):
     cut_short: bool
     packets: int
     untimed: int
-    bad_fcs: int
+    fillers: int
     warm_up: int
     interfaces: int
     trials: int
@@ -78,6 +88,13 @@ class Survey(Record):
         from .histogram import Histogram
 
         return Histogram.from_pairs(self.pairs[name])
+
+    def distance_from(self, expected: Expected) -> float | None:
+        """Kolmogorov–Smirnov, between the gaps and a large draw from a random pattern."""
+        mean_ns = self.series and self.series.gaps_ns and self.series.mean_intended_gap_ns
+        if not mean_ns or not expected.pattern.is_random:
+            return None
+        return self.histogram("gaps").distance_from(expected.gaps(mean_ns))
 
 
 def survey(

@@ -43,6 +43,14 @@ def _ppm(error: float | None) -> str:
     return _NONE if error is None else f"{error * 1e6:+.1f} ppm"
 
 
+def _share(count: int | None, among: Distribution | None) -> str:
+    return _NONE if count is None or not among else f"{100 * count / among.count:.2f} %"
+
+
+def contender(trial: Trial) -> str:
+    return trial.rate_control if trial.generator == "gaplab" else trial.generator
+
+
 def show_mse(mse: float | None) -> str:
     return _NONE if mse is None else f"{mse:,.0f} ns²" if 100 <= mse < 1e7 else f"{mse:.3g} ns²"
 
@@ -69,11 +77,14 @@ _EXPERIMENTS: dict[str, tuple[str, Columns]] = {
     ),
     "precision": (
         "The generator's gaps at the far end",
-        _LOAD
+        {"generator": lambda trial: contender(trial)}
+        | _LOAD
         | {
             "rate error": lambda trial: _ppm(trial.rate_error),
             "median error": lambda trial: _of(trial.gap_error_ns, "p50"),
             "MSE": lambda trial: show_mse(trial.mse_ns2),
+            "micro-bursts": lambda trial: _share(trial.micro_bursts, trial.gaps_ns),
+            "distance": lambda trial: _NONE if trial.distance is None else f"{trial.distance:.3f}",
         },
     ),
     "patterns": (
@@ -90,8 +101,26 @@ def by_experiment(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
     return {name: [trial for trial in trials if trial.experiment == name] for name in names}
 
 
-def trial_table(trials: Sequence[Trial]) -> Table:
+def trial_tables(trials: Sequence[Trial]) -> list[Table]:
     """For trials of one experiment."""
+    tables = [_trial_table([trial for trial in trials if not trial.searching] or trials)]
+    if trials[0].experiment == "precision" and any(trial.searching for trial in trials):
+        tables.append(_ceiling_table(trials))
+    return tables
+
+
+def _ceiling_table(trials: Sequence[Trial]) -> Table:
+    highest = dict.fromkeys(map(contender, trials), 0.0)
+    for trial in trials:
+        if trial.precise and trial.pattern == "cbr":
+            highest[contender(trial)] = max(highest[contender(trial)], trial.rate_pps or 0)
+    rows = [[name, show_pps(pps, 4) if pps else "none tried"] for name, pps in highest.items()]
+    meaning = "Precise means valid, on rate at the far end, and with under 1 % micro-bursts."
+    title = f"The highest CBR that is still precise ({trials[0].source})"
+    return Table(title, ["generator", "rate"], rows, [meaning])
+
+
+def _trial_table(trials: Sequence[Trial]) -> Table:
     title, columns = _EXPERIMENTS.get(
         trials[0].experiment, (trials[0].experiment, _LOAD | _LATENCY)
     )
@@ -102,7 +131,7 @@ def trial_table(trials: Sequence[Trial]) -> Table:
     )
     sources = ", ".join(dict.fromkeys(trial.source for trial in trials))
     remarks = [f"Trial {trial.number}: {reason}" for trial in trials for reason in trial.reasons]
-    if any(trial.path != "loopback" and not trial.offset_ns for trial in trials):
+    if any(trial.path == "device" and not trial.offset_ns for trial in trials):
         remarks.append("No calibration applies, so the latency includes the tester's own.")
     rows = [[show(trial) for show in columns.values()] for trial in trials]
     return Table(f"{title} ({sources})", list(columns), rows, remarks)

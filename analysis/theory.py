@@ -1,14 +1,8 @@
-"""What the patterns and a single queue with a fixed service time should give."""
-
-from collections.abc import Callable
+"""What a single queue with a fixed service time should give."""
 
 import numpy as np
 
 from .histogram import Floats
-
-
-def exponential_cdf(mean: float) -> Callable[[Floats], Floats]:
-    return lambda values: -np.expm1(-np.maximum(values, 0) / mean)
 
 
 def mean_wait(pattern: str, load: float, service_time: float) -> float | None:

@@ -5,7 +5,16 @@ import tempfile
 from contextlib import chdir
 from importlib import import_module
 
-BENCHMARKS = ["dpdk_null", "rate_accuracy", "driver_cycles", "interfaces"]
+BENCHMARKS = [
+    "dpdk_null",
+    "rate_accuracy",
+    "gaps",
+    "veth_rate",
+    "memif",
+    "driver_cycles",
+    "fillers",
+    "interfaces",
+]
 
 names = sys.argv[1:] or BENCHMARKS
 if unknown := set(names) - set(BENCHMARKS):

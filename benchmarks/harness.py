@@ -85,9 +85,9 @@ def veth_pair() -> Iterator[Prefix]:
 
 
 @contextmanager
-def tcpdump(prefix: Prefix, file: str) -> Iterator[None]:
-    """Captures at `far`, on the first core."""
-    line = f"taskset -c 0 tcpdump -i far -w {file} --nano -s 96 -B 262144 -Z root udp"
+def tcpdump(prefix: Prefix, file: str, interface: str = "far") -> Iterator[None]:
+    """Captures on the first core."""
+    line = f"taskset -c 0 tcpdump -i {interface} -w {file} --nano -s 96 -B 262144 -Z root udp"
     with subprocess.Popen([*prefix, *line.split()], stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         process.stderr.readline()

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 def _show_trials(trials: "list[Trial]", folder: Path) -> None:
-    from ..analysis.tables import by_experiment, trial_table
+    from ..analysis.tables import by_experiment, trial_tables
 
-    for own in by_experiment(trials).values():
-        print_table(trial_table(own))
+    for table in (table for own in by_experiment(trials).values() for table in trial_tables(own)):
+        print_table(table)
         print()
     print(f"Report: {folder / 'report.html'}")
 
@@ -60,7 +60,9 @@ def run(
     """Run an experiment. Further options are its parameters.
 
     \b
-    precision  --rates 10kpps,100kpps --patterns cbr,poisson --size 64 --duration 1.5s
+    precision  --rates 10kpps,100kpps --patterns cbr,poisson --methods software,crc-gap
+               --generators gaplab,sockperf,tcpreplay,trafgen,iperf3,d-itg --command TEMPLATE
+               --size 64 --duration 1.5s --filler bad-fcs --min-filler 64 --search no
     patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s
     """
     conclude(

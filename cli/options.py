@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-_PORTS = "packet:IFACE, vfio:PCI-ADDRESS, dpdk:PCI-ADDRESS, dpdk:net_null0[,ARGS] or sim:10G"
+_PORTS = (
+    "packet:IFACE, xdp:IFACE, vfio:PCI-ADDRESS, dpdk:PCI-ADDRESS, dpdk:net_null0[,ARGS] or sim:10G"
+)
 
 Port = Annotated[str, Option("--port", metavar="PORT", help=f"{_PORTS}.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from ..generators.forward import ForwardResult
     from ..generators.send import SendResult
 
+_PATTERNS = (
+    "cbr, poisson, poisson-idle, burst:32, on-off:1ms:4ms, uniform, normal, gamma:2, weibull:2, "
+    "pareto:2.5, self-similar:0.8 or file:GAPS.csv."
+)
+
 
 def _show_sent(result: "SendResult") -> None:
     print(
@@ -28,21 +33,25 @@ def _show_sent(result: "SendResult") -> None:
         print(f"  achieved  {show_pps(result.rate_pps, 7)}, {show_bps(result.rate_bps)} on layer 1")
     if result.line_rate_pps:
         print(f"  line rate {show_pps(result.line_rate_pps)}, as the port reports it")
-    if result.max_lateness_ns is not None:
-        print(
-            f"  pacing    {result.rate_control} on CPU {','.join(map(str, result.cpus))}; "
-            f"{result.late:,} late, by {show_time(result.max_lateness_ns)} at most"
-        )
+    how = [f"{result.rate_control} on CPU {','.join(map(str, result.cpus))}"]
+    if result.fillers:
+        how.append(f"{result.fillers:,} fillers")
+    elif result.max_lateness_ns is not None:
+        how.append(f"{result.late:,} late, by {show_time(result.max_lateness_ns)} at most")
+        how.append(f"{result.stalls:,} stalls")
+    print(f"  pacing    {'; '.join(how)}")
     print_verdict(result)
 
 
 def send(
     port: Port,
-    rate: Annotated[str, Option("--rate", metavar="RATE", help="1Mpps, 2.5Gbps, 40% or max.")],
+    rate: Annotated[
+        str | None, Option("--rate", metavar="RATE", help="1Mpps, 2.5Gbps, 40% or max.")
+    ] = None,
     duration: Duration = None,
     count: Count = None,
     size: Annotated[str, Option(metavar="BYTES", help="Frame size with the FCS.")] = "64",
-    pattern: Annotated[str, Option(metavar="NAME", help="cbr or poisson.")] = "cbr",
+    pattern: Annotated[str, Option(metavar="NAME", help=_PATTERNS)] = "cbr",
     seed: Seed = None,
     vary: Annotated[
         list[str] | None,
@@ -53,9 +62,23 @@ def send(
             help="Such as ip.src=198.18.0.0/24, udp.dst=random:1-99 or eth.dst=MAC. Repeatable.",
         ),
     ] = None,
-    cpu: Cpu = None,
-    rate_control: Annotated[str, Option(metavar="METHOD", help="auto or software.")] = "auto",
-    batch: Annotated[int, Option(metavar="N", help="Frames in one call, at --rate max.")] = 128,
+    cpu: Annotated[
+        str | None, Option(metavar="N[,N]", help="The core, and a standby for its stalls.")
+    ] = None,
+    rate_control: Annotated[
+        str, Option(metavar="METHOD", help="auto, software, hardware, crc-gap or launch-time.")
+    ] = "auto",
+    filler: Annotated[
+        str, Option(metavar="KIND", help="For crc-gap: bad-fcs, pause or foreign-mac.")
+    ] = "bad-fcs",
+    min_filler: Annotated[int, Option(metavar="BYTES", help="The shortest filler, from 17.")] = 64,
+    catch_up: Annotated[
+        float | None, Option(metavar="SHARE", help="How much of a gap a delay may take, up to 1.")
+    ] = None,
+    log: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each stall and late frame as CSV.")
+    ] = None,
+    batch: Annotated[int, Option(metavar="N", help="The most frames in one call.")] = 128,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Write a sim: port's wire, FCS and all.")
     ] = None,
@@ -76,6 +99,10 @@ def send(
             vary=vary,
             cpu=cpu,
             rate_control=rate_control,
+            filler=filler,
+            min_filler=min_filler,
+            catch_up=catch_up,
+            log=log,
             batch=batch,
             record=record,
             force=force,

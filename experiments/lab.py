@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from random import Random
 
-from ..analysis.intervals import mean_of
 from ..analysis.runs import Run, Setup, write_json
+from ..analysis.trials import add_statistics
 from ..generators import judge
 from ..generators.events import Done
-from ..generators.plan import Cpus, SendPlan, limit
+from ..generators.methods import RateControl
+from ..generators.plan import Cpus, SendPlan, limit, parse_cpus
 from ..generators.process import Engine
 from ..schema.errors import InputError
 from ..schema.host import PortInfo
@@ -23,8 +25,9 @@ from .testbeds.testbed import Testbed
 _WARM_UP_S = 0.1
 _DRAIN_S = 0.5
 # A stall of the machine can spoil a trial through no fault of the set-up.
-_ATTEMPTS = 3
-_WORTH_REPEATING = {"rate", "late"}
+_WORTH_REPEATING = {"rate", "late", "dry"}
+# Only a software pacer knows when each frame left.
+_SOFTWARE = RateControl(method="software")
 
 Finish = Callable[[Trial], None]
 
@@ -39,11 +42,10 @@ class Lab:
         thresholds: Thresholds,
         cpu: Cpus,
     ) -> None:
-        self.testbed, self.run = testbed, run
+        self.testbed, self.run, self.engine, self.progress = testbed, run, engine, progress
+        self.thresholds, self.cpus = thresholds, parse_cpus(cpu)
         self._experiment = ""
-        self._engine, self._progress = engine, progress
-        self._thresholds, self._cpu = thresholds, cpu
-        self._open_requests: object = None
+        self._opened: object = None
         self._open_ports: list[PortInfo] = []
 
     @contextmanager
@@ -58,13 +60,31 @@ class Lab:
         fitting = (t for t in reversed(self.run.trials) if t.experiment == "loopback" and t.valid)
         return next((trial.offset_ns for trial in fitting if trial.size == size), None)
 
+    def ports(self, path_name: str, size: int, control: RateControl = _SOFTWARE) -> list[PortInfo]:
+        """Opens a path. Returns the sending port and the receiving one, which may be the same."""
+        path = self.testbed.path(path_name)
+        room = {"max_size": max(size, 1518)}
+        requests: list[dict[str, object]] = [{"name": path.rx, "options": room | {"tx_queues": 0}}]
+        if path.tx:
+            sending = room | control.port_options() | {"tx_queues": max(1, len(self.cpus))}
+            requests.insert(0, {"name": path.tx, "options": sending | {"rx_queues": 0}})
+            if path.tx == path.rx and not path.simulation:
+                requests = [{"name": path.tx, "options": sending}]
+        if (path_name, requests) != self._opened:
+            simulation = path.simulation and {**path.simulation, "seed": self.run.info.seed}
+            self._open_ports = self.engine.open(requests, simulation)
+            self._opened = (path_name, requests)
+        return self._open_ports
+
     def measure(
         self,
         path: str,
         traffic: Traffic,
         *,
+        control: RateControl = _SOFTWARE,
         offset: Estimate | None = None,
         needs_gaps: bool = False,
+        attempts: int = 3,
         finish: Finish = lambda trial: None,
         **parameters: object,
     ) -> Trial:
@@ -75,103 +95,105 @@ class Lab:
         """
         if traffic.duration == float("inf"):
             raise InputError("A trial must end: give it a duration other than forever.")
-        for _ in range(_ATTEMPTS):
-            trial, done = self._attempt(path, traffic, needs_gaps, parameters)
-            self._add_statistics(trial, offset)
-            finish(trial)
-            self.run.add(trial)
-            if done.interrupted:
-                raise KeyboardInterrupt
+        for _ in range(attempts):
+            trial, done = self._attempt(path, traffic, control, parameters)
+            assert done.send and done.receive
+            if needs_gaps and (batched := judge.batched_stamps(done.receive)):
+                trial.reasons.append(batched)
+            self.store(trial, done, offset, finish)
             codes = {reason.code for reason in trial.reasons}
-            hopeless = done.send and done.send.ending == "overrun"
-            if not codes or codes - _WORTH_REPEATING or hopeless:
+            if not codes or codes - _WORTH_REPEATING or done.send.ending == "overrun":
                 break
         return trial
 
-    def _ports(self, name: str, size: int) -> list[PortInfo]:
-        """The sending port and the receiving one, which may be the same."""
-        path, room = self.testbed.path(name), {"max_size": max(size, 1518)}
-        requests: list[dict[str, object]] = [
-            {"name": path.tx, "options": room | {"rx_queues": 0}},
-            {"name": path.rx, "options": room | {"tx_queues": 0}},
-        ]
-        if path.tx == path.rx and not path.simulation:
-            requests = [{"name": path.tx, "options": room}]
-        if (name, requests) != self._open_requests:
-            simulation = path.simulation and {**path.simulation, "seed": self.run.info.seed}
-            self._open_ports = self._engine.open(requests, simulation)
-            self._open_requests = (name, requests)
-        return self._open_ports
+    def store(self, trial: Trial, done: Done, offset: Estimate | None, finish: Finish) -> None:
+        add_statistics(self.run, trial, offset)
+        finish(trial)
+        self.run.add(trial)
+        if done.interrupted:
+            raise KeyboardInterrupt
+
+    def _receive(self, keep: dict[str, object]) -> dict[str, object]:
+        port = len(self._open_ports) - 1
+        return {"port": port, "keep": keep, "limit": limit(None, None), "quiet_ns": _DRAIN_S * 1e9}
+
+    def _fillers_vanish(self, plan: SendPlan) -> bool:
+        """Sends a few frames with fillers between them, and sees that only the frames arrive."""
+        few = Traffic(rate="5%", count=8, size=plan.traffic.size, seed=0, vary=plan.traffic.vary)
+        control = plan.control.model_copy(update={"method": "crc-gap"})
+        trial = SendPlan(few, plan.port, self.thresholds, control, cpu=self.cpus[:1] or None)
+        job = {"send": trial.job(), "receive": self._receive({"what": "trial", "tag": trial.tag})}
+        done = self.engine.run(job, self.progress, "Checking that fillers are dropped")
+        if done.interrupted:
+            raise KeyboardInterrupt
+        return bool(done.receive and done.receive.received == 8 and not done.receive.fillers)
 
     def _attempt(
-        self, path: str, traffic: Traffic, needs_gaps: bool, parameters: dict[str, object]
+        self, path: str, traffic: Traffic, control: RateControl, parameters: dict[str, object]
     ) -> tuple[Trial, Done]:
-        ports = self._ports(path, traffic.size)
-        headers = {**self.testbed.path(path).headers, **traffic.vary}
-        number = self.run.begin_trial()
-        own_seed = traffic.seed if "seed" in traffic.model_fields_set else None
-        seed = (
-            Random(f"{self.run.info.seed} {number}").getrandbits(32)
-            if own_seed is None
-            else own_seed
+        ports, number = self.ports(path, traffic.size, control), self.run.begin_trial()
+        changes: dict[str, object] = {"vary": {**self.testbed.path(path).headers, **traffic.vary}}
+        if "seed" not in traffic.model_fields_set:
+            changes["seed"] = Random(f"{self.run.info.seed} {number}").getrandbits(32)
+        traffic, cpus = traffic.model_copy(update=changes), self.cpus or None
+        plan = SendPlan(traffic, ports[0], self.thresholds, control, cpus)
+        warm_up_s = min(_WARM_UP_S, (traffic.count or 1e18) / (plan.rate_pps or 1))
+        checked = replace(
+            plan, warm_up_s=warm_up_s, fillers_vanish=lambda: self._fillers_vanish(plan)
         )
-        traffic = traffic.model_copy(update={"vary": headers, "seed": seed})
-        plan = SendPlan(traffic, ports[0], self._thresholds, cpu=self._cpu, warm_up_s=_WARM_UP_S)
-        rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
-        with self.testbed.host.writing(self.run.samples_file(number)) as samples:
-            receive = {
-                "port": len(ports) - 1,
-                "keep": {"what": "trial", "tag": plan.tag, "samples": samples},
-                "limit": limit(None, None),
-                "quiet_ns": _DRAIN_S * 1e9,
-            }
-            job = {"send": plan.job(), "receive": receive}
+        if control.method == checked.method == "crc-gap" and not self._fillers_vanish(plan):
+            raise InputError(
+                "Fillers reach the far end, or frames do not: check the path, choose another "
+                "filler, or use software rate control."
+            )
+        plan, rate = checked, show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
+        title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
+        host = self.testbed.host
+        with (
+            host.writing(self.run.samples_file(number)) as samples,
+            host.writing(self.run.folder(number) / "stalls.csv") as log,
+        ):
+            keep = {"what": "trial", "tag": plan.tag, "samples": samples}
+            job = {"send": plan.job(log), "receive": self._receive(keep)}
             write_json(self.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
-            title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B"
-            done = self._engine.run(job, self._progress, title)
+            done = self.engine.run(job, self.progress, title, plan.forecast)
         assert done.send and done.receive
-        reasons = [
-            *judge.sender_reasons(plan, done, done.counters[0]),
-            *judge.receiver_reasons(done.receive, done, done.counters[-1]),
-        ]
-        if needs_gaps and (batched := judge.batched_stamps(done.receive)):
-            reasons.append(batched)
-        if not done.receive.received:
-            remedy = "check the cables, and that the device forwards these addresses"
-            reasons.append(Reason(code="no-packets", problem="No packet came back", remedy=remedy))
-        trial = {
-            "reasons": reasons,
+        results = {
+            "reasons": list(judge.sender_reasons(plan, done, done.counters[0])),
+            "notes": list(judge.sender_notes(plan, done.send)),
+            "rate_control": plan.method,
+            "rate_pps": plan.rate_pps,
+            "achieved_rate_pps": done.send.rate_pps,
+            "late": done.send.pacing.late if done.send.pacing else 0,
+            "stalls": done.send.stalls,
+        }
+        return self.new_trial(number, path, traffic, done, parameters | results), done
+
+    def new_trial(
+        self, number: int, path: str, traffic: Traffic, done: Done, fields: dict[str, object]
+    ) -> Trial:
+        """Adds to `fields` all that the receiver knows."""
+        ports, received = self._open_ports, done.receive
+        assert received
+        sent = done.send.sent if done.send else received.received
+        common = {
             "number": number,
             "experiment": self._experiment,
             "source": Source.least_real([self.testbed.source, *(port.source for port in ports)]),
             "path": path,
-            "rate_control": plan.method,
             "stamps": f"software out, {ports[-1].rx_stamps} in",
             "pattern": str(traffic.pattern),
             "size": traffic.size,
             "seed": traffic.seed,
             "link_bps": ports[0].link_bps,
-            "rate_pps": plan.rate_pps,
-            "achieved_rate_pps": done.send.rate_pps,
-            "late": done.send.pacing.late if done.send.pacing else 0,
-            "packets": judge.account(done.send, done.receive, done.counters[-1]),
-            "epoch_ns": done.receive.epoch_ns,
+            "packets": judge.account(sent, received, done.counters[-1]),
+            "epoch_ns": received.epoch_ns,
         }
-        return Trial.model_validate(parameters | trial), done
-
-    def _add_statistics(self, trial: Trial, offset: Estimate | None) -> None:
-        if not (series := self.run.survey(trial).series):
-            return
-        trial.rate_error, trial.gaps_ns = series.rate_error, series.gaps_ns
-        if series.fit:
-            trial.mse_ns2, trial.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
-            trial.gap_error_ns = series.fit.gap_error_ns
-        trial.raw_latency_ns, trial.offset_ns = series.latency_ns, offset
-        mean = mean_of(self.run.raw_latencies_ns(trial))
-        if offset:
-            series = self.run.survey(trial, offset.value).series or series
-            mean = mean and mean.less(offset)
-        trial.latency_ns, trial.mean_latency_ns = series.latency_ns, mean
-        trial.negative_latencies = series.negative_latencies
-        if series.negative_latencies:
-            trial.notes.append(f"{series.negative_latencies:,} latencies are negative, and kept.")
+        trial = Trial.model_validate(fields | common)
+        trial.reasons += judge.receiver_reasons(received, done, done.counters[-1])
+        if not received.received:
+            remedy = "check the cables, and that the device forwards these addresses"
+            trial.reasons.append(
+                Reason(code="no-packets", problem="No packet came back", remedy=remedy)
+            )
+        return trial

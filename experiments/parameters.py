@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -28,7 +28,7 @@ def bind_parameters(
         if name not in known:
             raise unknown("parameter", name, known)
         kind = types.get(name, Any)
-        if get_origin(kind) in (Sequence, list):
+        if any(get_origin(one) in (Sequence, list) for one in (kind, *get_args(kind))):
             if isinstance(value, str):
                 value = [part.strip() for part in value.split(",") if part.strip()]
             elif isinstance(value, int | float):

@@ -90,7 +90,11 @@ def run(
 
 def demo(*, out: str | Path | None = None, cpu: Cpus = None, quiet: bool = False) -> Run:
     """Calibrates a private veth lab, checks the generator, and loads a real kernel queue."""
-    steps: dict[str, dict[str, object]] = {"loopback": {}, "precision": {}, "patterns": {}}
+    steps: dict[str, dict[str, object]] = {
+        "loopback": {},
+        "precision": {"search": False},
+        "patterns": {},
+    }
     return _run_steps("demo", steps, _Options(out=out, cpu=cpu, quiet=quiet))
 
 

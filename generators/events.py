@@ -17,6 +17,14 @@ class Sent(Record):
     ending: Literal["complete", "stopped", "overrun"]
     elapsed_ns: float
     pacing: Pacing | None
+    covered: int
+    fillers: int
+    misplaced: int
+    dry_spells: int
+    limited_pps: float | None
+    stalls: int
+    longest_stall_ns: float
+    unlogged: int
     failure: str | None
 
     @property
@@ -32,6 +40,7 @@ class Received(Record):
     reordered: int
     stale: int
     foreign: int
+    fillers: int
     unrecorded: int
     batched: int
     epoch_ns: int

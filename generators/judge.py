@@ -40,10 +40,34 @@ def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[R
     yield from _frequency_reasons(done.clock)
 
 
+def sender_notes(plan: SendPlan, sent: Sent) -> Iterator[str]:
+    """Rounding that was announced is no fault."""
+    if note := plan.misplacement(sent.misplaced / max(1, sent.sent)):
+        yield note
+    if sent.limited_pps and plan.rate_pps:
+        rounding = sent.limited_pps / plan.rate_pps - 1
+        yield (
+            f"The limiter is set to {show_pps(sent.limited_pps, 7)}, {rounding * 1e6:+.0f} ppm from "
+            "the asked rate. It keeps the mean, and may send in bursts."
+        )
+    if sent.covered:
+        yield f"The standby core sent {sent.covered:,} frames; any reordering may be the tester's."
+    if sent.unlogged:
+        yield f"The log is full, and lacks the last {sent.unlogged:,} entries."
+
+
 def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
-    if not sent.pacing:
-        return
-    error = sent.pacing.intended_ns / sent.elapsed_ns - 1 if sent.elapsed_ns else 0
+    if sent.dry_spells:
+        yield Reason(
+            code="dry",
+            problem=f"The queue may have run dry {sent.dry_spells:,} times",
+            remedy="give the generator a core of its own, or the port a larger ring",
+        )
+    error = 0.0
+    if sent.pacing and sent.elapsed_ns:
+        error = sent.pacing.intended_ns / sent.elapsed_ns - 1
+    elif sent.limited_pps and sent.rate_pps:
+        error = sent.rate_pps / sent.limited_pps - 1
     if abs(error) > plan.thresholds.rate_error or sent.ending == "overrun":
         yield Reason(
             code="rate",
@@ -51,7 +75,11 @@ def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
             "schedule" + (", and ran out of time" if sent.ending == "overrun" else ""),
             remedy=_QUIETER,
         )
-    if sent.pacing.late and sent.pacing.late >= plan.thresholds.late_share * sent.sent:
+    if (
+        sent.pacing
+        and sent.pacing.late
+        and sent.pacing.late >= plan.thresholds.late_share * sent.sent
+    ):
         yield Reason(
             code="late",
             problem=f"{sent.pacing.late / sent.sent:.1%} of the packets left over "
@@ -72,6 +100,9 @@ def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
 def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iterator[Reason]:
     if received.failure or not done.send:
         yield from broken_off(received.failure, done)
+    if received.fillers:
+        problem = f"{received.fillers:,} fillers reached the receiver"
+        yield Reason(code="fillers", problem=problem, remedy="use another filler or method")
     if counters.missed:
         yield Reason(
             code="receiver-dropped",
@@ -104,11 +135,11 @@ def batched_stamps(received: Received) -> Reason | None:
     )
 
 
-def account(sent: Sent, received: Received, counters: Counters) -> Accounting:
-    missing = max(0, sent.sent - received.received)
+def account(sent: int, received: Received, counters: Counters) -> Accounting:
+    missing = max(0, sent - received.received)
     dropped = min(missing, counters.missed)
     return Accounting(
-        sent=sent.sent,
+        sent=sent,
         lost=missing - dropped,
         dropped_by_receiver=dropped,
         **received.model_dump(include={"received", "duplicates", "reordered", "foreign", "stale"}),

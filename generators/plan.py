@@ -4,27 +4,26 @@ import math
 import re
 import secrets
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from ..schema.errors import InputError, unknown
+from ..schema.errors import InputError
 from ..schema.host import PortInfo
-from ..schema.quantities import show_bps, show_pps, wire_bits
+from ..schema.quantities import show_bps, show_pps, show_time, wire_bits
 from ..schema.source import Source
 from ..schema.traffic import Traffic
 from ..schema.verdict import Thresholds
 from .frame import describe_frame
+from .methods import RateControl
 
 Cpus = int | str | Sequence[int] | None
 
 DEFAULT_DURATION_S = 10
 """Of the commands that only receive."""
 MAX_BATCH = 256
-_METHODS = ["auto", "software", "hardware", "crc-gap", "launch-time"]
-# Random gaps that are shorter than a send make a debt all the time, and need more room to pay it.
-_CATCH_UP, _RANDOM_CATCH_UP = 0.1, 0.5
 
 
 def parse_cpus(given: Cpus) -> list[int]:
@@ -58,20 +57,15 @@ class SendPlan:
     traffic: Traffic
     port: PortInfo
     thresholds: Thresholds
-    asked_method: str = "auto"
+    control: RateControl = field(default_factory=RateControl)
     cpu: Cpus = None
     warm_up_s: float = 0
     batch: int = 128
-    """For `max`; a paced frame always goes alone."""
+    """A paced frame goes alone, unless others follow it back to back."""
     record: Path | None = None
+    fillers_vanish: Callable[[], bool] = field(default=lambda: False)
 
     def __post_init__(self) -> None:
-        if self.asked_method not in _METHODS:
-            raise unknown("rate control", self.asked_method, _METHODS)
-        if self.asked_method not in ("auto", "software"):
-            raise InputError(
-                f"{self.port.name} has no {self.asked_method} rate control: use software."
-            )
         line = self.line_rate_pps
         # The line rate is commonly written to four or five digits, and may be rounded up.
         if line and (self._asked_pps or 0) > line * (1 + 1e-4):
@@ -100,26 +94,61 @@ class SendPlan:
         """None for `max`."""
         return self._asked_pps and min(self._asked_pps, self.line_rate_pps or math.inf)
 
-    @property
+    @cached_property
     def method(self) -> str:
-        return "software" if self.rate_pps else "none"
+        if not self.rate_pps:
+            if self.control.method not in ("auto", "software"):
+                raise InputError(f"{self.control.method} needs a rate: give one in place of max.")
+            return "none"
+        wants_standby = self.control.method == "auto" and len(parse_cpus(self.cpu)) > 1
+        if wants_standby:
+            return "software"
+        return self.control.choose(
+            self.port, self.traffic.pattern, self.rate_pps, self.fillers_vanish
+        )
+
+    def _cpus(self) -> dict[str, int | None]:
+        first, standby, *more = [*parse_cpus(self.cpu), None, None]
+        if any(cpu is not None for cpu in more) or (standby is not None and standby == first):
+            raise InputError("--cpu takes one core, and another as its standby: write it like 1,0.")
+        if standby is not None and (self.method != "software" or self.port.source == "simulated"):
+            raise InputError(
+                "A standby core serves only software pacing in real time: give one CPU."
+            )
+        return {"cpu": first, "standby_cpu": standby}
+
+    def forecast(self, ready: Mapping[str, Any]) -> str | None:
+        """What the engine has found that it will not be able to do."""
+        return self.misplacement(ready["misplaced_share"] or 0)
+
+    def misplacement(self, share: float) -> str | None:
+        if not share or not self.port.link_bps:
+            return None
+        error_ns = wire_bits(self.control.min_filler) / self.port.link_bps / 2 * 1e9
+        return (
+            f"No filler is short enough for {100 * share:.3g} % of the gaps, so those frames start "
+            f"up to {show_time(error_ns, 3)} early or late."
+        )
 
     @property
     def late_after_ns(self) -> float:
         mean_gap_ns = 1e9 / (self.rate_pps or math.inf)
         return max(self.thresholds.late_gaps * mean_gap_ns, self.thresholds.late_ns)
 
-    def job(self, port_index: int = 0) -> dict[str, object]:
+    def job(self, log: str | None = None) -> dict[str, object]:
         traffic = self.traffic
         return {
-            "port": port_index,
-            "cpu": one_cpu(self.cpu),
+            "port": 0,
+            **self._cpus(),
+            "log": log,
             "tag": self.tag,
             "frame": describe_frame(traffic, self.port),
             "load": self.rate_pps and traffic.pattern.load(self.rate_pps, traffic.seed),
             "limit": limit(traffic.count, traffic.duration),
             "warm_up_ns": self.warm_up_s * 1e9,
-            "catch_up": _RANDOM_CATCH_UP if traffic.pattern.is_random else _CATCH_UP,
+            "method": self.control.job(
+                self.method if self.rate_pps else "software", traffic.pattern
+            ),
             "late_after_ns": self.late_after_ns,
             "batch": check_batch(self.batch),
             "record": self.record and str(self.record.absolute()),

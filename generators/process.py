@@ -6,7 +6,7 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
@@ -53,9 +53,16 @@ class Engine:
         opened = self.ask("opened", "open", ports=ports, simulation=simulation)
         return [PortInfo.model_validate(port) for port in opened["ports"]]
 
-    def run(self, job: Mapping[str, object], progress: Progress, title: str) -> Done:
+    def run(
+        self,
+        job: Mapping[str, object],
+        progress: Progress,
+        title: str,
+        forecast: Callable[[Event], str | None] = lambda ready: None,
+    ) -> Done:
         """Runs a job to its end. Ctrl-C ends it early, and shows in the result."""
-        self.ask("ready", "job", job=job)
+        if warning := forecast(self.ask("ready", "job", job=job)):
+            progress.say(warning)
         try:
             self._tell("start")
             progress.begin(title)

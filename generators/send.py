@@ -9,8 +9,9 @@ from ..schema.quantities import wire_bits
 from ..schema.source import Source
 from ..schema.traffic import Traffic
 from ..schema.verdict import Judged, Thresholds
-from .judge import sender_reasons
-from .plan import Cpus, SendPlan
+from .judge import sender_notes, sender_reasons
+from .methods import RateControl
+from .plan import Cpus, SendPlan, parse_cpus
 from .process import Engine
 
 # A simulation harms nobody, so it may have a default. This makes a recording of 12 MB at 10 Gbit/s.
@@ -36,20 +37,29 @@ class SendResult(Judged):
     late: int | None
     caught_up: int | None
     max_lateness_ns: float | None
+    stalls: int
+    longest_stall_ns: float
+    covered: int
+    """Frames that the standby core sent."""
+    fillers: int
 
 
 def send(
     port: str,
     *,
-    rate: str | float,
+    rate: str | float | None = None,
     duration: str | float | None = None,
     count: str | int | None = None,
     size: str | int = 64,
-    pattern: str = "cbr",
+    pattern: str | Iterable[float] = "cbr",
     seed: int | None = None,
     vary: Mapping[str, object] | Iterable[str] | None = None,
     cpu: Cpus = None,
     rate_control: str = "auto",
+    filler: str = "bad-fcs",
+    min_filler: int = 64,
+    catch_up: float | None = None,
+    log: str | Path | None = None,
     batch: int = 128,
     record: str | Path | None = None,
     thresholds: Thresholds | None = None,
@@ -62,23 +72,33 @@ def send(
     traffic = Traffic(
         rate=rate, duration=duration, count=count, size=size, pattern=pattern, seed=seed, vary=vary
     )
-    options = {"rx_queues": 0, "max_size": traffic.size, "force": force}
+    control = RateControl(
+        method=rate_control, filler=filler.lower(), min_filler=min_filler, catch_up=catch_up
+    )
+    queues = {"tx_queues": min(2, len(parse_cpus(cpu)) or 1), "rx_queues": 0}
+    options = {**queues, **control.port_options(), "max_size": traffic.size, "force": force}
     with Engine() as engine, Progress(quiet) as progress:
         (info,) = engine.open([{"name": port, "options": options}], {"seed": traffic.seed})
         plan = SendPlan(
             traffic,
             info,
             thresholds or Thresholds(),
-            asked_method=rate_control.lower(),
+            control,
             cpu=cpu,
             batch=batch,
             record=None if record is None else Path(record),
         )
-        done = engine.run({"send": plan.job()}, progress, f"Sending on {info.name}")
+        job = {"send": plan.job(None if log is None else str(Path(log).absolute()))}
+        done = engine.run(job, progress, f"Sending on {info.name}", plan.forecast)
     sent = done.send
     assert sent
     result = SendResult(
         reasons=list(sender_reasons(plan, done, done.counters[0])),
+        notes=list(sender_notes(plan, sent)),
+        fillers=sent.fillers,
+        stalls=sent.stalls,
+        longest_stall_ns=sent.longest_stall_ns,
+        covered=sent.covered,
         source=info.source,
         port=info.name,
         rate_control=plan.method,

@@ -1,31 +1,127 @@
-"""Patterns by name. The `ratecontrol` crate draws their gaps."""
+"""Patterns by name, as in `burst:32`. The `ratecontrol` crate draws their gaps."""
 
-from dataclasses import dataclass
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from .errors import unknown
+from .errors import InputError, unknown
+from .quantities import NANOSECONDS, parse_time
+from .tabular import in_units, read_columns
 
-_NAMES = ["cbr", "poisson"]
+MAX_GAPS = 5_000_000
+
+
+@dataclass(frozen=True)
+class _Parameter:
+    name: str
+    low: float
+    high: float
+    default: float | None = None
+    read: Callable[[str], float] = float
+
+
+_SHAPE = _Parameter("shape", 0.1, 100, 2)
+_STEADY: dict[str, list[_Parameter]] = {
+    "cbr": [],
+    "burst": [_Parameter("frames", 1, 1e6, read=int)],
+    "on-off": [_Parameter(name, 1, 1e13, read=parse_time) for name in ("on_ns", "off_ns")],
+}
+_RANDOM: dict[str, list[_Parameter]] = {
+    "poisson": [],
+    "poisson-idle": [],
+    "uniform": [_Parameter("spread", 0, 1, 1)],
+    "normal": [_Parameter("deviation", 0, 1, 0.25)],
+    "gamma": [_SHAPE],
+    "weibull": [_SHAPE],
+    "pareto": [_Parameter("shape", 1.01, 100, 2.5)],
+    "self-similar": [_Parameter("hurst", 0.51, 0.99, 0.8), _Parameter("sources", 1, 4096, 32, int)],
+}
+_ALL = _STEADY | _RANDOM
 
 
 @dataclass(frozen=True)
 class Pattern:
-    name: str
+    text: str
+    """As a user would write it."""
+    shape: Mapping[str, object] = field(repr=False)
+    """As `ratecontrol` takes it."""
+    own_rate_pps: float | None = None
+    """Listed gaps have one."""
 
     @staticmethod
-    def parse(given: "Pattern | str") -> "Pattern":
+    def parse(given: "Pattern | str | Iterable[float]") -> "Pattern":
+        """Anything but text is a series of gaps in nanoseconds."""
         if isinstance(given, Pattern):
             return given
-        if (name := str(given).strip().lower()) not in _NAMES:
-            raise unknown("pattern", name, _NAMES)
-        return Pattern(name)
+        if not isinstance(given, str):
+            return _listed("gaps", given)
+        name, _, rest = given.strip().partition(":")
+        if (name := name.lower().replace("_", "-").replace("onoff", "on-off")) == "file":
+            return _listed(f"file:{rest}", _read_gaps(Path(rest)))
+        if name not in _ALL:
+            raise unknown("pattern", name, [*_ALL, "file"])
+        words = re.split(r"[:/]|(?<=s),", rest.replace(" ", "").lower()) if rest else []
+        return Pattern(":".join([name, *words]), {"name": name} | _parameters(name, words))
+
+    @property
+    def name(self) -> str:
+        return str(self.shape["name"])
 
     @property
     def is_random(self) -> bool:
-        return self.name != "cbr"
+        return self.name in _RANDOM
 
     def load(self, rate_pps: float, seed: int) -> dict[str, object]:
         """This pattern at a rate, as `ratecontrol` takes it."""
-        return {"pattern": {"name": self.name}, "rate_pps": rate_pps, "seed": seed}
+        return {"pattern": self.shape, "rate_pps": rate_pps, "seed": seed}
 
     def __str__(self) -> str:
-        return self.name
+        return self.text
+
+
+def _parameters(name: str, words: list[str]) -> dict[str, object]:
+    wanted = _ALL[name]
+    form = ":".join([name, *(one.name.removesuffix("_ns").upper() for one in wanted)])
+    if len(words) > len(wanted) or any(one.default is None for one in wanted[len(words) :]):
+        raise InputError(f"That is not how the pattern {name} is written: write {form}.")
+    values: dict[str, object] = {one.name: one.default for one in wanted}
+    for one, word in zip(wanted, words, strict=False):
+        try:
+            values[one.name] = value = one.read(word.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not one.low <= value <= one.high:
+            raise InputError(
+                f"In {form}, '{word}' is impossible: give {one.low:g} to {one.high:g}."
+            )
+    return values
+
+
+def _read_gaps(path: Path) -> Iterable[float]:
+    if path.suffix.lower() == ".npy":
+        import numpy as np
+
+        try:
+            gaps: Iterable[float] = np.load(path, mmap_mode="r")
+        except (OSError, ValueError, EOFError) as error:
+            raise InputError(f"Cannot read {path} as a numpy array: {error}.") from None
+        return gaps
+    columns = read_columns(path, at_least=1)
+    named = [column for column in columns if "gap" in column.name] or columns
+    if len(named) > 1:
+        raise InputError(f"{path} has {len(named)} columns of numbers: head the right one gap_ns.")
+    return in_units(named[0], {unit: float(ns) for unit, ns in NANOSECONDS.items()}, "ns", path)
+
+
+def _listed(text: str, given: Iterable[float]) -> Pattern:
+    try:
+        gaps = [float(gap) for gap, _ in zip(given, range(MAX_GAPS + 1), strict=False)]
+    except (TypeError, ValueError):
+        raise InputError("The gaps are no list of numbers: give one row of nanoseconds.") from None
+    if len(gaps) > MAX_GAPS:
+        raise InputError(f"There are over {MAX_GAPS:,} gaps: give fewer, and they will repeat.")
+    if not all(0 <= gap < math.inf for gap in gaps) or not any(gaps):
+        raise InputError("The gaps must be finite, not negative and not all zero: check the list.")
+    return Pattern(text, {"name": "gaps", "gaps": gaps}, 1e9 * len(gaps) / math.fsum(gaps))

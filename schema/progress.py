@@ -19,8 +19,16 @@ class Progress:
         self._logged = 0.0
 
     def begin(self, title: str) -> None:
-        self._title = title
-        self._show(title)
+        """An empty title keeps the last."""
+        if title:
+            self._title = title
+            self._show(title)
+
+    def say(self, line: str) -> None:
+        """A line that stays."""
+        self._show("")
+        if not self._quiet:
+            print(line, file=sys.stderr)
 
     def update(self, detail: str) -> None:
         if self._rewrites or time.monotonic() - self._logged > _LOG_INTERVAL_S:

@@ -14,7 +14,7 @@ FCS = 4
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?)\s*(.*)", re.I)
 _RATE_UNIT = re.compile(r"([kmgt]?)(pps|p/s|fps|bps|b/s|bits?|bits?/s)(?:[ @-]*l([12]))?", re.I)
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_NANOSECONDS = {
+NANOSECONDS = {
     "ps": Decimal("0.001"),
     "ns": Decimal(1),
     **dict.fromkeys(["us", "µs", "μs"], Decimal(10**3)),
@@ -92,7 +92,7 @@ def parse_time(given: str | float, bare_unit: str | None = None) -> float:
     """Nanoseconds. A number alone is in `bare_unit`, and without that is refused."""
     text = str(given)
     number, unit = _split(text, "time", "10s, 250ms or 310ns")
-    if (scale := _NANOSECONDS.get(unit.lower() or bare_unit or ("" if number else "s"))) is None:
+    if (scale := NANOSECONDS.get(unit.lower() or bare_unit or ("" if number else "s"))) is None:
         raise InputError(f"The time '{text}' needs a unit: one of ns, us, ms, s, min and h.")
     if abs(number * scale) > _LONGEST_NS:
         raise InputError(f"{text} is too long a time: give at most 100 days.")

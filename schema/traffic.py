@@ -55,15 +55,21 @@ class Traffic(Settings):
     ] = None
     count: Annotated[int | None, _optional(parse_count)] = None
     size: Annotated[int, PlainValidator(parse_size)] = MIN_SIZE
-    pattern: Annotated[Pattern, PlainValidator(Pattern.parse), PlainSerializer(str, str)] = Pattern(
-        "cbr"
+    pattern: Annotated[Pattern, PlainValidator(Pattern.parse), PlainSerializer(str, str)] = (
+        Pattern.parse("cbr")
     )
     seed: Annotated[int, PlainValidator(check_seed)] = Field(default_factory=lambda: check_seed())
     vary: Annotated[dict[str, str], PlainValidator(parse_assignments)] = {}
 
     def __init__(self, /, **values: Any) -> None:
-        """None stands for the default."""
-        super().__init__(**{name: value for name, value in values.items() if value is not None})
+        """None stands for the default. Listed gaps need no rate, and are scaled to one."""
+        values = {name: value for name, value in values.items() if value is not None}
+        if "pattern" in values:
+            values["pattern"] = pattern = Pattern.parse(values["pattern"])
+            values = {"rate": pattern.own_rate_pps} | values
+        if values.get("rate") is None:
+            raise InputError("Say how fast to send: give --rate, such as 1Mpps or max.")
+        super().__init__(**values)
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:

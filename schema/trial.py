@@ -61,6 +61,7 @@ class Trial(Judged):
     source: Source
     path: str
     """Which of the testbed's paths the load took."""
+    generator: str = "gaplab"
     rate_control: str
     stamps: str
     pattern: str
@@ -69,8 +70,10 @@ class Trial(Judged):
     link_bps: int | None
     rate_pps: float | None
     """As asked; None for `max`."""
-    achieved_rate_pps: float | None
-    late: int
+    achieved_rate_pps: float | None = None
+    late: int = 0
+    stalls: int = 0
+    """Of the sender; `stalls.csv` lists them."""
     packets: Accounting
     epoch_ns: int
     """The date from which the samples' times count."""
@@ -82,6 +85,11 @@ class Trial(Judged):
     """Of |gap − intended gap|."""
     mse_ns2: float | None = None
     micro_bursts: int | None = None
+    distance: float | None = None
+    """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
+    precise: bool | None = None
+    searching: bool = False
+    """A step in a search, and not one of the loads that were asked for."""
 
     raw_latency_ns: Distribution | None = None
     offset_ns: Estimate | None = None

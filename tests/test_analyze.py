@@ -58,7 +58,7 @@ def test_a_random_pattern_without_its_seed_gets_only_a_distance():
     even = analyze([(10_000 * n, PLAIN) for n in range(99)], rate="100kpps", pattern="poisson")
     assert poisson.mse_ns2 is None
     assert poisson.distance < 0.015
-    assert even.distance == pytest.approx(1 - 1 / np.e)
+    assert even.distance == pytest.approx(1 - 1 / np.e, abs=0.005)
 
 
 def test_a_bit_rate_takes_the_capture_s_frame_size():

@@ -93,13 +93,15 @@ def test_zero_samples_is_an_error_with_the_likely_cause():
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_stop_leaves_the_results_so_far_and_no_process(ending):
-    with HERE.start("run precision --rates 1kpps,2kpps,3kpps,4kpps --out run") as process:
+    with HERE.start(
+        "run precision --rates 1kpps,2kpps,3kpps,4kpps --search no --out run"
+    ) as process:
         wait_until(Path("run/trials/0002/samples.npy").exists)
         helpers = descendants(process.pid)
         process.send_signal(ending)
         if ending == signal.SIGINT:
             assert 1 <= len(finished(process, status=RAN)["trials"]) < 8
             assert Path("run/report.html").exists()
-    assert len(helpers) == 3
+    assert len(helpers) == 4
     wait_until(lambda: not any(map(is_running, helpers)), seconds=10)
     assert gaplab.open_run("run").trials[0].packets.received > 0

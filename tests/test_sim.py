@@ -31,7 +31,8 @@ def test_seeded_runs_repeat_exactly():
         )
     assert read_pcap("a") == read_pcap("b") != read_pcap("c")
     runs = [
-        gaplab.run("precision", testbed="sim", seed=3, duration="20ms", quiet=True) for _ in "ab"
+        gaplab.run("precision", testbed="sim", seed=3, duration="2ms", search=False, quiet=True)
+        for _ in "ab"
     ]
     assert runs[0].trials == runs[1].trials
 

@@ -48,9 +48,7 @@ def test_a_trial_is_valid_only_within_the_thresholds(facts, expected):
 
 
 def test_our_own_drops_are_not_the_device_s_loss():
-    packets = judge.account(
-        zeroed(Sent, sent=100), zeroed(Received, received=90), zeroed(Counters, missed=4)
-    )
+    packets = judge.account(100, zeroed(Received, received=90), zeroed(Counters, missed=4))
     assert (packets.lost, packets.dropped_by_receiver) == (6, 4)
 
 

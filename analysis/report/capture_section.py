@@ -11,14 +11,10 @@ def _distribution_figure(analysis: Analysis, name: str, quantity: str, caption: 
     values = analysis.histogram(name)
     with new_figure(name, caption, analysis.source, panels=2) as figure:
         bulk, tail = figure.panels
-        intended = analysis.intended_gap_ns if name == "gaps" else None
-        if intended and analysis.pattern == "poisson":
-            plots.poisson_histogram(figure, bulk, values, intended)
+        if name == "gaps":
+            plots.gap_histogram(figure, bulk, analysis.survey, analysis.expected)
         else:
-            scale = plots.central_histogram(figure, bulk, values, quantity)
-            if intended and bulk.get_xlim()[0] < intended / scale < bulk.get_xlim()[1]:
-                bulk.axvline(intended / scale, color="C1", linewidth=0.8, label="intended")
-                bulk.legend(loc="upper right")
+            plots.central_histogram(figure, bulk, values, quantity)
         plots.tail(figure, tail, {quantity: values}, quantity)
         bulk.set_title("Histogram")
         tail.set_title("Tail")

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from ...schema.source import Source
-from ..histogram import Histogram
+from ..histogram import Floats, Histogram
 
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
 _WIDTH_INCHES = 7.0
@@ -42,8 +42,8 @@ class Figure:
 
     def histogram(
         self, panel: Axes, values: Histogram, low_ns: float, high_ns: float, quantity: str
-    ) -> tuple[float, float]:
-        """Returns the nanoseconds in a unit of the axis, and in a bin."""
+    ) -> tuple[float, Floats]:
+        """Returns the nanoseconds in a unit of the axis, and the edges of the bins."""
         edges, shares = values.binned(low_ns, high_ns)
         scale, unit = time_unit(max(abs(low_ns), abs(high_ns)) / 10)
         self.keep(panel, quantity, (edges[:-1] + edges[1:]) / 2 / scale, 100 * shares)
@@ -51,7 +51,7 @@ class Figure:
         panel.set(xlabel=f"{quantity} [{unit}]", ylabel="packets [%]")
         if (outside := 1 - shares.sum()) > 1e-9:
             note(panel, f"{100 * outside:.2g} % outside", left=True)
-        return scale, edges[1] - edges[0]
+        return scale, edges
 
     def save(self, stem: Path) -> bytes:
         """Writes the figure in each format, and returns the SVG."""

@@ -3,7 +3,7 @@
 from ...schema.quantities import show_pps
 from ...schema.trial import Trial
 from ..runs import Run
-from ..tables import show_mse
+from ..tables import contender, show_mse
 from . import plots
 from .figure import Figure, new_figure, note
 
@@ -13,33 +13,44 @@ INTRODUCTION = (
 )
 
 
-def _label(trial: Trial) -> str:
+def _load(trial: Trial) -> str:
     return f"{trial.pattern}, {show_pps(trial.rate_pps) if trial.rate_pps else 'max'}"
 
 
+def _name(trial: Trial) -> str:
+    return contender(trial) + ("" if trial.valid else " (not valid)")
+
+
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
-    surveys = [run.survey(trial) for trial in trials]
+    # The last attempt at each, in the order of the loads.
+    shown = {(_load(t), contender(t)): t for t in trials if not t.searching}
+    loads = list(dict.fromkeys(load for load, _ in shown))
+    trials = sorted(shown.values(), key=lambda trial: loads.index(_load(trial)))
+    if not trials:
+        return []
+    surveys = {trial.number: run.survey(trial) for trial in trials}
     caption = (
         "Gaps at the far end: their error for CBR, and the gaps themselves for other patterns."
     )
-    with new_figure("precision", caption, run.source, panels=len(trials)) as gaps:
-        for panel, trial, survey in zip(gaps.panels, trials, surveys, strict=True):
-            if trial.rate_pps and trial.pattern == "cbr":
+    with new_figure("precision", caption, run.source, panels=len(trials), panel_height=2) as gaps:
+        for panel, trial in zip(gaps.panels, trials, strict=True):
+            survey, expected = surveys[trial.number], run.expected(trial)
+            if trial.pattern == "cbr" and expected:
                 plots.central_histogram(gaps, panel, survey.histogram("gap_errors"), "gap error")
-            elif trial.rate_pps and trial.pattern == "poisson":
-                plots.poisson_histogram(gaps, panel, survey.histogram("gaps"), 1e9 / trial.rate_pps)
             else:
-                plots.central_histogram(gaps, panel, survey.histogram("gaps"), "gap")
-            panel.set_title(_label(trial))
+                plots.gap_histogram(gaps, panel, survey, expected)
+            panel.set_title(f"{_name(trial)}: {_load(trial)}")
             note(panel, f"MSE {show_mse(trial.mse_ns2)}")
-    errors = {
-        _label(trial): survey.histogram("gap_errors").absolute()
-        for trial, survey in zip(trials, surveys, strict=True)
-        if trial.gap_error_ns
-    }
-    if not errors:
+    judged = [trial for trial in trials if trial.gap_error_ns]
+    if not (loads := list(dict.fromkeys(map(_load, judged)))):
         return [gaps]
     caption = "How often a gap is wrong by at least a given time, outliers included."
-    with new_figure("precision-tail", caption, run.source) as tail:
-        plots.tail(tail, tail.panels[0], errors, "|gap error|", log_x=True)
-    return [gaps, tail]
+    with new_figure("precision-tail", caption, run.source, panels=len(loads)) as tails:
+        names = list(dict.fromkeys(map(contender, judged)))
+        for panel, load in zip(tails.panels, loads, strict=True):
+            own = [trial for trial in judged if _load(trial) == load]
+            errors = {_name(t): surveys[t.number].histogram("gap_errors").absolute() for t in own}
+            colours = [f"C{names.index(contender(trial))}" for trial in own]
+            plots.tail(tails, panel, errors, "|gap error|", log_x=True, colours=colours)
+            panel.set_title(load)
+    return [gaps, tails]

@@ -1,11 +1,11 @@
-"""The parts of a report that are about one stored run. Figures use valid trials only."""
+"""The parts of a report that are about one stored run."""
 
 from collections.abc import Callable
 
 from ...schema.quantities import show_bps
 from ...schema.trial import Trial
 from ..runs import Run
-from ..tables import Table, accounting_table, by_experiment, trial_table
+from ..tables import Table, accounting_table, by_experiment, trial_tables
 from . import loopback, patterns, precision
 from .figure import Figure
 from .page import Section
@@ -40,10 +40,12 @@ def run_sections(run: Run) -> list[Section]:
     sections = []
     for name, trials in by_experiment(run.trials).items():
         introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
-        usable = [trial for trial in trials if trial.valid and trial.gaps_ns]
-        sections.append(
-            Section(trial_table(trials), introduction, draw(run, usable) if usable else [])
-        )
+        # Where the generator is what is measured, its failures are results, and are drawn as such.
+        excused = {"rate", "late", "dry"} if name == "precision" else set()
+        usable = [t for t in trials if t.gaps_ns and {one.code for one in t.reasons} <= excused]
+        first, *more = trial_tables(trials)
+        sections.append(Section(first, introduction, draw(run, usable) if usable else []))
+        sections += map(Section, more)
     if run.trials:
         sections.append(Section(accounting_table(run.trials)))
     return [*sections, Section(_setup_table(run))]

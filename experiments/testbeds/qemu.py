@@ -13,4 +13,4 @@ from .testbed import Path, Testbed
 def qemu_testbed() -> Iterator[Testbed]:
     with start_guest() as host:
         tx, rx = (f"vfio:{bind(address, host=host).address}" for address in IGB_PAIR)
-        yield Testbed("qemu", Source.EMULATED, host, {"loopback": Path(tx, rx)})
+        yield Testbed("qemu", Source.EMULATED, host, {"loopback": Path(tx, rx)}, rates=["500pps"])

@@ -14,9 +14,9 @@ def _fibre(length_m: float) -> dict[str, object]:
     return {"kind": "cable", "length_m": length_m, "velocity_factor": 0.72}
 
 
-def _through(*stages: dict[str, object], queue: Queue | None = None) -> Path:
+def _through(*stages: dict[str, object], queue: Queue | None = None, to: str = "sim:10G") -> Path:
     ports = [{"to": 1, "stages": stages}, {"stages": [], "drift_ppm": 20}]
-    return Path("sim:10G", "sim:10G", queue=queue, simulation={"ports": ports})
+    return Path("sim:10G", to, queue=queue, simulation={"ports": ports})
 
 
 @contextmanager
@@ -29,6 +29,7 @@ def sim_testbed() -> Iterator[Testbed]:
     queue = Queue(64, _SERVICE_TIME_NS, idle_latency_ns=_SERVICE_TIME_NS)
     paths = {
         "loopback": _through(_fibre(2)),
+        "monitor": _through(_fibre(2), to="sim:osnt,ideal"),
         "device": _through(_fibre(1), device, _fibre(1), queue=queue),
     }
-    yield Testbed("sim", Source.SIMULATED, LOCAL, paths)
+    yield Testbed("sim", Source.SIMULATED, LOCAL, paths, rates=["1Mpps", "4Mpps"])

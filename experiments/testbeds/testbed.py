@@ -1,6 +1,6 @@
 """What an experiment may know of its lab: paths from a sending port to a receiving one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...generators.hosts import Host
@@ -25,7 +25,8 @@ class Queue:
 
 @dataclass(frozen=True)
 class Path:
-    tx: str
+    tx: str | None
+    """None where another program sends."""
     rx: str
     headers: Mapping[str, str] = field(default_factory=dict)
     """What frames must carry to get through."""
@@ -35,12 +36,32 @@ class Path:
 
 
 @dataclass(frozen=True)
+class Outside:
+    """Where other generators run. What they send arrives on the path `outside`."""
+
+    near: Host
+    interface: str
+    own: str
+    """The generator's address."""
+    address: str
+    mac: str
+    """Frames to this address and MAC arrive, and nobody answers."""
+    far: Host
+    server: str
+    """The address of `far`, for generators that need a server."""
+
+
+@dataclass(frozen=True)
 class Testbed:
     name: str
     source: Source
     host: Host
     paths: Mapping[str, Path]
-    """`loopback` has no device in it, and `device` has the one under test."""
+    """`loopback` has no device in it, and `device` has the one under test.
+    `monitor`, if there is one, ends at something that stamps better than the loopback's port."""
+    rates: Sequence[str] = ("10kpps", "100kpps")
+    """Suitable for comparing generators."""
+    outside: Outside | None = None
 
     def path(self, name: str) -> Path:
         if name not in self.paths:

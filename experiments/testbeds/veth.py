@@ -4,6 +4,7 @@ tester namespace        router namespace
 loop0 ── loop1
 out   ───────────────── ingress
 back  ───────────────── egress, behind a token bucket
+tap   ───────────────── generator, in a third namespace, for other people's programs
 """
 
 import subprocess
@@ -17,15 +18,22 @@ from ...schema.quantities import FCS
 from ...schema.source import Source
 from . import veth_wiring as wiring
 from .namespaces import namespace, not_allowed
-from .testbed import Path, Queue, Testbed
+from .testbed import Outside, Path, Queue, Testbed
 
 _QUEUE = Queue(wiring.QUEUE_PACKET + FCS, 8e9 * wiring.QUEUE_PACKET / wiring.QUEUE_BPS)
 
 
 @contextmanager
 def veth_testbed() -> Iterator[Testbed]:
-    with namespace() as tester, namespace(beside=tester) as router:
-        command = [*tester.enter, sys.executable, "-P", wiring.__file__, str(router.pid)]
+    with namespace() as tester, namespace(tester) as router, namespace(tester) as outside:
+        command = [
+            *tester.enter,
+            sys.executable,
+            "-P",
+            wiring.__file__,
+            str(router.pid),
+            str(outside.pid),
+        ]
         wired = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
         if wired.returncode:
             cause = wired.stderr.strip().rpartition("\n")[2]
@@ -36,7 +44,17 @@ def veth_testbed() -> Iterator[Testbed]:
             name="veth",
             source=Source.MEASURED,
             host=Host(tester.enter),
+            outside=Outside(
+                near=Host(outside.enter),
+                interface="generator",
+                own=wiring.GENERATOR,
+                address=wiring.SINK,
+                mac=wiring.NOBODY_MAC,
+                far=Host(tester.enter),
+                server=wiring.SERVER,
+            ),
             paths={
+                "outside": Path(None, "packet:tap"),
                 "loopback": Path("packet:loop0", "packet:loop1"),
                 "device": Path(
                     "packet:out",

@@ -1,4 +1,4 @@
-"""Wires the veth lab. It runs as a script in the tester's namespace, given the router's process."""
+"""Wires the veth lab. It runs as a script in the tester's namespace, given the others' processes."""
 
 import os
 import socket
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 ROUTER_MAC = "02:67:61:70:01:01"
-_BACK_MAC = "02:67:61:70:02:02"
+NOBODY_MAC = "02:67:61:70:02:02"
+GENERATOR, SERVER, SINK = "198.18.1.1", "198.18.1.2", "198.18.1.3"
 
 # The bucket holds one such packet, which makes it a queue with a service time of 100 µs.
 QUEUE_BPS = 80_000_000
@@ -50,7 +51,7 @@ def _bring_up(netlink: Any, name: str, forwarding: bool = False) -> int:
     return index
 
 
-def _wire_tester(netlink: Any, router_pid: int) -> None:
+def _wire_tester(netlink: Any, router_pid: int, outside_pid: int) -> None:
     netlink.link("add", kind="veth", ifname="loop0", peer="loop1")
     ingress = {"ifname": "ingress", "net_ns_pid": router_pid, "address": ROUTER_MAC}
     netlink.link("add", kind="veth", ifname="out", peer=ingress)
@@ -58,6 +59,16 @@ def _wire_tester(netlink: Any, router_pid: int) -> None:
     netlink.link("add", kind="veth", ifname="back", peer=egress)
     for name in ("loop0", "loop1", "out", "back"):
         _bring_up(netlink, name)
+    netlink.link(
+        "add", kind="veth", ifname="tap", peer={"ifname": "generator", "net_ns_pid": outside_pid}
+    )
+    netlink.addr("add", index=_bring_up(netlink, "tap"), address=SERVER, prefixlen=24)
+
+
+def _wire_outside(netlink: Any) -> None:
+    index = _bring_up(netlink, "generator")
+    netlink.addr("add", index=index, address=GENERATOR, prefixlen=24)
+    netlink.neigh("add", ifindex=index, dst=SINK, lladdr=NOBODY_MAC, state="permanent")
 
 
 def _wire_router(netlink: Any) -> None:
@@ -65,7 +76,7 @@ def _wire_router(netlink: Any) -> None:
     netlink.addr("add", index=ingress, address="198.18.255.254", prefixlen=16)
     netlink.addr("add", index=egress, address="198.19.255.254", prefixlen=16)
     # Not the address of `back`, so that the tester's own stack drops these frames at once.
-    netlink.neigh("add", ifindex=egress, dst="198.19.0.1", lladdr=_BACK_MAC, state="permanent")
+    netlink.neigh("add", ifindex=egress, dst="198.19.0.1", lladdr=NOBODY_MAC, state="permanent")
     bucket = {
         "rate": f"{QUEUE_BPS}bit",
         "burst": QUEUE_PACKET + _SLACK_BYTES,
@@ -74,16 +85,17 @@ def _wire_router(netlink: Any) -> None:
     netlink.tc("add", "tbf", egress, 0x10000, **bucket)
 
 
-def main(router_pid: int) -> None:
+def main(router_pid: int, outside_pid: int) -> None:
     from pyroute2 import IPRoute, netns
 
     with IPRoute() as netlink:
-        _wire_tester(netlink, router_pid)
-    with Path(f"/proc/{router_pid}/ns/net").open() as router:
-        netns.setns(router.fileno())
-    with IPRoute() as netlink:
-        _wire_router(netlink)
+        _wire_tester(netlink, router_pid, outside_pid)
+    for pid, wire in [(router_pid, _wire_router), (outside_pid, _wire_outside)]:
+        with Path(f"/proc/{pid}/ns/net").open() as space:
+            netns.setns(space.fileno())
+        with IPRoute() as netlink:
+            wire(netlink)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(*map(int, sys.argv[1:]))

@@ -1,11 +1,16 @@
 //! When each frame leaves. There is no I/O and no clock here: the caller passes in the time.
 
+mod fillers;
 mod limiter;
 mod pacer;
 mod pattern;
 mod schedule;
+mod self_similar;
+mod timetable;
 
+pub use fillers::{FillerPlanner, Piece, WireBacklog};
 pub use limiter::{LimiterError, RateFactor};
-pub use pacer::{Pacer, PacingReport};
+pub use pacer::{Pacer, Punctuality};
 pub use pattern::Pattern;
 pub use schedule::{Departure, Intention, Load, LoadError, Schedule};
+pub use timetable::{Timetable, Turn};

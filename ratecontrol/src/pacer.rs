@@ -8,28 +8,17 @@ use crate::schedule::Departure;
 /// A spin loop always overshoots by part of a clock reading. That is no debt.
 const OVERSHOOT: Time = Time::from_nanos(100);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct PacingReport {
-    /// From the first departure to the last, as the schedule had them.
-    pub intended_ns: Time,
-    /// Frames that left later than the limit.
-    pub late: u64,
-    pub max_lateness_ns: Time,
-    /// Gaps that were shortened to pay off a delay.
-    pub caught_up: u64,
-}
-
+#[derive(Clone, Copy)]
 pub struct Pacer {
     /// The share of a gap that catching up may take from it.
     catch_up: f64,
-    late_after: Time,
-    debt: Time,
-    report: PacingReport,
+    /// How far behind the schedule the last frame left.
+    pub debt: Time,
 }
 
 impl Pacer {
-    pub fn new(catch_up: f64, late_after: Time) -> Pacer {
-        Pacer { catch_up, late_after, debt: Time::ZERO, report: PacingReport::default() }
+    pub fn new(catch_up: f64) -> Pacer {
+        Pacer { catch_up, debt: Time::ZERO }
     }
 
     /// When to send the frame that is due at `departure`.
@@ -43,19 +32,54 @@ impl Pacer {
     }
 
     /// Takes note that the frame with this `deadline` left at `actual`.
+    /// Returns whether its gap was shortened to pay off a delay.
     #[inline]
-    pub fn departed(&mut self, departure: Departure, deadline: Time, actual: Time) {
-        let lateness = actual - departure.at;
-        let debt = if actual - deadline > OVERSHOOT { lateness } else { deadline - departure.at };
-        self.report.caught_up += u64::from(debt < self.debt);
-        self.debt = debt;
-        self.report.intended_ns = departure.at;
-        self.report.late += u64::from(lateness > self.late_after);
-        self.report.max_lateness_ns = self.report.max_lateness_ns.max(lateness);
+    pub fn departed(&mut self, departure: Departure, deadline: Time, actual: Time) -> bool {
+        let debt = if actual - deadline > OVERSHOOT { actual } else { deadline } - departure.at;
+        debt < std::mem::replace(&mut self.debt, debt)
+    }
+}
+
+/// How well a sender kept to its schedule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Punctuality {
+    /// From the first departure to the last, as the schedule had them.
+    pub intended_ns: Time,
+    /// Frames that left later than the limit.
+    pub late: u64,
+    pub max_lateness_ns: Time,
+    /// Gaps that were shortened to pay off a delay.
+    pub caught_up: u64,
+    /// When the first frame and the last were due, and when they left.
+    #[serde(skip)]
+    ends: Option<[(Time, Time); 2]>,
+}
+
+impl Punctuality {
+    #[inline]
+    pub fn add(&mut self, due: Time, actual: Time, late_frames: u64) {
+        self.late += late_frames;
+        self.max_lateness_ns = self.max_lateness_ns.max(actual - due);
+        let [first, last] = self.ends.get_or_insert([(due, actual); 2]);
+        (*last, self.intended_ns) = ((due, actual), due - first.0);
     }
 
-    pub fn report(&self) -> PacingReport {
-        self.report
+    /// From the first departure to the last, as they happened.
+    pub fn elapsed(&self) -> Time {
+        self.ends.map_or(Time::ZERO, |[first, last]| last.1 - first.1)
+    }
+
+    /// For two senders that shared one schedule.
+    pub fn merged(self, other: Punctuality) -> Punctuality {
+        let both = self.ends.zip(other.ends).map(|([a, b], [c, d])| [a.min(c), b.max(d)]);
+        let ends = both.or(self.ends).or(other.ends);
+        Punctuality {
+            intended_ns: ends.map_or(Time::ZERO, |[first, last]| last.0 - first.0),
+            late: self.late + other.late,
+            max_lateness_ns: self.max_lateness_ns.max(other.max_lateness_ns),
+            caught_up: self.caught_up + other.caught_up,
+            ends,
+        }
     }
 }
 
@@ -65,31 +89,28 @@ mod tests {
     use crate::{Load, Pattern, Schedule};
 
     /// Departure times under a clock that `reading` models: the first reading at or after a time.
-    fn pace(rate_pps: f64, count: usize, reading: impl Fn(Time) -> Time) -> (Vec<Time>, Pacer) {
+    /// Also counts the gaps that were shortened.
+    fn pace(rate_pps: f64, count: usize, reading: impl Fn(Time) -> Time) -> (Vec<Time>, u32) {
         let load = Load { pattern: Pattern::Cbr, rate_pps, seed: 0 };
         let mut schedule = Schedule::new(&load, Time::ZERO).unwrap();
-        let mut pacer = Pacer::new(0.1, Time::from_micros(10));
-        let mut now = Time::ZERO;
+        let (mut pacer, mut now, mut caught_up) = (Pacer::new(0.1), Time::ZERO, 0);
         let times = (0..count).map(|_| {
             let departure = schedule.advance();
             let deadline = pacer.deadline(departure);
             now = reading(now.max(deadline));
-            pacer.departed(departure, deadline, now);
+            caught_up += u32::from(pacer.departed(departure, deadline, now));
             now
         });
-        (times.collect(), pacer)
+        (times.collect(), caught_up)
     }
 
     #[test]
     fn catch_up_is_bounded_counted_and_forgives_nothing() {
         let stall = Time::from_micros(95)..Time::from_micros(150);
-        let (times, pacer) = pace(1e5, 100, |t| if stall.contains(&t) { stall.end } else { t });
+        let (times, caught_up) = pace(1e5, 100, |t| if stall.contains(&t) { stall.end } else { t });
         let shortest = times.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap();
-        assert_eq!(shortest, Time::from_micros(9));
+        assert_eq!((shortest, caught_up), (Time::from_micros(9), 50));
         assert_eq!(times[99], Time::from_micros(990));
-        let report = pacer.report();
-        assert_eq!((report.caught_up, report.late), (50, 40));
-        assert_eq!(report.max_lateness_ns, Time::from_micros(50));
     }
 
     #[test]

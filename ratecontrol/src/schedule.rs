@@ -20,6 +20,8 @@ pub struct Load {
 pub enum LoadError {
     #[error("A rate of {0} packets a second is out of range: give 0.001pps to 10Gpps.")]
     Rate(f64),
+    #[error("The pattern's parameters are out of range: see the manual's table of patterns.")]
+    Pattern,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,7 +50,8 @@ impl Schedule {
         }
         let mean_gap = Time::from_nanos_f64(1e9 / load.rate_pps);
         Ok(Schedule {
-            gaps: Gaps::new(load.pattern.clone(), mean_gap, load.seed),
+            gaps: Gaps::new(&load.pattern, mean_gap, wire_time, load.seed)
+                .ok_or(LoadError::Pattern)?,
             mean_gap,
             wire_time,
             wanted: Time::ZERO,
@@ -79,18 +82,24 @@ impl Schedule {
 /// A schedule, rebuilt to compare a capture with it.
 pub enum Intention {
     Even { gap: Time, exact: bool },
-    Replayed { schedule: Schedule, position: u64 },
+    Replayed { schedule: Box<Schedule>, position: u64 },
 }
 
 impl Intention {
-    /// Without its seed, only a random pattern's mean is known.
-    pub fn new(load: &Load, wire_time: Time, seed_known: bool) -> Result<Intention, LoadError> {
+    /// Without its seed, only a random pattern's mean is known. The same goes for any
+    /// pattern but CBR if the packets have no sequence numbers.
+    pub fn new(
+        load: &Load,
+        wire_time: Time,
+        seed_known: bool,
+        is_numbered: bool,
+    ) -> Result<Intention, LoadError> {
         let schedule = Schedule::new(load, wire_time)?;
         let even = load.pattern == Pattern::Cbr;
-        Ok(if even || (load.pattern.is_random() && !seed_known) {
+        Ok(if even || !is_numbered || (load.pattern.is_random() && !seed_known) {
             Intention::Even { gap: schedule.mean_gap, exact: even }
         } else {
-            Intention::Replayed { schedule, position: 0 }
+            Intention::Replayed { schedule: Box::new(schedule), position: 0 }
         })
     }
 }

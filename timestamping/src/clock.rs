@@ -37,6 +37,11 @@ pub fn system_time() -> Time {
     read(ClockId::CLOCK_REALTIME)
 }
 
+/// The date without leap seconds, by which the kernel launches frames.
+pub fn atomic_time() -> Time {
+    read(ClockId::CLOCK_TAI)
+}
+
 /// Runs at the system time's rate, but is never stepped.
 pub fn monotonic_time() -> Time {
     read(ClockId::CLOCK_MONOTONIC)

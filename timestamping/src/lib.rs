@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod counting;
 pub mod ethernet;
+pub mod filler;
 pub mod formats;
 pub mod probe;
 pub mod survey;

@@ -22,6 +22,8 @@ const TAG: usize = 56;
 const MAGIC: usize = 58;
 
 const MAGIC_VALUE: u16 = 0xB79A;
+/// Where every probe has which 16-bit value.
+pub const SIGNATURE: (usize, u16) = (MAGIC, MAGIC_VALUE);
 const RESERVED_BITS: u16 = 0x1FFF;
 const WARM_UP_BIT: u16 = 1 << 13;
 const SOURCE_SHIFT: u32 = 14;
@@ -46,7 +48,8 @@ pub struct Probe {
     pub source: Source,
     pub warm_up: bool,
     pub sequence: u32,
-    pub sent: Time,
+    /// None where the sender cannot know it. That is written as zero.
+    pub sent: Option<Time>,
 }
 
 #[inline]
@@ -67,7 +70,9 @@ impl Probe {
             source: *Source::ALL.get(usize::from(flags >> SOURCE_SHIFT))?,
             warm_up: flags & WARM_UP_BIT != 0,
             sequence: u32::from_le_bytes(field(frame, SEQUENCE)),
-            sent: Time::from_nanos(i64::from_le_bytes(field(frame, SENT))),
+            sent: Some(i64::from_le_bytes(field(frame, SENT)))
+                .filter(|&ns| ns != 0)
+                .map(Time::from_nanos),
         })
     }
 
@@ -85,7 +90,7 @@ impl Probe {
         let at = |offset: usize| 8 * (offset - START);
         let bits = u128::from(self.sequence)
             | u128::from(flags) << at(FLAGS)
-            | u128::from(self.sent.nanos() as u64) << at(SENT)
+            | u128::from(self.sent.map_or(0, Time::nanos) as u64) << at(SENT)
             | u128::from(self.tag) << at(TAG);
         frame[START..MAGIC].copy_from_slice(&bits.to_le_bytes());
     }
@@ -105,7 +110,7 @@ mod tests {
         source: Source::Simulated,
         warm_up: true,
         sequence: 0xFFFF_FFFE,
-        sent: Time::from_nanos(1_800_000_000_123_456_789),
+        sent: Some(Time::from_nanos(1_800_000_000_123_456_789)),
     };
 
     #[test]
@@ -121,7 +126,7 @@ mod tests {
         let mut frame = [0; 60];
         PROBE.write(&mut frame);
         frame[48..56].fill(0);
-        assert_eq!(Probe::read(&frame), Some(Probe { sent: Time::ZERO, ..PROBE }));
+        assert_eq!(Probe::read(&frame), Some(Probe { sent: None, ..PROBE }));
     }
 
     #[test]

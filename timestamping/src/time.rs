@@ -50,8 +50,14 @@ impl Time {
         if units.abs() < i64::MAX as f64 {
             Time((units as i64).into())
         } else {
-            Time(units as i128).clamp(-Time::NEVER, Time::NEVER)
+            Time::from_long_f64(units)
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn from_long_f64(units: f64) -> Time {
+        Time(units as i128).clamp(-Time::NEVER, Time::NEVER)
     }
 
     /// Whole nanoseconds, rounded down.
@@ -60,18 +66,23 @@ impl Time {
         (self.0 >> FRACTION_BITS) as i64
     }
 
+    /// None beyond ±292 years.
+    #[inline]
+    pub fn checked_nanos(self) -> Option<i64> {
+        i64::try_from(self.0 >> FRACTION_BITS).ok()
+    }
+
     #[inline]
     pub fn nanos_f64(self) -> f64 {
-        match i64::try_from(self.0) {
-            Ok(units) => units as f64 / UNITS_PER_NANO,
-            Err(_) => self.0 as f64 / UNITS_PER_NANO,
-        }
+        // In two parts, because converting 128 bits is a library call.
+        self.checked_nanos().unwrap_or(if self.0 < 0 { i64::MIN } else { i64::MAX }) as f64
+            + f64::from(self.0 as u32) / UNITS_PER_NANO
     }
 
     /// The nearest picosecond; `None` beyond ±106 days.
     #[inline]
     pub fn picos(self) -> Option<i64> {
-        let nanos = i64::try_from(self.0 >> FRACTION_BITS).ok()?;
+        let nanos = self.checked_nanos()?;
         let fraction = (i64::from(self.0 as u32) * 1_000 + (1 << 31)) >> FRACTION_BITS;
         nanos.checked_mul(1_000)?.checked_add(fraction)
     }

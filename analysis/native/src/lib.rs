@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use gaplab_ratecontrol::{Intention, Load};
+use gaplab_ratecontrol::{Intention, Load, Schedule};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
 use gaplab_timestamping::formats::{self, Packet};
@@ -56,8 +56,7 @@ impl Expected {
         };
         let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
         let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
-        // A seed is of no use without sequence numbers.
-        Intention::new(&load, wire, self.seed_known && first.probe.is_some()).map_err(value_error)
+        Intention::new(&load, wire, self.seed_known, first.probe.is_some()).map_err(value_error)
     }
 }
 
@@ -143,7 +142,27 @@ fn survey<'py>(
     Ok((serde_json::to_string(&answer).map_err(value_error)?, histograms))
 }
 
+/// The first `count` intended gaps of a load, in ns, as native floats.
+#[pyfunction]
+fn intended_gaps<'py>(
+    py: Python<'py>,
+    load: &str,
+    wire_ns: f64,
+    count: usize,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let load = serde_json::from_str(load).map_err(value_error)?;
+    let mut schedule = Schedule::new(&load, Time::from_nanos_f64(wire_ns)).map_err(value_error)?;
+    PyBytes::new_with(py, 8 * count, |bytes| {
+        for out in bytes.chunks_exact_mut(8) {
+            schedule.advance();
+            out.copy_from_slice(&schedule.upcoming().gap.nanos_f64().to_ne_bytes());
+        }
+        Ok(())
+    })
+}
+
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(intended_gaps, module)?)?;
     module.add_function(wrap_pyfunction!(survey, module)?)
 }

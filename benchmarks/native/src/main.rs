@@ -6,12 +6,19 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use gaplab_driver::forward_batch;
-use plain_nic::{PlainNic, RING};
+use gaplab_engine::background::Background;
+use gaplab_engine::send::{Role, Sender};
+use gaplab_engine::signals::Signals;
+use gaplab_timestamping::clock::Clock;
+use gaplab_timestamping::tsc::TscClock;
+use plain_nic::{PlainNic, RING, Sending};
+use serde_json::json;
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("forward") => forward(),
-        _ => eprintln!("usage: gaplab-benchmarks forward"),
+        Some("fillers") => fillers(),
+        _ => eprintln!("usage: gaplab-benchmarks forward|fillers"),
     }
 }
 
@@ -37,7 +44,8 @@ fn forward() {
     const ROUND: usize = RING / 2;
     let cycles_per_nano = cycles_per_nano();
     for (size, batch) in [(64, 1), (64, 8), (64, 32), (64, 128), (128, 32), (1_518, 32)] {
-        let ((mut ingress, mut from), (mut egress, mut to)) = (PlainNic::open(), PlainNic::open());
+        let ((mut ingress, mut from), (egress, mut to)) =
+            [(); 2].map(|()| PlainNic::open(Sending::OnRequest)).into();
         let round = |_| {
             ingress.deliver(ROUND, size - 4);
             let (rx, tx, start) = (&mut *from.rx[0], &mut *to.tx[0], Instant::now());
@@ -50,5 +58,45 @@ fn forward() {
         };
         let nanos = median((0..20_000).map(round).collect());
         println!("{size} {batch} {nanos:.2} {:.1}", nanos * cycles_per_nano);
+    }
+}
+
+struct Nothing;
+
+impl Background for Nothing {
+    fn poll(&mut self, _clock: &impl Clock) -> bool {
+        false
+    }
+}
+
+/// The engine's own loop, with probes, a varied address and its checksum, as if at 10 Gbit/s.
+fn fillers() {
+    let clock = TscClock::measure();
+    for (pattern, mpps) in ["cbr", "poisson"]
+        .into_iter()
+        .flat_map(|name| [0.1, 1.0, 7.0, 14.0].map(|mpps| (name, mpps)))
+    {
+        let job = json!({
+            "port": 0, "tag": 1, "warm_up_ns": 0, "late_after_ns": 0, "batch": 128,
+            "frame": {
+                "template": "00".repeat(60), "seed": 1,
+                "fields": [{ "offset": 26, "width": 4, "first": 0, "count": 256, "random": false }],
+                "checksums": [{ "offset": 24, "start": 14, "end": 34 }],
+            },
+            "load": { "pattern": { "name": pattern }, "rate_pps": mpps * 1e6, "seed": 1 },
+            "limit": { "count": 2_000_000 },
+            "method": { "name": "crc-gap", "kind": "bad-fcs", "shortest": 64 },
+        });
+        let job = serde_json::from_value(job).unwrap();
+        let round = |_| {
+            let ((_nic, mut port), signals) = (PlainNic::open(Sending::AtOnce), Signals::default());
+            let sender =
+                Sender::new(&job, &port.info, &mut *port.tx[0], &signals, Role::Alone).unwrap();
+            let start = Instant::now();
+            let report = sender.run(&clock, &mut Nothing);
+            assert_eq!(report.sent, 2_000_000);
+            (report.sent + report.fillers) as f64 / start.elapsed().as_micros() as f64
+        };
+        println!("{pattern} {mpps} {:.1}", median((0..5).map(round).collect()));
     }
 }

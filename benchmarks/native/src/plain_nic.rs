@@ -16,7 +16,14 @@ use memmap2::{Advice, MmapMut};
 pub const RING: usize = 512;
 
 #[derive(Clone)]
-struct Registers(Arc<[AtomicU32]>);
+struct Registers(Arc<[AtomicU32]>, Sending);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sending {
+    OnRequest,
+    /// Within each write to the tail.
+    AtOnce,
+}
 
 impl Hardware for Registers {
     fn read(&self, register: u32) -> u32 {
@@ -31,6 +38,9 @@ impl Hardware for Registers {
 
     fn write(&self, register: u32, value: u32) {
         self.0[register as usize / 4].store(value, Relaxed);
+        if register == TX_QUEUES + TAIL && self.1 == Sending::AtOnce {
+            self.finish_sending();
+        }
     }
 
     fn pause(&self, _time: Time) {}
@@ -48,32 +58,44 @@ impl Hardware for Registers {
     }
 }
 
+impl Registers {
+    fn descriptor(&self, queue: u32, index: usize) -> *mut [u64; 2] {
+        let [low, high] = [RING_LOW, RING_HIGH].map(|half| u64::from(self.read(queue + half)));
+        ((high << 32 | low) as *mut [u64; 2]).wrapping_add(index)
+    }
+
+    /// Returns how many frames were waiting.
+    fn finish_sending(&self) -> usize {
+        let [head, tail] = [HEAD, TAIL].map(|end| self.read(TX_QUEUES + end) as usize);
+        let (waiting, ring) = ((tail + RING - head) % RING, self.descriptor(TX_QUEUES, 0));
+        for index in head..head + waiting {
+            // SAFETY: between head and tail, the descriptor is the NIC's.
+            unsafe { (*ring.add(index % RING))[1] |= TX_DONE };
+        }
+        self.write(TX_QUEUES + HEAD, tail as u32);
+        waiting
+    }
+}
+
 pub struct PlainNic {
     registers: Registers,
     rx_head: usize,
-    tx_head: usize,
 }
 
 impl PlainNic {
-    pub fn open() -> (PlainNic, Port) {
-        let registers = Registers((0..0x8000).map(|_| AtomicU32::new(0)).collect());
+    pub fn open(sending: Sending) -> (PlainNic, Port) {
+        let registers = Registers((0..0x8000).map(|_| AtomicU32::new(0)).collect(), sending);
         let port = PortOptions { ring_size: Some(RING), ..PortOptions::default() };
         let options = NicOptions { port, interrupts: None, prefetch: true };
         let hardware = Box::new(registers.clone());
         let port = ixgbe::open(hardware, Chip::Other82599, ixgbe::TOP_SPEED_BPS, &options).unwrap();
-        (PlainNic { registers, rx_head: 0, tx_head: 0 }, port)
-    }
-
-    fn descriptor(&self, queue: u32, index: usize) -> *mut [u64; 2] {
-        let [low, high] =
-            [RING_LOW, RING_HIGH].map(|half| u64::from(self.registers.read(queue + half)));
-        ((high << 32 | low) as *mut [u64; 2]).wrapping_add(index)
+        (PlainNic { registers, rx_head: 0 }, port)
     }
 
     pub fn deliver(&mut self, frames: usize, len: usize) {
         for _ in 0..frames {
             assert_ne!(self.rx_head, self.registers.read(RX_QUEUES + TAIL) as usize);
-            let descriptor = self.descriptor(RX_QUEUES, self.rx_head);
+            let descriptor = self.registers.descriptor(RX_QUEUES, self.rx_head);
             // SAFETY: before the tail, the descriptor and the buffer that it names are the NIC's.
             unsafe {
                 ((*descriptor)[0] as *mut u8).write_bytes(0x22, len);
@@ -83,14 +105,7 @@ impl PlainNic {
         }
     }
 
-    /// Returns how many frames were waiting.
-    pub fn finish_sending(&mut self) -> usize {
-        let waiting = (self.registers.read(TX_QUEUES + TAIL) as usize + RING - self.tx_head) % RING;
-        for _ in 0..waiting {
-            // SAFETY: before the tail, the descriptor is the NIC's.
-            unsafe { (*self.descriptor(TX_QUEUES, self.tx_head))[1] |= TX_DONE };
-            self.tx_head = (self.tx_head + 1) % RING;
-        }
-        waiting
+    pub fn finish_sending(&self) -> usize {
+        self.registers.finish_sending()
     }
 }

@@ -39,6 +39,7 @@ type Open = fn(Arguments, &PortOptions) -> Result<Port>;
 /// Each kind of port: its prefix, an example, and how to open one.
 const KINDS: &[(&str, &str, Open)] = &[
     ("packet", "packet:eth1", kernel::packet::open),
+    ("xdp", "xdp:eth1", kernel::xdp::open),
     ("dpdk", "dpdk:0000:03:00.0", dpdk::open),
     ("vfio", "vfio:0000:03:00.0", vfio::open),
 ];
@@ -56,7 +57,8 @@ pub fn open(name: &str, options: &PortOptions) -> Result<Port> {
     let mut port = open(arguments, &options)?;
     port.info.name = name.to_owned();
     if pci::cpu_is_emulated() || port.info.pci.as_ref().is_some_and(|pci| pci.is_emulated) {
-        port.info.source = Source::Emulated;
+        // QEMU sends at once, and with an FCS of its own.
+        (port.info.source, port.info.has_wire) = (Source::Emulated, false);
     }
     Ok(port)
 }

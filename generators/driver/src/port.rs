@@ -33,6 +33,16 @@ pub trait TxQueue: Send {
     /// The others must be claimed and written again.
     fn send(&mut self, count: usize) -> Result<usize>;
 
+    /// The present on the clock that `send_at` goes by.
+    fn launch_clock(&mut self) -> Result<Time> {
+        refuse!("This port cannot send at a given time: use software rate control.")
+    }
+
+    /// As `send`, with the time at which each frame is to leave.
+    fn send_at(&mut self, _times: &[Time]) -> Result<usize> {
+        self.launch_clock().map(|_| 0)
+    }
+
     /// Whether the port still holds frames that it has not sent.
     fn is_busy(&mut self) -> bool;
 }
@@ -113,6 +123,8 @@ pub enum StampOrigin {
     Software,
     /// The kernel stamps each frame as it comes in.
     Kernel,
+    /// A capture card does, by a clock of its own.
+    Card,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -123,6 +135,8 @@ pub enum Feature {
     RateLimiter,
     StampLatch,
     Interrupts,
+    LaunchTime,
+    ZeroCopy,
     /// Pause frames are counted, but cannot slow it.
     IgnoresPause,
 }
@@ -139,6 +153,8 @@ pub struct PortInfo {
     pub has_wire: bool,
     /// The largest frame that it sends, with the FCS.
     pub max_size: usize,
+    /// When a queue takes no more, at least so many frames are waiting for the wire.
+    pub tx_depth: usize,
     pub rx_stamps: StampOrigin,
     pub features: Vec<Feature>,
     pub pci: Option<crate::pci::PciFacts>,
@@ -158,12 +174,24 @@ pub struct PortOptions {
     /// Buffers in each queue. Each kind of port has its default.
     #[serde(skip)]
     pub ring_size: Option<usize>,
+    /// Make the default a larger one, to ride out stalls.
+    pub deep_ring: bool,
+    /// Get ready for `send_at`, which may slow plain sending.
+    pub launch_time: bool,
 }
 
 impl Default for PortOptions {
     fn default() -> PortOptions {
         let max_size = STANDARD_MAX_SIZE;
-        PortOptions { tx_queues: 1, rx_queues: 1, max_size, force: false, ring_size: None }
+        PortOptions {
+            tx_queues: 1,
+            rx_queues: 1,
+            max_size,
+            force: false,
+            ring_size: None,
+            deep_ring: false,
+            launch_time: false,
+        }
     }
 }
 
@@ -184,8 +212,8 @@ impl PortOptions {
             tx_queues: at_least(self.tx_queues),
             rx_queues: at_least(self.rx_queues),
             max_size: self.max_size.clamp(STANDARD_MAX_SIZE, MAX_SIZE),
-            force: self.force,
             ring_size,
+            ..*self
         })
     }
 }

@@ -7,6 +7,7 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
+pub const WORKER: &str = "gaplab-worker";
 const THIS_THREAD: Pid = Pid::from_raw(0);
 
 /// The CPUs that the engine was allowed when it started.
@@ -54,12 +55,20 @@ impl Cpus {
         Ok(Core { cpu, _lock: lock(cpu) })
     }
 
-    /// Moves all present threads off the `busy` CPUs, if that leaves them any.
+    /// Those that other engines hold, given the ones that we do.
+    pub fn taken_by_others(&self, own: &[usize]) -> impl Iterator<Item = usize> {
+        self.0.iter().copied().filter(move |&cpu| !own.contains(&cpu) && lock(cpu).is_none())
+    }
+
+    /// Moves all threads but the workers off the `busy` CPUs, if that leaves them any. A receiver's is not
+    /// among them: its file must get written even where no core is idle.
     pub fn clear(&self, busy: &[usize]) {
         let spare: Vec<_> = self.0.iter().copied().filter(|cpu| !busy.contains(cpu)).collect();
         let set = set_of(if spare.is_empty() { self.0.clone() } else { spare });
         for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
-            if let Ok(id) = thread.file_name().to_string_lossy().parse() {
+            let is_worker = fs::read(thread.path().join("comm"))
+                .is_ok_and(|name| name.starts_with(WORKER.as_bytes()));
+            if let (Ok(id), false) = (thread.file_name().to_string_lossy().parse(), is_worker) {
                 // A thread may end at any moment.
                 let _ = sched_setaffinity(Pid::from_raw(id), &set);
             }
@@ -68,10 +77,11 @@ impl Cpus {
 }
 
 impl Core {
-    pub fn pin_this_thread(&self) -> Result<()> {
+    /// An `urgent` thread also gets the highest priority.
+    pub fn pin_this_thread(&self, urgent: bool) -> Result<()> {
         sched_setaffinity(THIS_THREAD, &set_of([self.cpu])).context("pin a thread")?;
         // Without the privilege, the verdict shows what sharing the core has cost.
-        let _ = rustix::process::setpriority_process(None, -20);
+        let _ = urgent.then(|| rustix::process::setpriority_process(None, -20));
         Ok(())
     }
 }

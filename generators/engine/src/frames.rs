@@ -11,6 +11,49 @@ use crate::job::{ChecksumJob, FieldJob, FrameJob};
 
 type Column = [u64; MAX_BATCH];
 
+/// The parts of a batch's frames that hold the headers and the probe.
+pub trait Heads {
+    fn count(&self) -> usize;
+    fn each(&mut self) -> impl Iterator<Item = &mut [u8; probe::END]>;
+}
+
+impl Heads for Claimed<'_> {
+    #[inline]
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn each(&mut self) -> impl Iterator<Item = &mut [u8; probe::END]> {
+        self.heads()
+    }
+}
+
+pub const HEAD: usize = 64;
+
+/// A frame's first cache line, made ready apart from its buffer.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Head(pub [u8; HEAD]);
+
+impl Head {
+    pub fn of(frame: &[u8]) -> Head {
+        Head(std::array::from_fn(|at| frame.get(at).copied().unwrap_or(0)))
+    }
+}
+
+impl Heads for [Head] {
+    #[inline]
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn each(&mut self) -> impl Iterator<Item = &mut [u8; probe::END]> {
+        self.iter_mut().map(|head| head.0.first_chunk_mut().expect("a head holds the probe"))
+    }
+}
+
 struct Checksum {
     place: ChecksumJob,
     /// Of all that it covers, with the varied fields zero.
@@ -69,10 +112,10 @@ impl Frames {
 
     /// Makes `batch` the frames from `sequence` on.
     #[inline]
-    pub fn write(&mut self, batch: &mut Claimed, sequence: u64, sent: Time) {
-        let count = batch.len();
+    pub fn write(&mut self, batch: &mut (impl Heads + ?Sized), sequence: u64, sent: Option<Time>) {
+        let count = batch.count();
         let mut probe = Probe { sequence: sequence as u32, sent, ..self.probe };
-        for frame in batch.heads::<{ probe::END }>() {
+        for frame in batch.each() {
             probe.write_changing(frame);
             probe.sequence = probe.sequence.wrapping_add(1);
         }
@@ -138,9 +181,9 @@ fn mix(state: u64) -> u64 {
 }
 
 #[inline]
-fn scatter<const WIDTH: usize>(batch: &mut Claimed, offset: usize, values: &[u64]) {
+fn scatter<const WIDTH: usize>(batch: &mut (impl Heads + ?Sized), offset: usize, values: &[u64]) {
     assert!(offset <= probe::END - WIDTH);
-    for (frame, value) in batch.heads::<{ probe::END }>().zip(values) {
+    for (frame, value) in batch.each().zip(values) {
         frame[offset..offset + WIDTH].copy_from_slice(&value.to_be_bytes()[8 - WIDTH..]);
     }
 }

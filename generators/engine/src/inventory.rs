@@ -24,7 +24,10 @@ pub struct Entry {
 fn entry(pci: Option<PciFacts>, interface: Option<&Interface>) -> Entry {
     let own = pci.as_ref().and_then(vfio::driver_for);
     let info = interface.and_then(|interface| interface.port_info().ok());
-    let mut ports = Vec::from_iter(interface.map(|interface| format!("packet:{}", interface.name)));
+    let mut ports = Vec::new();
+    if let Some(Interface { name, .. }) = interface {
+        ports.extend([format!("packet:{name}"), format!("xdp:{name}")]);
+    }
     if let Some(pci) = pci.as_ref().filter(|pci| pci.is_taken()) {
         ports.extend(own.map(|_| format!("vfio:{}", pci.address)));
         ports.push(format!("dpdk:{}", pci.address));

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use gaplab_ratecontrol::Load;
 use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::FCS_LEN;
 use serde::Deserialize;
 
 #[derive(Debug, Deserialize)]
@@ -40,20 +41,49 @@ impl Limit {
 pub struct SendJob {
     pub port: usize,
     pub cpu: Option<usize>,
+    /// Covers the first core's stalls, with a queue of its own.
+    pub standby_cpu: Option<usize>,
     pub tag: u16,
     pub frame: FrameJob,
     /// None: as fast as the port takes frames.
     pub load: Option<Load>,
     pub limit: Limit,
     pub warm_up_ns: Time,
-    /// The share of a gap that catching up may take from it.
-    pub catch_up: f64,
+    pub method: Method,
     /// A frame that leaves later than this is counted late.
     pub late_after_ns: Time,
-    /// Frames in one call to the port, where there is no load to keep to.
+    /// The most frames in one call to the port.
     pub batch: usize,
     /// Where to write a simulated wire.
     pub record: Option<PathBuf>,
+    /// Where to write the stalls and late frames.
+    pub log: Option<PathBuf>,
+}
+
+/// How to keep to the load. `catch_up` is the share of a gap that a delay may take from it.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "name", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Method {
+    Software { catch_up: f64 },
+    CrcGap(FillerJob),
+    Hardware,
+    LaunchTime { catch_up: f64 },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FillerJob {
+    pub kind: FillerKind,
+    /// A size, with the FCS.
+    pub shortest: usize,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FillerKind {
+    BadFcs,
+    Pause,
+    ForeignMac,
 }
 
 #[derive(Debug, Deserialize)]
@@ -65,6 +95,12 @@ pub struct FrameJob {
     pub fields: Vec<FieldJob>,
     pub checksums: Vec<ChecksumJob>,
     pub seed: u64,
+}
+
+impl FrameJob {
+    pub fn size(&self) -> usize {
+        self.template.len() + FCS_LEN
+    }
 }
 
 /// A big-endian field that takes the values `first` to `first + count − 1`.
@@ -104,6 +140,8 @@ pub struct ReceiveJob {
 pub enum Keep {
     /// Accounts for the probes with this tag, and stores their times if there is a path.
     Trial { tag: u16, samples: Option<PathBuf> },
+    /// Stores the arrival of each UDP packet to this port, from a generator that has no probe.
+    Arrivals { udp_port: u16, samples: Option<PathBuf> },
     /// Stores every frame, cut to `snap` bytes.
     Frames { path: PathBuf, snap: usize },
 }

@@ -1,28 +1,11 @@
-//! The process that sends, receives, captures and forwards. `docs/architecture.md` describes its protocol.
-
-mod background;
-mod cpu;
-mod forward;
-mod frames;
-mod host;
-mod inventory;
-mod job;
-mod protocol;
-mod receive;
-mod record;
-mod run;
-mod send;
-mod session;
-mod signals;
-mod spool;
-mod workers;
+//! Speaks the protocol on its standard input and output.
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] => session::serve(),
+        [] => gaplab_engine::serve(),
         ["--write-dpdk-shim", path] => write_dpdk_shim(path),
         _ => {
             eprintln!("The `gaplab` command starts this program; you need not.");

@@ -58,7 +58,7 @@ pub enum Event<'a> {
     Listed { nics: Vec<Entry> },
     Moved(PciFacts),
     Opened { ports: Vec<&'a PortInfo> },
-    Ready,
+    Ready { misplaced_share: Option<f64> },
     Progress { sent: u64, received: u64 },
     Done(&'a JobReport),
     Refused { message: String },

@@ -5,6 +5,7 @@ use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::counting::{Arrival, Counts, SequenceCounter};
 use gaplab_timestamping::ethernet::MAX_SIZE;
+use gaplab_timestamping::filler::is_filler;
 use gaplab_timestamping::formats::{CaptureFormat, samples};
 use gaplab_timestamping::probe::Probe;
 use serde::Serialize;
@@ -24,6 +25,8 @@ pub struct ReceiveReport {
     #[serde(flatten)]
     pub counts: Counts,
     pub foreign: u64,
+    /// Ours, which should never get this far.
+    pub fillers: u64,
     pub warm_up: u64,
     /// Received, but the file could not keep up.
     pub unrecorded: u64,
@@ -36,6 +39,7 @@ pub struct ReceiveReport {
 
 enum Purpose {
     Trial { tag: u16, counter: SequenceCounter },
+    Arrivals { udp_port: u16 },
     Capture { format: CaptureFormat, snap: usize },
 }
 
@@ -59,13 +63,17 @@ impl<'a> Receiver<'a> {
         signals: &'a Signals,
         epoch: Time,
     ) -> Result<Receiver<'a>> {
+        let recount = |bytes| samples::header(bytes / samples::ROW_LEN as u64);
+        let samples_file = |path| Spool::create(path, &recount(0), Some(recount));
         let (purpose, spool) = match &job.keep {
             Keep::Trial { tag, samples: path } => {
-                let recount = |bytes| samples::header(bytes / samples::ROW_LEN as u64);
-                let spool =
-                    path.as_ref().map(|path| Spool::create(path, &recount(0), Some(recount)));
-                (Purpose::Trial { tag: *tag, counter: Default::default() }, spool.transpose()?)
+                let spool = path.as_deref().map(samples_file).transpose()?;
+                (Purpose::Trial { tag: *tag, counter: Default::default() }, spool)
             }
+            Keep::Arrivals { udp_port, samples: path } => (
+                Purpose::Arrivals { udp_port: *udp_port },
+                path.as_deref().map(samples_file).transpose()?,
+            ),
             Keep::Frames { path, snap } => {
                 let format = CaptureFormat::for_path(path);
                 let spool = Spool::create(path, &format.header(false), None)?;
@@ -103,10 +111,27 @@ impl<'a> Receiver<'a> {
                 }
                 self.report.counts.received += frames.len() as u64;
             }
+            Purpose::Arrivals { udp_port } => {
+                for frame in frames {
+                    if udp_destination(frame.data()) == Some(*udp_port) {
+                        let received = &mut self.report.counts.received;
+                        samples::append(
+                            &mut self.records,
+                            *received,
+                            None,
+                            arrival(frame) - self.epoch,
+                        );
+                        *received += 1;
+                    } else {
+                        self.report.foreign += 1;
+                    }
+                }
+            }
             Purpose::Trial { tag, counter } => {
                 let mut other_trials = self.report.counts.stale - counter.counts().stale;
                 for frame in frames {
                     match Probe::read(frame.data()) {
+                        None if is_filler(frame.data()) => self.report.fillers += 1,
                         None => self.report.foreign += 1,
                         Some(probe) if probe.tag != *tag => other_trials += 1,
                         Some(probe) if probe.warm_up => self.report.warm_up += 1,
@@ -114,8 +139,12 @@ impl<'a> Receiver<'a> {
                             if let Arrival::InOrder(sequence) | Arrival::Reordered(sequence) =
                                 counter.record(probe.sequence)
                             {
-                                let [sent, received] =
-                                    [probe.sent, arrival(frame)].map(|time| time - self.epoch);
+                                // A card's stamps and the sender's are on different clocks.
+                                let sent = probe.sent.filter(|_| self.stamps != StampOrigin::Card);
+                                let (sent, received) = (
+                                    sent.map(|sent| sent - self.epoch),
+                                    arrival(frame) - self.epoch,
+                                );
                                 samples::append(&mut self.records, sequence, sent, received);
                             }
                         }
@@ -152,7 +181,7 @@ impl<'a> Receiver<'a> {
         // After a stop, what is in flight must still come in, or it would count as lost.
         while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
             let busy = background.poll(clock) | self.poll(clock);
-            let (now, sent) = (clock.now(), self.signals.final_sent());
+            let (now, sent) = (clock.now(), self.signals.final_sent().filter(|_| has_sender));
             if self.report.counts.received > received || (has_sender && sent.is_none()) {
                 (received, active) = (self.report.counts.received, now);
             }
@@ -186,4 +215,11 @@ impl Background for Receiver<'_> {
     fn margin(&self) -> Time {
         if self.stamps == StampOrigin::Software { SHORTEST_MARGIN } else { Time::from_micros(2) }
     }
+}
+
+/// Of untagged IPv4 without options.
+fn udp_destination(frame: &[u8]) -> Option<u16> {
+    let head: &[u8; 38] = frame.first_chunk()?;
+    (head[12..15] == [0x08, 0x00, 0x45] && head[23] == 17)
+        .then(|| u16::from_be_bytes([head[36], head[37]]))
 }

@@ -1,19 +1,22 @@
 //! Runs one job: starts its workers, each on its core, and gathers their reports.
 
-use gaplab_driver::{Control, Counters, Port, Result, fail, refuse};
+use std::io::Write;
+
+use gaplab_driver::{Context, Control, Counters, Port, Result, fail, refuse};
 use gaplab_sim::Lab;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::tsc::{ClockReport, TscClock};
 use serde::Serialize;
 
-use crate::cpu::Cpus;
+use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
-use crate::job::Job;
+use crate::job::{Job, Method, SendJob};
 use crate::receive::ReceiveReport;
 use crate::record::Recording;
-use crate::send::SendReport;
+use crate::send::{SendReport, log};
 use crate::session::Controller;
 use crate::signals::Signals;
+use crate::spool::create_fresh;
 use crate::workers::{self, Queues, Report};
 
 #[derive(Default, Serialize)]
@@ -74,26 +77,48 @@ impl Run<'_> {
             controls.push(control);
         }
         let workers = workers::plan(job, queues, &signals, clock, cpus)?;
+        let limited_pps =
+            job.send.as_ref().map(|send| limit_rate(send, &mut controls)).transpose()?;
         accepted()?;
+        let log = job.send.as_ref().and_then(|send| send.log.as_ref());
+        let log = log.map(|path| create_fresh(path, log::HEADER.as_bytes())).transpose()?;
         let mut report = JobReport::default();
         report.cpus.extend(workers.iter().map(|worker| worker.core.cpu));
-        cpus.clear(&report.cpus);
+        let urgent = workers.iter().filter(|worker| worker.is_urgent).map(|worker| worker.core.cpu);
+        let (urgent, own, mut cleared): (Vec<_>, _, _) =
+            (urgent.collect(), report.cpus.clone(), None);
+        // Another engine may start at any time.
+        let mut keep_clear = || {
+            let busy: Vec<_> = urgent.iter().copied().chain(cpus.taken_by_others(&own)).collect();
+            if cleared.as_ref() != Some(&busy) {
+                cpus.clear(cleared.insert(busy));
+            }
+        };
+        keep_clear();
 
         let before = read_counters(&mut controls)?;
         let outcomes = std::thread::scope(|scope| {
             let threads = workers.into_iter().map(|worker| {
                 let (notice, signals) = (controller.done_notice(), &signals);
-                scope.spawn(move || {
+                let work = move || {
                     let _notice = notice;
-                    worker.core.pin_this_thread().inspect_err(|_| signals.stop())?;
+                    worker
+                        .core
+                        .pin_this_thread(worker.is_urgent)
+                        .inspect_err(|_| signals.stop())?;
                     signals.wait_for_start();
                     Ok((worker.work)())
-                })
+                };
+                let thread = std::thread::Builder::new().name(WORKER.into());
+                thread.spawn_scoped(scope, work).expect("the system has room for a thread")
             });
             let threads: Vec<_> = threads.collect();
             // Hardware counters are narrow, so they are read often. In virtual time a reading
             // from this thread would keep seeded runs from repeating.
-            let tick = || _ = (!clock.is_virtual()).then(|| read_counters(&mut controls));
+            let tick = || {
+                keep_clear();
+                _ = (!clock.is_virtual()).then(|| read_counters(&mut controls));
+            };
             report.fell_silent = controller.supervise(threads.len(), &signals, tick);
             threads.into_iter().map(|thread| thread.join()).collect::<Vec<_>>()
         });
@@ -106,14 +131,32 @@ impl Run<'_> {
                 outcome.unwrap_or_else(|_| fail!("The engine has a fault: please report it."))?
             {
                 match part {
-                    Report::Send(part) => report.send = Some(part),
+                    Report::Send(part) => {
+                        report.send =
+                            report.send.take().into_iter().chain([part]).reduce(SendReport::merged)
+                    }
                     Report::Receive(part) => report.receive = Some(part),
                     Report::Forward(part) => report.forward = Some(part),
                 }
             }
         }
+        if let Some((send, sent)) = job.send.as_ref().zip(report.send.as_mut()) {
+            sent.limited_pps = limited_pps.flatten();
+            if sent.limited_pps.is_some() {
+                controls[send.port].limit_rate(0, None)?;
+            }
+            log.map_or(Ok(()), |mut file| file.write_all(sent.log.csv().as_bytes()))
+                .context("write the log")?;
+        }
         Ok(report)
     }
+}
+
+/// Sets the NIC's limiter if the job is to use it. Returns its rate in packets, after rounding.
+fn limit_rate(job: &SendJob, controls: &mut [&mut Box<dyn Control>]) -> Result<Option<f64>> {
+    let (Method::Hardware, Some(load)) = (&job.method, &job.load) else { return Ok(None) };
+    let bits = 8.0 * job.frame.size() as f64;
+    Ok(controls[job.port].limit_rate(0, Some(load.rate_pps * bits))?.map(|bps| bps / bits))
 }
 
 fn read_counters(controls: &mut [&mut Box<dyn Control>]) -> Result<Vec<Counters>> {

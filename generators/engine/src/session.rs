@@ -139,7 +139,7 @@ impl Controller {
         signals: &Signals,
         mut tick: impl FnMut(),
     ) -> bool {
-        self.events.emit(&Event::Ready);
+        self.events.emit(&Event::Ready { misplaced_share: signals.misplaced_share.get().copied() });
         let (mut heard, mut reported) = (Instant::now(), Instant::now());
         let mut fell_silent = false;
         while workers > 0 {

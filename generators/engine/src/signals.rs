@@ -1,9 +1,12 @@
 //! What a job's threads tell each other, without locks.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-/// A number with one writer, on cache lines of its own.
+use crate::send::Relay;
+
+/// A number on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Gauge(AtomicU64);
@@ -24,7 +27,12 @@ impl Gauge {
 pub struct Signals {
     started: AtomicBool,
     stopped: AtomicBool,
-    sender_ended: AtomicBool,
+    /// Cores that are still sending, and the frames of those that have ended.
+    senders: AtomicU64,
+    final_sent: AtomicU64,
+    pub relay: Relay,
+    /// Known before the start, where there are fillers.
+    pub misplaced_share: OnceLock<f64>,
     pub sent: Gauge,
     pub received: Gauge,
 }
@@ -49,13 +57,18 @@ impl Signals {
         }
     }
 
-    pub fn end_sending(&self) {
-        self.sender_ended.store(true, Ordering::Release);
+    pub fn add_sender(&self) {
+        self.senders.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn end_sending(&self, sent: u64) {
+        self.final_sent.fetch_add(sent, Ordering::Relaxed);
+        self.senders.fetch_sub(1, Ordering::Release);
     }
 
     /// How many frames were sent in all, once that is known.
     #[inline]
     pub fn final_sent(&self) -> Option<u64> {
-        self.sender_ended.load(Ordering::Acquire).then(|| self.sent.get())
+        (self.senders.load(Ordering::Acquire) == 0).then(|| self.final_sent.load(Ordering::Relaxed))
     }
 }

@@ -7,9 +7,9 @@ use gaplab_timestamping::clock::Clock;
 
 use crate::cpu::{Core, Cpus};
 use crate::forward::{Direction, ForwardReport, Forwarder};
-use crate::job::{ForwardJob, Job};
+use crate::job::{ForwardJob, Job, SendJob};
 use crate::receive::{ReceiveReport, Receiver};
-use crate::send::{SendReport, Sender};
+use crate::send::{Role, SendReport, Sender};
 use crate::signals::Signals;
 
 pub enum Report {
@@ -20,6 +20,8 @@ pub enum Report {
 
 pub struct Worker<'a> {
     pub core: Core,
+    /// It sends, so that any delay shows on the wire.
+    pub is_urgent: bool,
     pub work: Box<dyn FnOnce() -> Vec<Report> + Send + 'a>,
 }
 
@@ -55,6 +57,25 @@ fn forwarder<'a>(
     Ok(Forwarder::new(job, directions.collect::<Result<_>>()?, signals))
 }
 
+fn senders<'a>(
+    job: &'a SendJob,
+    queues: &mut Queues<'a>,
+    signals: &'a Signals,
+    cpus: &Cpus,
+) -> Result<(Sender<'a>, Option<(Sender<'a>, Core)>)> {
+    let mut lent = lend(&mut queues.tx, job.port)?.iter_mut();
+    let mut sender = |role| match lent.next() {
+        Some(queue) => Sender::new(job, queues.infos[job.port], &mut **queue, signals, role),
+        None => {
+            refuse!("A standby core needs a second queue, which this port lacks: give one CPU.")
+        }
+    };
+    Ok(match job.standby_cpu {
+        Some(cpu) => (sender(Role::First)?, Some((sender(Role::Standby)?, cpus.take(Some(cpu))?))),
+        None => (sender(Role::Alone)?, None),
+    })
+}
+
 pub fn plan<'a>(
     job: &'a Job,
     mut queues: Queues<'a>,
@@ -62,11 +83,11 @@ pub fn plan<'a>(
     clock: &'a (impl Clock + Sync),
     cpus: &Cpus,
 ) -> Result<Vec<Worker<'a>>> {
-    let sender = job.send.as_ref().map(|send| {
-        let queue = &mut *lend(&mut queues.tx, send.port)?[0];
-        Sender::new(send, queues.infos[send.port], queue, signals)
-    });
-    let sender = sender.transpose()?;
+    let (sender, standby) = match &job.send {
+        Some(send) => senders(send, &mut queues, signals, cpus)
+            .map(|(first, standby)| (Some(first), standby))?,
+        None => (None, None),
+    };
     let forwarder =
         job.forward.as_ref().map(|job| forwarder(job, &mut queues, signals)).transpose()?;
 
@@ -91,8 +112,13 @@ pub fn plan<'a>(
     let second = second_core.and_then(|core| {
         let receiver = receiver.take()?;
         let work = move || vec![Report::Receive(receiver.run(clock, true, &mut None::<Forwarder>))];
-        Some(Worker { core, work: Box::new(work) })
+        Some(Worker { core, is_urgent: false, work: Box::new(work) })
     });
+    let standby = standby.map(|(sender, core)| {
+        let work = move || vec![Report::Send(sender.run(clock, &mut None::<Forwarder>))];
+        Worker { core, is_urgent: true, work: Box::new(work) }
+    });
+    let is_urgent = sender.is_some() || forwarder.is_some();
     let work = move || {
         let mut others = (receiver, forwarder);
         let sent = sender.map(|sender| sender.run(clock, &mut others));
@@ -104,5 +130,9 @@ pub fn plan<'a>(
             [sent.map(Report::Send), received.map(Report::Receive), forwarded.map(Report::Forward)];
         reports.into_iter().flatten().collect()
     };
-    Ok([Worker { core, work: Box::new(work) }].into_iter().chain(second).collect())
+    Ok([Worker { core, is_urgent, work: Box::new(work) }]
+        .into_iter()
+        .chain(standby)
+        .chain(second)
+        .collect())
 }

@@ -50,6 +50,7 @@ impl Lab {
     fn open_port(&self, index: usize, name: &str, options: &PortOptions) -> Result<Port> {
         let mut arguments = Arguments::parse(&name[PREFIX.len()..]);
         let options = NicOptions::new(&options.with(&mut arguments)?, &mut arguments)?;
+        let ideal = arguments.switch("ideal")?.unwrap_or(false);
         arguments.finish()?;
         let speed = SPEEDS.iter().find(|speed| speed.0.eq_ignore_ascii_case(arguments.name));
         let mut port = match speed {
@@ -57,7 +58,7 @@ impl Lab {
                 let top_speed_bps = link_bps.max(ixgbe::TOP_SPEED_BPS);
                 ixgbe::open(self.add_nic(link_bps), Chip::Fibre82599, top_speed_bps, &options)?
             }
-            None if arguments.name.eq_ignore_ascii_case("osnt") => osnt::open(self, index),
+            None if arguments.name.eq_ignore_ascii_case("osnt") => osnt::open(self, index, ideal),
             None => return refuse!("There is no port '{name}': use sim:1G, sim:10G or sim:100G."),
         };
         (port.info.name, port.info.source) = (name.to_owned(), Source::Simulated);

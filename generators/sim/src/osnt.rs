@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use gaplab_driver::{Control, Counters, Incoming, Port, PortInfo, Result, RxQueue, StampOrigin};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE};
+use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE, MIN_SIZE};
 
 use crate::stages::Passing;
 use crate::{Lab, PortSpec};
@@ -24,6 +24,7 @@ const HOST_QUEUE_BYTES: usize = 9_000;
 pub(crate) struct Monitor {
     phy_delay: Time,
     drift: f64,
+    transfer: Time,
     bad_frames: u64,
     missed: u64,
     /// Each with the time at which the host has it.
@@ -31,9 +32,16 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(spec: &PortSpec) -> Monitor {
+    pub fn new(spec: &PortSpec, host_keeps_up: bool) -> Monitor {
         let (phy_delay, drift) = (spec.phy_delay_ns, spec.drift_ppm * 1e-6);
-        Monitor { phy_delay, drift, bad_frames: 0, missed: 0, to_host: VecDeque::new() }
+        Monitor {
+            phy_delay,
+            drift,
+            transfer: if host_keeps_up { Time::ZERO } else { HOST_TRANSFER },
+            bad_frames: 0,
+            missed: 0,
+            to_host: VecDeque::new(),
+        }
     }
 
     fn counter(&self, at: Time) -> u64 {
@@ -44,7 +52,7 @@ impl Monitor {
     }
 
     pub fn arrive(&mut self, passing: &Passing) {
-        if !passing.is_good {
+        if !passing.is_good || passing.bytes.len() < MIN_SIZE {
             self.bad_frames += 1;
             return;
         }
@@ -53,13 +61,15 @@ impl Monitor {
         let place = frame.iter_mut().skip(8 * (RX_STAMP_WORD - 1));
         place.zip(self.counter(at_mac).to_le_bytes()).for_each(|(byte, stamp)| *byte = stamp);
         let waiting = self.to_host.iter().rev().take_while(|(at_host, _)| *at_host > at_mac);
-        if waiting.map(|(_, frame)| frame.len()).sum::<usize>() + frame.len() > HOST_QUEUE_BYTES {
+        if waiting.map(|(_, frame)| frame.len()).sum::<usize>() + frame.len() > HOST_QUEUE_BYTES
+            && self.transfer > Time::ZERO
+        {
             self.missed += 1;
             return;
         }
         let whole = at_mac + passing.wire_time;
         let start = self.to_host.back().map_or(whole, |earlier| earlier.0.max(whole));
-        self.to_host.push_back((start + HOST_TRANSFER, frame));
+        self.to_host.push_back((start + self.transfer, frame));
     }
 
     pub fn next_delivery(&self) -> Time {
@@ -70,19 +80,22 @@ impl Monitor {
 struct Host {
     lab: Lab,
     index: usize,
+    ideal: bool,
     held: Vec<Vec<u8>>,
     lent: Vec<Incoming>,
 }
 
-pub(crate) fn open(lab: &Lab, index: usize) -> Port {
-    lab.world().add_monitor();
-    let host = || Box::new(Host { lab: lab.clone(), index, held: Vec::new(), lent: Vec::new() });
+/// An `ideal` one has a host that drops nothing, and that reads the card's stamp from each frame.
+pub(crate) fn open(lab: &Lab, index: usize, ideal: bool) -> Port {
+    lab.world().add_monitor(ideal);
+    let host =
+        || Box::new(Host { lab: lab.clone(), index, ideal, held: Vec::new(), lent: Vec::new() });
     let info = PortInfo {
         driver: "osnt-sume".into(),
         link_bps: Some(10_000_000_000),
         has_wire: true,
         max_size: MAX_SIZE,
-        rx_stamps: StampOrigin::Kernel,
+        rx_stamps: if ideal { StampOrigin::Card } else { StampOrigin::Kernel },
         ..PortInfo::default()
     };
     Port { info, tx: Vec::new(), rx: vec![host()], control: host(), latch: None }
@@ -96,6 +109,9 @@ impl RxQueue for Host {
         let (now, monitor) = (world.now(), world.monitor(self.index));
         while self.lent.len() < most && monitor.next_delivery() <= now {
             let Some((at_host, frame)) = monitor.to_host.pop_front() else { break };
+            let word = frame[8 * (RX_STAMP_WORD - 1)..].first_chunk().filter(|_| self.ideal);
+            let at_host =
+                word.map_or(at_host, |word| Time::from_ticks(u64::from_le_bytes(*word), 1 << 32));
             let len = frame.len() as u32;
             // SAFETY: `held` keeps the frame's bytes in place until `lent` has been cleared.
             self.lent

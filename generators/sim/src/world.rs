@@ -83,8 +83,8 @@ impl World {
         index
     }
 
-    pub fn add_monitor(&mut self) {
-        self.nodes.push(Node::Monitor(Monitor::new(&self.specs[self.nodes.len()])));
+    pub fn add_monitor(&mut self, host_keeps_up: bool) {
+        self.nodes.push(Node::Monitor(Monitor::new(&self.specs[self.nodes.len()], host_keeps_up)));
     }
 
     pub fn nic(&mut self, index: usize) -> &mut Nic82599 {

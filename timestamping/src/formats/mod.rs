@@ -8,6 +8,7 @@ use std::io::{self, Read};
 
 use crate::Time;
 use crate::ethernet::{FCS_LEN, has_good_fcs};
+use crate::filler::is_filler;
 use crate::probe::Probe;
 
 /// No record may be larger. It is Wireshark's limit for a pcapng block.
@@ -33,7 +34,8 @@ pub struct Packet {
     pub interface: u32,
     /// On the wire, with the FCS; 0 where the format does not say.
     pub size: u32,
-    pub bad_fcs: bool,
+    /// It has a bad FCS, or is one of our valid fillers.
+    pub is_filler: bool,
     pub probe: Option<Probe>,
 }
 
@@ -53,7 +55,7 @@ impl Link {
             time,
             interface: self.interface,
             size: wire_len.saturating_add(if self.has_fcs { 0 } else { FCS_LEN as u32 }),
-            bad_fcs: self.has_fcs && whole && !has_good_fcs(captured),
+            is_filler: is_filler(captured) || self.has_fcs && whole && !has_good_fcs(captured),
             probe: if self.kind == LINK_ETHERNET { Probe::read(captured) } else { None },
         }
     }

@@ -6,6 +6,7 @@ use crate::probe::{Probe, Source};
 
 pub const HEADER_LEN: usize = 192;
 pub const ROW_LEN: usize = 24;
+const UNKNOWN: i64 = i64::MIN;
 
 /// The magic, version 1.0, the length of the rest, and the rest up to the row count.
 const HEADER_START: &[u8] = b"\x93NUMPY\x01\x00\xB6\x00\
@@ -22,9 +23,9 @@ pub fn header(rows: u64) -> Vec<u8> {
 
 /// Both times count from the trial's epoch.
 #[inline]
-pub fn append(out: &mut Vec<u8>, sequence: u64, sent: Time, received: Time) {
-    let picos = |time: Time| time.picos().unwrap_or(i64::MIN);
-    let row = [sequence as i64, picos(sent), picos(received)];
+pub fn append(out: &mut Vec<u8>, sequence: u64, sent: Option<Time>, received: Time) {
+    let picos = |time: Option<Time>| time.and_then(Time::picos).unwrap_or(UNKNOWN);
+    let row = [sequence as i64, picos(sent), picos(Some(received))];
     out.extend_from_slice(row.map(i64::to_le_bytes).as_flattened());
 }
 
@@ -59,10 +60,10 @@ impl Decoder for Samples {
             source: Source::Measured,
             warm_up: false,
             sequence: sequence as u32,
-            sent: Time::from_picos(sent),
+            sent: (sent != UNKNOWN).then(|| Time::from_picos(sent)),
         };
         let time = Some(Time::from_picos(received));
-        let packet = Packet { time, interface: 0, size: 0, bad_fcs: false, probe: Some(probe) };
+        let packet = Packet { time, interface: 0, size: 0, is_filler: false, probe: Some(probe) };
         Decoded::Packet(ROW_LEN, packet)
     }
 

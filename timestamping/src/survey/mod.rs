@@ -51,7 +51,7 @@ pub struct Survey<I, F> {
 pub struct Totals {
     pub packets: u64,
     pub untimed: u64,
-    pub bad_fcs: u64,
+    pub fillers: u64,
     pub warm_up: u64,
 }
 
@@ -82,8 +82,8 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<I>> Survey<I, F> {
     #[inline]
     pub fn add(&mut self, packet: &Packet) {
         self.totals.packets += 1;
-        if packet.bad_fcs {
-            self.totals.bad_fcs += 1;
+        if packet.is_filler {
+            self.totals.fillers += 1;
             return;
         }
         let Some(time) = packet.time else {

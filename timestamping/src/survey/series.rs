@@ -37,6 +37,7 @@ pub(super) struct Series<I> {
     latency: Tally,
     gap_errors: Tally,
     micro_bursts: u64,
+    has_departures: bool,
 }
 
 /// How the gaps compare with the schedule's.
@@ -61,6 +62,7 @@ pub struct SeriesReport {
     pub gaps_left_out: u64,
     pub negative_gaps: u64,
     pub latency_ns: Option<Distribution>,
+    pub has_departures: bool,
     pub negative_latencies: u64,
     pub fit: Option<Fit>,
     #[serde(skip)]
@@ -85,6 +87,7 @@ impl<I: Intended> Series<I> {
             latency: Tally::default(),
             gap_errors: Tally::default(),
             micro_bursts: 0,
+            has_departures: false,
         }
     }
 
@@ -107,7 +110,8 @@ impl<I: Intended> Series<I> {
             Arrival::Reordered(_) => self.last_is_latest = false,
             Arrival::Duplicate | Arrival::Stale => return,
         }
-        if let Some(latency) = (time - probe.sent - self.offset).picos() {
+        self.has_departures |= probe.sent.is_some();
+        if let Some(latency) = probe.sent.and_then(|sent| (time - sent - self.offset).picos()) {
             self.latency.add(latency);
         }
     }
@@ -160,6 +164,7 @@ impl<I: Intended> Series<I> {
             gaps_left_out: span.saturating_sub(1) - gaps.count(),
             negative_gaps: gaps.count_below(0),
             latency_ns: latency.distribution(),
+            has_departures: self.has_departures,
             negative_latencies: latency.count_below(0),
             fit: fit(&gap_errors, self.micro_bursts),
             gaps,

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod compile;
+mod control;
 mod queues;
 mod shim;
 
@@ -14,10 +15,10 @@ use nix::errno::Errno;
 use crate::kernel::guard;
 use crate::pci::{PciAddress, PciFacts};
 use crate::{
-    Arguments, Context, Control, Counters, MemoryFacts, Port, PortInfo, PortOptions, Result, fail,
-    refuse,
+    Arguments, Context, Feature, MemoryFacts, Port, PortInfo, PortOptions, Result, fail, refuse,
 };
 pub use compile::{compiled_shim, dpdk_version};
+use control::{DpdkControl, Limiter};
 use queues::{DpdkRx, DpdkTx};
 use shim::{Facts, Handle, Setup, Shim};
 
@@ -60,8 +61,15 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         Device::start(shim, probe(shim, &name, &devargs, pci.as_ref())?, options)?;
     let link_bps = device.wait_for_link(&name)?;
     let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
+    let driver = driver.to_string_lossy().into_owned();
+    let limiter = Limiter::of(&driver);
+    let features =
+        [limiter.map(|_| Feature::RateLimiter), facts.launch_time.then_some(Feature::LaunchTime)];
     let info = PortInfo {
-        driver: driver.to_string_lossy().into_owned(),
+        driver,
+        features: features.into_iter().flatten().collect(),
+        // Drivers free sent buffers in groups.
+        tx_depth: usize::from(facts.tx_ring) / 2,
         mac: facts.mac,
         link_bps,
         has_wire: pci.is_some() && link_bps.is_some(),
@@ -73,7 +81,9 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let device = Arc::new(device);
     let tx = (0..options.tx_queues).map(|index| Box::new(DpdkTx::new(&device, index, &info)) as _);
     let rx = (0..options.rx_queues).map(|index| Box::new(DpdkRx::new(&device, index)) as _);
-    Ok(Port { tx: tx.collect(), rx: rx.collect(), info, control: Box::new(device), latch: None })
+    let (tx, rx) = (tx.collect(), rx.collect());
+    let control = Box::new(DpdkControl { device, info: info.clone(), limiter });
+    Ok(Port { tx, rx, info, control, latch: None })
 }
 
 fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Result<u16> {
@@ -102,8 +112,10 @@ impl Device {
             rx_queues: options.rx_queues as u16,
             ring_size: options.ring_size.unwrap_or(DEFAULT_RING) as u16,
             max_size: options.max_size as u16,
+            launch_time: options.launch_time,
         };
-        let mut facts = Facts { driver: [0; 64], mac: [0; 6], max_size: 0 };
+        let mut facts =
+            Facts { driver: [0; 64], mac: [0; 6], max_size: 0, tx_ring: 0, launch_time: false };
         let (mut handle, mut step) = (std::ptr::null_mut(), c"open".as_ptr());
         // SAFETY: `id` names a port, and `PortOptions::with` has limited the queues.
         let status = unsafe { (shim.call.open)(id, &setup, &mut handle, &mut facts, &mut step) };
@@ -129,18 +141,5 @@ impl Device {
             }
         }
         fail!("{name} has no link: check the cable, and that the far end is up.")
-    }
-}
-
-impl Control for Arc<Device> {
-    fn counters(&mut self) -> Result<Counters> {
-        let mut counters = [0; 3];
-        // SAFETY: the handle is open.
-        let status = unsafe { (self.shim.call.counters)(self.handle, &mut counters) };
-        if status < 0 {
-            return Err(Errno::from_raw(-status)).context("read DPDK's counters");
-        }
-        let [missed, crc_errors, tx_errors] = counters;
-        Ok(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
     }
 }

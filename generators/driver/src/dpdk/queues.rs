@@ -6,16 +6,20 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrayvec::ArrayVec;
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::{raw_time, read_together};
 use gaplab_timestamping::ethernet::wire_time;
 
 use super::Device;
 use super::shim::{Functions, Handle};
 use crate::batch::Slot;
-use crate::{Claimed, Incoming, MAX_BATCH, PortInfo, Result, RxQueue, TxQueue};
+use crate::{Claimed, Incoming, MAX_BATCH, PortInfo, Result, RxQueue, TxQueue, refuse};
 
 /// DPDK cannot say, on every driver, when its ring is empty. So the last frames get this long,
 /// and on a wire also the time that a full ring takes.
 const LINGER: Duration = Duration::from_millis(20);
+const CLOCK_MEASURING_TIME: Duration = Duration::from_millis(200);
 
 /// Keeps the current thread known to DPDK.
 struct Registration(&'static Functions);
@@ -65,6 +69,8 @@ pub(super) struct DpdkTx {
     claimed: usize,
     /// Set by the first `is_busy` after a send.
     empty_at: Option<Instant>,
+    /// A reading of the port's clock, and the length of its tick.
+    launch_epoch: Option<(u64, Time)>,
 }
 
 impl DpdkTx {
@@ -76,7 +82,29 @@ impl DpdkTx {
             slots: [Slot::EMPTY; MAX_BATCH],
             claimed: 0,
             empty_at: Some(Instant::now()),
+            launch_epoch: None,
         }
+    }
+
+    fn ticks(&self) -> Option<u64> {
+        let mut ticks = 0;
+        // SAFETY: the queue is open.
+        (unsafe { (self.queue.call().clock)(self.queue.handle, &mut ticks) } == 0).then_some(ticks)
+    }
+
+    /// DPDK says neither the clock's unit nor its start, so the unit is measured.
+    fn launch_epoch(&mut self) -> Result<(u64, Time)> {
+        let measure = || {
+            let (then, first) = read_together(raw_time, || self.ticks());
+            std::thread::sleep(CLOCK_MEASURING_TIME);
+            let (now, last) = read_together(raw_time, || self.ticks());
+            Some((first?, (now - then) / last?.checked_sub(first?).filter(|&ticks| ticks > 0)?))
+        };
+        self.launch_epoch = self.launch_epoch.or_else(measure);
+        self.launch_epoch.map_or_else(
+            || refuse!("This DPDK port has no clock to launch by: use software rate control."),
+            Ok,
+        )
     }
 }
 
@@ -103,6 +131,23 @@ impl TxQueue for DpdkTx {
         let send = self.queue.call().send;
         // SAFETY: the shim holds an mbuf for each of the claimed slots.
         Ok(unsafe { send(self.queue.handle, self.slots.as_ptr(), count as u16) }.into())
+    }
+
+    fn launch_clock(&mut self) -> Result<Time> {
+        let (first, tick) = self.launch_epoch()?;
+        Ok(tick * self.ticks().unwrap_or(first).wrapping_sub(first))
+    }
+
+    fn send_at(&mut self, times: &[Time]) -> Result<usize> {
+        assert!(times.len() <= self.claimed);
+        let (first, tick) = self.launch_epoch()?;
+        let ticks = times.iter().map(|time| first.wrapping_add_signed(time.steps_of(tick)));
+        let ticks: ArrayVec<u64, MAX_BATCH> = ticks.collect();
+        // SAFETY: the shim holds an mbuf for each of the claimed slots.
+        unsafe {
+            (self.queue.call().set_launch)(self.queue.handle, ticks.as_ptr(), ticks.len() as u16)
+        };
+        self.send(ticks.len())
     }
 
     fn is_busy(&mut self) -> bool {

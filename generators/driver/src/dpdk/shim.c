@@ -12,7 +12,9 @@
 #include <rte_ethdev.h>
 #include <rte_malloc.h>
 #include <rte_mbuf.h>
+#include <rte_mbuf_dyn.h>
 #include <rte_mbuf_pool_ops.h>
+#include <rte_tm.h>
 
 #define POOL_CACHE 512
 
@@ -33,12 +35,14 @@ struct incoming {
 
 struct setup {
     uint16_t tx_queues, rx_queues, ring_size, max_size;
+    bool launch_time;
 };
 
 struct facts {
     char driver[64];
     uint8_t mac[6];
-    uint16_t max_size;
+    uint16_t max_size, tx_ring;
+    bool launch_time;
 };
 
 struct queue {
@@ -52,6 +56,9 @@ struct port {
     uint16_t id;
     struct queue tx[MAX_QUEUES], rx[MAX_QUEUES];
 };
+
+static int launch_field;
+static uint64_t launch_flag;
 
 int gaplab_init(int argc, char **argv) {
     return rte_eal_init(argc, argv) < 0 ? -rte_errno : 0;
@@ -140,6 +147,13 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
         conf.rx_adv_conf.rss_conf.rss_hf =
             about.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP);
     }
+    /* Every igb chip claims this, though only the I210 has it. */
+    facts->launch_time = about.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP &&
+                         !strstr(about.driver_name, "igb");
+    if (setup->launch_time && facts->launch_time) {
+        conf.txmode.offloads = RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
+        TRY("get launch times for", rte_mbuf_dyn_tx_timestamp_register(&launch_field, &launch_flag));
+    }
     TRY("set the queues and frame size of", rte_eth_dev_configure(id, rx_queues, tx_queues, &conf));
 
     uint16_t rx_ring = setup->ring_size, tx_ring = setup->ring_size;
@@ -166,6 +180,7 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
 
     TRY("read the address of", rte_eth_macaddr_get(id, (struct rte_ether_addr *)facts->mac));
     snprintf(facts->driver, sizeof facts->driver, "%s", about.driver_name);
+    facts->tx_ring = tx_ring;
     facts->max_size = conf.rxmode.mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN;
     return 0;
 }
@@ -205,6 +220,50 @@ int gaplab_counters(struct port *port, uint64_t counters[3]) {
     counters[1] = stats.ierrors;
     counters[2] = stats.oerrors;
     return status == -ENOTSUP ? 0 : status;
+}
+
+int gaplab_limit_queue(struct port *port, uint16_t queue, uint32_t megabits) {
+    return rte_eth_set_queue_rate_limit(port->id, queue, megabits);
+}
+
+/* Builds a traffic manager with one node on each level, and shapes its root or its one queue.
+ * Drivers allow this once for each start. */
+int gaplab_shape(struct port *port, uint64_t bytes_per_second, bool at_root) {
+    /* Queues are the nodes with the low numbers. */
+    enum { PROFILE = 1, FIRST_INNER_NODE = 1000 };
+    struct rte_tm_error error;
+    struct rte_tm_capabilities about = {0};
+    struct rte_tm_shaper_params shaper = {.peak.rate = bytes_per_second};
+    uint32_t levels = 5, parent = RTE_TM_NODE_ID_NULL;
+    /* ice has five levels, and does not always say so. */
+    if (rte_tm_capabilities_get(port->id, &about, &error) == 0)
+        levels = about.n_levels_max;
+    int status = rte_tm_shaper_profile_add(port->id, PROFILE, &shaper, &error);
+    for (uint32_t level = 0; level < levels && status == 0; level++) {
+        bool is_leaf = level == levels - 1, is_shaped = at_root ? level == 0 : is_leaf;
+        struct rte_tm_node_params node = {0};
+        node.shaper_profile_id = is_shaped ? PROFILE : RTE_TM_SHAPER_PROFILE_ID_NONE;
+        if (is_leaf)
+            node.leaf.wred.wred_profile_id = RTE_TM_WRED_PROFILE_ID_NONE;
+        else
+            node.nonleaf.n_sp_priorities = 1;
+        uint32_t id = is_leaf ? 0 : FIRST_INNER_NODE + level;
+        status = rte_tm_node_add(port->id, id, parent, 0, 1, level, &node, &error);
+        parent = id;
+    }
+    return status ? status : rte_tm_hierarchy_commit(port->id, 1, &error);
+}
+
+int gaplab_clock(struct queue *queue, uint64_t *ticks) {
+    return launch_flag ? rte_eth_read_clock(queue->port, ticks) : -ENOTSUP;
+}
+
+/* For the claimed mbufs, just before `gaplab_send`. */
+void gaplab_set_launch(struct queue *queue, const uint64_t *ticks, uint16_t count) {
+    for (unsigned i = 0; i < count; i++) {
+        queue->mbufs[i]->ol_flags = launch_flag;
+        *RTE_MBUF_DYNFIELD(queue->mbufs[i], launch_field, uint64_t *) = ticks[i];
+    }
 }
 
 /* Our pools have no private area, so this needs no load from the mbuf. */

@@ -27,6 +27,7 @@ pub(super) struct Setup {
     pub rx_queues: u16,
     pub ring_size: u16,
     pub max_size: u16,
+    pub launch_time: bool,
 }
 
 #[repr(C)]
@@ -34,6 +35,8 @@ pub(super) struct Facts {
     pub driver: [u8; 64],
     pub mac: [u8; 6],
     pub max_size: u16,
+    pub tx_ring: u16,
+    pub launch_time: bool,
 }
 
 macro_rules! functions {
@@ -64,6 +67,10 @@ functions! {
     queue(Handle, u16, bool) -> Handle;
     link(Handle) -> i64;
     counters(Handle, &mut [u64; 3]) -> c_int;
+    limit_queue(Handle, u16, u32) -> c_int;
+    shape(Handle, u64, bool) -> c_int;
+    clock(Handle, &mut u64) -> c_int;
+    set_launch(Handle, *const u64, u16);
     prefill(Handle, &Slot);
     claim(Handle, *mut Slot, u16) -> u16;
     send(Handle, *const Slot, u16) -> u16;

@@ -14,6 +14,7 @@ use crate::{
 };
 
 const DEFAULT_RING: usize = 512;
+const DEEP_RING: usize = 2_048;
 const MAX_RING: usize = 4_096;
 const RING_ALIGNMENT: usize = 128;
 const VLAN_TAG: usize = 4;
@@ -94,6 +95,11 @@ impl Nic {
         &*self.hardware
     }
 
+    fn ring_size(&self) -> usize {
+        let port = &self.options.port;
+        port.ring_size.unwrap_or(if port.deep_ring { DEEP_RING } else { DEFAULT_RING })
+    }
+
     /// The NIC counts receive buffers in whole kilobytes.
     pub fn buffer_size(&self) -> usize {
         (self.options.port.max_size + VLAN_TAG).next_multiple_of(1_024)
@@ -126,7 +132,7 @@ impl Nic {
     /// Gives every queue its memory, and tells the NIC where that is. The queues stay off.
     pub fn lay_out_queues(self: &Arc<Self>) -> Result<Queues> {
         let (hw, port) = (self.hardware(), &self.options.port);
-        let (size, capacity) = (port.ring_size.unwrap_or(DEFAULT_RING), self.buffer_size());
+        let (size, capacity) = (self.ring_size(), self.buffer_size());
         let per_ring = Dma::room_for_ring(size, capacity);
         let mut memory = hw.allocate((port.rx_queues + port.tx_queues) * per_ring)?;
         let mut ring = |base: u32, queue: usize| {
@@ -190,6 +196,7 @@ impl Queues {
             link_bps: Some(link_bps),
             has_wire: true,
             max_size: nic.options.port.max_size,
+            tx_depth: nic.ring_size() - 1 - super::tx::GROUP,
             features: nic.family.features.to_vec(),
             memory: Some(self.memory.facts),
             ..PortInfo::default()

@@ -12,7 +12,7 @@ use crate::batch::Slot;
 use crate::{Claimed, MAX_BATCH, Marks, Result, TxQueue};
 
 /// The NIC reports on every such group's last descriptor, and on the last of each `send`.
-const GROUP: usize = 32;
+pub(super) const GROUP: usize = 32;
 const DATA: u64 = TX_ADVANCED | TX_TYPE_DATA | TX_END_OF_PACKET;
 const SHORTEST: usize = MIN_SIZE - FCS_LEN;
 /// The NIC hangs on anything shorter.
@@ -98,21 +98,19 @@ impl TxQueue for TxRing {
         for (slot, position) in self.slots[..count].iter().zip(self.given..) {
             let place = self.place(position);
             let buffer = self.ring.buffers[place];
-            let (mut len, mut command) = (usize::from(slot.len), DATA | TX_INSERT_FCS);
-            if slot.marks != Marks::NONE || len < SHORTEST {
-                let own_fcs = slot.marks.has(Marks::OWN_FCS);
+            let (mut len, own_fcs) = (usize::from(slot.len), slot.marks.has(Marks::OWN_FCS));
+            if len < SHORTEST {
                 // Hardware padding is off, since what it does to short fillers is unknown.
-                let padding =
-                    if own_fcs { SHORTEST_WITH_OWN_FCS } else { SHORTEST }.saturating_sub(len);
+                let padded = len.max(if own_fcs { SHORTEST_WITH_OWN_FCS } else { SHORTEST });
                 // SAFETY: every buffer is longer than the shortest frame, and this one is ours.
-                unsafe { buffer.copy_in(len, &[0; SHORTEST][..padding]) };
-                len += padding;
-                command &= if own_fcs { !TX_INSERT_FCS } else { !0 };
-                command |= if slot.marks.has(Marks::STAMP) { TX_TIMESTAMP } else { 0 };
+                unsafe { buffer.copy_in(len, &[0; SHORTEST][len..padded]) };
+                len = padded;
             }
-            if place % GROUP == GROUP - 1 || position + 1 == end {
-                command |= TX_REPORT_STATUS;
-            }
+            let flag = |bit: u64, on: bool| bit * u64::from(on);
+            let command = DATA
+                | flag(TX_INSERT_FCS, !own_fcs)
+                | flag(TX_TIMESTAMP, slot.marks.has(Marks::STAMP))
+                | flag(TX_REPORT_STATUS, (place % GROUP == GROUP - 1) | (position + 1 == end));
             let word = command | len as u64 | (len as u64) << TX_PAYLOAD_SHIFT;
             // SAFETY: the descriptor is within the ring, and not the NIC's until the tail moves.
             unsafe {

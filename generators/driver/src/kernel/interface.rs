@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use gaplab_timestamping::ethernet::{HEADER_AND_FCS, MAX_SIZE};
 
-use super::netlink::{self, LINK_HEADER, attribute, word};
+use super::netlink::{self, LINK_HEADER, QDISC_HEADER, attribute, word};
 use super::syscall::{EthtoolQuery, ethtool};
 use crate::pci::PciAddress;
 use crate::{Context, Counters, PortInfo, Result, refuse};
@@ -93,6 +93,26 @@ impl Interface {
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok(())
+    }
+
+    /// How many receive queues are in use.
+    pub(super) fn queues(&self) -> usize {
+        let channels = ethtool(&self.name, EthtoolQuery::Channels).ok();
+        let count = |at: usize| channels.and_then(|channels| word(&channels[at..])).unwrap_or(0);
+        (count(20) + count(32)).max(1) as usize
+    }
+
+    /// Whether every frame that is sent the ordinary way meets an ETF queueing discipline.
+    pub(super) fn has_etf(&self) -> Result<bool> {
+        let mut kinds = Vec::new();
+        netlink::dump(libc::RTM_GETQDISC, |qdisc| {
+            if word(&qdisc[4..]) == Some(self.index) {
+                kinds.extend(attribute(&qdisc[QDISC_HEADER..], libc::TCA_KIND).and_then(text));
+            }
+        })
+        .context("list the queueing disciplines")?;
+        kinds.retain(|kind| !["mq", "mqprio", "ingress", "clsact"].contains(&kind.as_str()));
+        Ok(!kinds.is_empty() && kinds.iter().all(|kind| kind == "etf"))
     }
 
     fn link_bps(&self) -> Option<u64> {

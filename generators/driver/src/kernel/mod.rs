@@ -2,9 +2,11 @@
 
 pub mod guard;
 pub mod interface;
+pub(crate) mod max_rate;
 mod netlink;
 pub(crate) mod packet;
 mod packet_rx;
 mod packet_tx;
 pub(crate) mod snapshot;
 pub(crate) mod syscall;
+pub(crate) mod xdp;

@@ -9,6 +9,7 @@ use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
 const MESSAGE_HEADER: usize = 16;
 pub(super) const LINK_HEADER: usize = 16;
+pub(super) const QDISC_HEADER: usize = 20;
 pub(super) const ROUTE_HEADER: usize = 12;
 pub(super) const ADDRESS_HEADER: usize = 8;
 
@@ -39,7 +40,8 @@ pub(super) fn append(message: &mut Vec<u8>, kind: u16, value: &[u8]) {
 
 /// Hands the body of each reply to `visit`.
 pub(super) fn dump(kind: u16, visit: impl FnMut(&[u8])) -> io::Result<()> {
-    exchange(kind, libc::NLM_F_DUMP, &[0; LINK_HEADER], visit)
+    let header = if kind == libc::RTM_GETQDISC { QDISC_HEADER } else { LINK_HEADER };
+    exchange(kind, libc::NLM_F_DUMP, &vec![0; header], visit)
 }
 
 /// Creates or replaces something.

@@ -1,19 +1,24 @@
 //! The `packet:` port: AF_PACKET sockets, which work on any Ethernet interface.
 
 use std::os::fd::OwnedFd;
-
-use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::interface::Interface;
+use super::max_rate::{self, MaxRate};
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
 use super::{guard, syscall};
 use crate::{
-    Arguments, Context, Control, Counters, Port, PortOptions, Result, StampOrigin, refuse,
+    Arguments, Context, Control, Counters, Feature, Port, PortInfo, PortOptions, Result,
+    StampOrigin, refuse,
 };
 
 const DEFAULT_RING: usize = 16_384;
+/// Others accept `SO_NOFCS` and send a good FCS all the same, so trying it proves nothing.
+const OBEY_NO_FCS: [&str; 5] = ["ixgbe", "igb", "e1000e", "e1000", "e100"];
+/// Well under the smallest ring, since the kernel frees sent frames late.
+const TX_DEPTH: usize = 32;
 
 pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> {
     arguments.finish()?;
@@ -24,13 +29,24 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     drop(raw_socket()?);
     interface.require_link()?;
     let mut info = interface.port_info()?;
-    info.rx_stamps = StampOrigin::Kernel;
+    (info.rx_stamps, info.tx_depth) = (StampOrigin::Kernel, TX_DEPTH);
+    let features = [
+        (Feature::OwnFcs, OBEY_NO_FCS.contains(&info.driver.as_str())),
+        (Feature::RateLimiter, max_rate::DRIVERS.contains(&info.driver.as_str())),
+        (Feature::LaunchTime, interface.has_etf()?),
+    ];
+    info.features.extend(features.into_iter().filter_map(|(feature, has)| has.then_some(feature)));
+    let (launch_time, too_late) = (options.launch_time && features[2].1, Arc::default());
     if options.rx_queues > 1 {
         return refuse!("A packet: port has one receive queue: ask for one, or use dpdk:.");
     }
     let (mut tx, mut rx, mut receivers) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..options.tx_queues {
-        tx.push(Box::new(PacketTx::open(&interface, info.max_size)?) as _);
+        tx.push(Box::new(PacketTx::open(
+            &interface,
+            info.max_size,
+            launch_time.then_some(&too_late),
+        )?) as _);
     }
     for _ in 0..options.rx_queues {
         let socket = raw_socket()?;
@@ -39,15 +55,21 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         rx.push(Box::new(queue.context(format_args!("receive on {name}"))?) as _);
         receivers.push(socket);
     }
-    let control = PacketControl { name: name.to_owned(), receivers, missed: 0 };
+    let control = PacketControl {
+        name: name.to_owned(),
+        info: info.clone(),
+        receivers,
+        missed: 0,
+        too_late,
+        limit: None,
+    };
     Ok(Port { info, tx, rx, control: Box::new(control), latch: None })
 }
 
 /// A socket that receives nothing until it is bound with a protocol.
 pub(super) fn raw_socket() -> Result<OwnedFd> {
-    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-    match socket(AddressFamily::Packet, SockType::Raw, flags, None) {
-        Err(Errno::EPERM | Errno::EACCES) => refuse!(
+    match syscall::raw_socket(libc::AF_PACKET) {
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => refuse!(
             "Raw packets need the CAP_NET_RAW privilege: run this with sudo, or try `gaplab demo`, \
              which needs none."
         ),
@@ -71,7 +93,11 @@ pub(super) fn bind(socket: &OwnedFd, interface: &Interface, protocol: u16) -> st
 struct PacketControl {
     name: String,
     receivers: Vec<OwnedFd>,
+    info: PortInfo,
     missed: u64,
+    /// Frames that ETF dropped.
+    too_late: Arc<AtomicU64>,
+    limit: Option<MaxRate>,
 }
 
 impl Control for PacketControl {
@@ -84,6 +110,15 @@ impl Control for PacketControl {
             self.missed += u64::from(drops);
         }
         let nic = Interface::named(&self.name)?.counters;
-        Ok(Counters { missed: self.missed + nic.missed, ..nic })
+        let tx_errors = self.too_late.load(Ordering::Relaxed);
+        Ok(nic.plus(Counters { missed: self.missed, tx_errors, ..Counters::default() }))
+    }
+
+    fn limit_rate(&mut self, _queue: usize, bps: Option<f64>) -> Result<Option<f64>> {
+        self.limit = None;
+        let Some(bps) = bps else { return Ok(None) };
+        let megabits = max_rate::whole_megabits(&self.info, bps)?;
+        self.limit = Some(MaxRate::set(&self.name, &self.info, megabits)?);
+        Ok(Some(f64::from(megabits) * 1e6))
     }
 }

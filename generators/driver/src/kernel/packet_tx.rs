@@ -4,11 +4,25 @@
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::atomic_time;
+use gaplab_timestamping::ethernet::{FCS_LEN, fcs};
+use nix::sys::socket::{MsgFlags, recv};
 
 use super::interface::Interface;
 use super::{packet, syscall};
 use crate::batch::Slot;
-use crate::{Claimed, Context, MAX_BATCH, Result, TxQueue};
+use crate::{Claimed, Context, MAX_BATCH, Marks, Result, TxQueue, refuse};
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Launch {
+    header: libc::cmsghdr,
+    nanos: u64,
+}
 
 pub(super) struct PacketTx {
     name: String,
@@ -19,21 +33,38 @@ pub(super) struct PacketTx {
     slots: Vec<Slot>,
     pieces: Vec<libc::iovec>,
     messages: Vec<libc::mmsghdr>,
+    /// For launch times: one for each message, and the count of frames that missed theirs.
+    launches: Vec<Launch>,
+    too_late: Option<Arc<AtomicU64>>,
+    /// Once set, it holds for the whole socket, and so every frame needs an FCS from us.
+    no_fcs: bool,
 }
 
 // SAFETY: the raw pointers in `pieces` and `messages` lead only into this queue's own vectors.
 unsafe impl Send for PacketTx {}
 
 impl PacketTx {
-    pub(super) fn open(interface: &Interface, max_size: usize) -> Result<PacketTx> {
+    /// With a counter, it is for launch times.
+    pub(super) fn open(
+        interface: &Interface,
+        max_size: usize,
+        too_late: Option<&Arc<AtomicU64>>,
+    ) -> Result<PacketTx> {
         let socket = packet::raw_socket()?;
-        // A queueing discipline would delay or drop frames that we believe sent.
-        syscall::set_option(&socket, libc::SOL_PACKET, libc::PACKET_QDISC_BYPASS, &1)
-            .and_then(|()| packet::bind(&socket, interface, 0))
-            .context(format_args!("send on {}", interface.name))?;
+        let launching =
+            libc::sock_txtime { clockid: libc::CLOCK_TAI, flags: libc::SOF_TXTIME_REPORT_ERRORS };
+        match too_late {
+            Some(_) => syscall::set_option(&socket, libc::SOL_SOCKET, libc::SO_TXTIME, &launching),
+            // A queueing discipline would delay or drop frames that we believe sent.
+            None => syscall::set_option(&socket, libc::SOL_PACKET, libc::PACKET_QDISC_BYPASS, &1),
+        }
+        .and_then(|()| packet::bind(&socket, interface, 0))
+        .context(format_args!("send on {}", interface.name))?;
         let stride = max_size.next_multiple_of(64);
-        // SAFETY: all zeros is a valid message header with no address and no data.
-        let empty_message: libc::mmsghdr = unsafe { std::mem::zeroed() };
+        // SAFETY: all zeros is valid for both: headers with no address and no data.
+        let (empty_message, mut launch): (libc::mmsghdr, Launch) = unsafe { std::mem::zeroed() };
+        (launch.header.cmsg_level, launch.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_TXTIME);
+        launch.header.cmsg_len = size_of::<Launch>() as _;
         Ok(PacketTx {
             name: interface.name.clone(),
             socket,
@@ -43,7 +74,46 @@ impl PacketTx {
             slots: Vec::with_capacity(MAX_BATCH),
             pieces: vec![libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; MAX_BATCH],
             messages: vec![empty_message; MAX_BATCH],
+            launches: vec![launch; MAX_BATCH],
+            too_late: too_late.cloned(),
+            no_fcs: false,
         })
+    }
+
+    fn append_fcs(&mut self, count: usize) -> io::Result<()> {
+        let slots = &mut self.slots[..count];
+        if !self.no_fcs && slots.iter().any(|slot| slot.marks.has(Marks::OWN_FCS)) {
+            syscall::set_option(&self.socket, libc::SOL_SOCKET, libc::SO_NOFCS, &1)?;
+            self.no_fcs = true;
+        }
+        for slot in slots.iter_mut().filter(|slot| self.no_fcs && !slot.marks.has(Marks::OWN_FCS)) {
+            let len = usize::from(slot.len);
+            assert!(len + FCS_LEN <= self.stride);
+            // SAFETY: the slot points to a buffer of `stride` bytes, and its loan has ended.
+            let buffer =
+                unsafe { std::slice::from_raw_parts_mut(slot.data.as_ptr(), len + FCS_LEN) };
+            let (frame, end) = buffer.split_at_mut(len);
+            end.copy_from_slice(&fcs(frame));
+            slot.len += FCS_LEN as u16;
+        }
+        Ok(())
+    }
+
+    /// ETF reports each frame that it drops on the socket's error queue.
+    fn count_too_late(&self) {
+        let Some(count) = &self.too_late else { return };
+        while recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_ERRQUEUE).is_ok() {
+            count.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    fn taken(&self, outcome: io::Result<usize>) -> Result<usize> {
+        match outcome {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EAGAIN)) => {
+                Ok(0)
+            }
+            outcome => outcome.context(format_args!("send on {}", self.name)),
+        }
     }
 
     fn send_one(&self) -> io::Result<usize> {
@@ -86,15 +156,33 @@ impl TxQueue for PacketTx {
     }
 
     fn send(&mut self, count: usize) -> Result<usize> {
-        match if count == 1 { self.send_one() } else { self.send_many(count) } {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EAGAIN)) => {
-                Ok(0)
-            }
-            result => result.context(format_args!("send on {}", self.name)),
+        let send =
+            |this: &mut Self| if count == 1 { this.send_one() } else { this.send_many(count) };
+        let outcome = self.append_fcs(count).and_then(|()| send(self));
+        self.taken(outcome)
+    }
+
+    fn launch_clock(&mut self) -> Result<Time> {
+        self.count_too_late();
+        match self.too_late {
+            Some(_) => Ok(atomic_time()),
+            None => refuse!("{} was not opened for launch times, or has no ETF.", self.name),
         }
     }
 
+    fn send_at(&mut self, times: &[Time]) -> Result<usize> {
+        for ((launch, message), time) in self.launches.iter_mut().zip(&mut self.messages).zip(times)
+        {
+            launch.nanos = time.nanos() as u64;
+            message.msg_hdr.msg_control = std::ptr::from_mut(launch).cast();
+            message.msg_hdr.msg_controllen = size_of::<Launch>() as _;
+        }
+        let outcome = self.send_many(times.len());
+        self.taken(outcome)
+    }
+
     fn is_busy(&mut self) -> bool {
+        self.count_too_late();
         let mut unsent_bytes: libc::c_int = 0;
         // SAFETY: this request writes one integer.
         unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unsent_bytes) };

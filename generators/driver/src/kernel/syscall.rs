@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use libc::c_int;
 
@@ -30,6 +30,12 @@ pub(crate) fn get_option<const N: usize>(
     Ok(words)
 }
 
+pub(crate) fn raw_socket(family: c_int) -> io::Result<OwnedFd> {
+    let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: it returns a new descriptor, which becomes ours.
+    unsafe { checked(libc::socket(family, kind, 0)).map(|fd| OwnedFd::from_raw_fd(fd)) }
+}
+
 /// Binds a socket to any kind of address.
 pub(crate) fn bind<T>(fd: impl AsFd, address: &T) -> io::Result<()> {
     let (pointer, length) = (std::ptr::from_ref(address).cast(), size_of::<T>() as u32);
@@ -43,6 +49,7 @@ pub(crate) fn bind<T>(fd: impl AsFd, address: &T) -> io::Result<()> {
 pub(crate) enum EthtoolQuery {
     Settings = 0x1,
     Driver = 0x3,
+    Channels = 0x3C,
 }
 
 pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 256]> {

@@ -1,0 +1,95 @@
+//! The XDP program that gives us gaplab's probes, and leaves all other frames to the kernel.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use gaplab_timestamping::probe;
+
+use crate::kernel::syscall::checked;
+
+const MAP_CREATE: u32 = 0;
+const MAP_UPDATE: u32 = 2;
+const PROGRAM_LOAD: u32 = 5;
+const LINK_CREATE: u32 = 28;
+const MAP_OF_XDP_SOCKETS: u32 = 17;
+const PROGRAM_FOR_XDP: u32 = 6;
+const ATTACH_TO_XDP: u32 = 37;
+const REDIRECT_MAP: i32 = 51;
+const PASS: i32 = 2;
+
+/// Attached for as long as this lives. The kernel detaches it however the process ends.
+pub(super) struct Program {
+    map: OwnedFd,
+    _link: OwnedFd,
+}
+
+/// `attributes` are the leading 32-bit words of a `union bpf_attr`.
+///
+/// # Safety
+/// Any pointers among them must be valid for `command`.
+unsafe fn bpf(command: u32, attributes: &[u32]) -> io::Result<i32> {
+    // SAFETY: the kernel reads only the given bytes, and what the caller has promised.
+    let status = unsafe {
+        libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), size_of_val(attributes))
+    };
+    checked(status).map(|status| status as i32)
+}
+
+fn address<T: ?Sized>(value: &T) -> [u32; 2] {
+    let address = std::ptr::from_ref(value).cast::<u8>().expose_provenance() as u64;
+    [address as u32, (address >> 32) as u32]
+}
+
+fn instructions(map: &OwnedFd) -> [u64; 15] {
+    let op = |code: u8, to: u8, from: u8, offset: i16, value: i32| {
+        u64::from(code)
+            | u64::from(to | from << 4) << 8
+            | u64::from(offset as u16) << 16
+            | (value as u64) << 32
+    };
+    let (magic_at, magic) = probe::SIGNATURE;
+    [
+        op(0x61, 2, 1, 0, 0),                 // r2 = the frame's start
+        op(0x61, 3, 1, 4, 0),                 // r3 = its end
+        op(0xBF, 4, 2, 0, 0),                 // r4 = r2
+        op(0x07, 4, 0, 0, probe::END as i32), // r4 += the probe's end
+        op(0x2D, 4, 3, 8, 0),                 // if r4 > r3, pass
+        op(0x69, 4, 2, magic_at as i16, 0),   // r4 = the probe's constant
+        op(0x55, 4, 0, 6, magic.into()),      // if it is another, pass
+        op(0x61, 2, 1, 16, 0),                // r2 = the receive queue
+        op(0x18, 1, 1, 0, map.as_raw_fd()),   // r1 = the map, in two words
+        0,
+        op(0xB7, 3, 0, 0, PASS), // r3 = what to do if the queue has no socket
+        op(0x85, 0, 0, 0, REDIRECT_MAP), // call
+        op(0x95, 0, 0, 0, 0),    // return
+        op(0xB7, 0, 0, 0, PASS), // r0 = pass
+        op(0x95, 0, 0, 0, 0),    // return
+    ]
+}
+
+impl Program {
+    pub fn attach(interface: u32, queues: u32) -> io::Result<Program> {
+        // SAFETY: the only pointers are to the code and the licence, which outlive the call. Each of
+        // these commands returns a new descriptor, which becomes ours.
+        unsafe {
+            let create = |command, attributes: &[u32]| {
+                bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd))
+            };
+            let map = create(MAP_CREATE, &[MAP_OF_XDP_SOCKETS, 4, 4, queues])?;
+            let code = instructions(&map);
+            let load = [[PROGRAM_FOR_XDP, code.len() as u32], address(&code), address(c"MIT")];
+            let program = create(PROGRAM_LOAD, load.as_flattened())?;
+            let _link =
+                create(LINK_CREATE, &[program.as_raw_fd() as u32, interface, ATTACH_TO_XDP])?;
+            Ok(Program { map, _link })
+        }
+    }
+
+    pub fn deliver_to(&self, queue: u32, socket: BorrowedFd) -> io::Result<()> {
+        let socket = socket.as_raw_fd();
+        let update = [[self.map.as_raw_fd() as u32, 0], address(&queue), address(&socket)];
+        // SAFETY: the key and the value are four bytes each, and outlive the call.
+        unsafe { bpf(MAP_UPDATE, update.as_flattened()) }.map(drop)
+    }
+}

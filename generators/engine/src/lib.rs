@@ -1,0 +1,22 @@
+//! The process that sends, receives, captures and forwards. `docs/architecture.md` has its protocol.
+//!
+//! What is public here is so for the benchmarks.
+
+pub mod background;
+mod cpu;
+mod forward;
+mod frames;
+mod host;
+mod inventory;
+pub mod job;
+mod protocol;
+mod receive;
+mod record;
+mod run;
+pub mod send;
+mod session;
+pub mod signals;
+mod spool;
+mod workers;
+
+pub use session::serve;

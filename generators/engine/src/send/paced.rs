@@ -1,0 +1,147 @@
+//! Software pacing: spin until each frame's deadline, and then hand it to the port.
+
+use gaplab_driver::Result;
+use gaplab_ratecontrol::{Pacer, Timetable, Turn};
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::Clock;
+use gaplab_timestamping::probe;
+
+use super::{Kind, LEAD_IN, Role, Sender};
+use crate::background::Background;
+
+/// Other work gets its turn after this many frames, however close the deadlines are.
+const MAX_FRAMES_UNPOLLED: u32 = 32;
+const STANDBY_DELAY: Time = Time::from_nanos(150);
+/// Longer than this between two readings of the clock, the core has been doing something else.
+const STALL: Time = Time::from_micros(1);
+
+impl Sender<'_> {
+    pub(super) fn paced(
+        &mut self,
+        mut timetable: Timetable,
+        catch_up: f64,
+        clock: &impl Clock,
+        background: &mut impl Background,
+    ) -> Result<()> {
+        let relay = (self.role != Role::Alone).then_some(&self.signals.relay);
+        let start = *self.signals.relay.start.get_or_init(|| clock.now() + LEAD_IN);
+        let own_start = start + if self.role == Role::Standby { STANDBY_DELAY } else { Time::ZERO };
+        let (mut pacer, give_up) = (Pacer::new(catch_up), start + self.longest_run());
+        let (mut now, mut quickest_send, mut unpolled) = (clock.now(), Time::NEVER, 0);
+        self.report.pacing.get_or_insert_default();
+        for number in (0..=u32::MAX).cycle() {
+            let Some((turn, frames)) = self.next_group(&mut timetable) else { break };
+            let baton = relay.map(|relay| relay.look());
+            if baton.is_some_and(|baton| baton.turn() != number) {
+                continue;
+            }
+            pacer.debt = baton.map_or(pacer.debt, |baton| baton.debt());
+            let deadline = pacer.deadline(turn.departure);
+
+            unpolled += 1;
+            let quiet_from = own_start + deadline - background.margin();
+            while (now < quiet_from || unpolled > MAX_FRAMES_UNPOLLED) && !self.signals.is_stopped()
+            {
+                if !background.poll(clock) {
+                    clock.idle(quiet_from);
+                }
+                let before = std::mem::replace(&mut now, clock.now());
+                if now - before > STALL && !clock.is_virtual() {
+                    self.report.log.add(Kind::Stall, turn.sequence, now - before, clock);
+                }
+                unpolled = 0;
+            }
+            if self.must_end(now > give_up) {
+                break;
+            }
+
+            self.frames.probe.warm_up = turn.warm_up;
+            let mut batch = self.queue.claim(frames);
+            self.frames.write(&mut batch, turn.sequence, None);
+            let free_from = now.max(own_start + deadline);
+            now = clock.spin_until(own_start + deadline);
+            let caught_up = pacer.departed(turn.departure, deadline, now - own_start);
+            let stalled = now - free_from;
+            if relay.zip(baton).is_none_or(|(relay, baton)| relay.take(baton, pacer.debt)) {
+                stamp(&mut batch, self.wire_time, clock);
+                let claimed = batch.len();
+                let sent = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
+                if sent < frames {
+                    now = self.send_rest(turn, sent..frames, now, clock, background)?;
+                }
+                self.count_departure(turn, frames as u64, now - start, clock);
+                self.count_pacing(turn, frames, caught_up);
+                let took = clock.now() - now;
+                now += took;
+                quickest_send = quickest_send.min(took);
+                if took > quickest_send * (2 * frames as u64) + STALL {
+                    self.report.log.add(Kind::SlowSend, turn.sequence, took, clock);
+                }
+            }
+            if stalled > STALL {
+                self.report.log.add_earlier(
+                    Kind::Stall,
+                    turn.sequence,
+                    stalled,
+                    now - free_from - stalled,
+                    clock,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The next frame, and with it those that follow back to back, which only a wire can space.
+    #[inline]
+    fn next_group(&self, timetable: &mut Timetable) -> Option<(Turn, usize)> {
+        let (first, mut frames) = (timetable.next()?, 1);
+        let follows =
+            |next: Turn| next.departure.gap <= self.wire_time && next.warm_up == first.warm_up;
+        while self.port.has_wire
+            && frames < self.job.batch
+            && timetable.upcoming().is_some_and(follows)
+        {
+            timetable.next();
+            frames += 1;
+        }
+        Some((first, frames))
+    }
+
+    #[inline]
+    fn count_pacing(&mut self, turn: Turn, frames: usize, caught_up: bool) {
+        if let Some(pacing) = self.report.pacing.as_mut().filter(|_| !turn.warm_up) {
+            pacing.caught_up += u64::from(caught_up);
+            self.report.covered += if self.role == Role::Standby { frames as u64 } else { 0 };
+        }
+    }
+
+    /// Sends the frames of a group for which the port had no room. Returns when the last left.
+    #[cold]
+    fn send_rest(
+        &mut self,
+        turn: Turn,
+        mut rest: std::ops::Range<usize>,
+        since: Time,
+        clock: &impl Clock,
+        background: &mut impl Background,
+    ) -> Result<Time> {
+        while !rest.is_empty() {
+            self.wait_for_port(since, clock, background)?;
+            let mut batch = self.queue.claim(rest.len());
+            self.frames.write(&mut batch, turn.sequence + rest.start as u64, None);
+            stamp(&mut batch, self.wire_time, clock);
+            let claimed = batch.len();
+            rest.start += if claimed > 0 { self.queue.send(claimed)? } else { 0 };
+        }
+        Ok(clock.now())
+    }
+}
+
+#[inline]
+fn stamp(batch: &mut gaplab_driver::Claimed, wire_time: Time, clock: &impl Clock) {
+    let mut leaves = clock.stamp();
+    for frame in batch.heads::<{ probe::END }>() {
+        probe::write_sent(frame, leaves);
+        leaves += wire_time;
+    }
+}

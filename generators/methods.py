@@ -1,0 +1,76 @@
+"""The ways to keep a schedule, which ports and patterns allow each, and what `auto` takes."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from ..schema.errors import InputError, unknown
+from ..schema.host import PortInfo
+from ..schema.model import Settings
+from ..schema.patterns import Pattern
+
+METHODS = ["software", "hardware", "crc-gap", "launch-time"]
+# Random gaps that are shorter than a send make a debt all the time, and need more room to pay it.
+_CATCH_UP, _UNEVEN_CATCH_UP = 0.1, 0.5
+# One frame at a time is too slow for more, whatever the CPU.
+_SOFTWARE_CEILING_PPS = 10e6
+
+
+def _check_method(given: str) -> str:
+    if (name := str(given).strip().lower()) not in ["auto", *METHODS]:
+        raise unknown("rate control", name, ["auto", *METHODS])
+    return name
+
+
+class RateControl(Settings):
+    method: Annotated[str, BeforeValidator(_check_method)] = "auto"
+    filler: Literal["bad-fcs", "pause", "foreign-mac"] = "bad-fcs"
+    min_filler: int = Field(default=64, ge=17, le=64)
+    """Bytes, with the FCS. Only one with a bad FCS can be shorter than 64."""
+    catch_up: float | None = Field(default=None, gt=0, le=1)
+    """The share of a gap that paying off a delay may take. Default: 0.1 for CBR, else 0.5."""
+
+    def port_options(self) -> dict[str, object]:
+        """What to open a port with. A ring is all that carries the other methods through a stall."""
+        return {"launch_time": self.method == "launch-time", "deep_ring": self.method != "software"}
+
+    def obstacle(self, method: str, port: PortInfo, pattern: Pattern) -> str | None:
+        """Why the method is impossible here, and what to do instead."""
+        match method:
+            case "hardware" if "rate-limiter" not in port.features:
+                return "has no rate limiter: use software"
+            case "hardware" if pattern.name != "cbr":
+                return f"can limit only to cbr, not to {pattern}: use software"
+            case "launch-time" if "launch-time" not in port.features:
+                hint = ", or give it an ETF qdisc" if port.name.startswith("packet:") else ""
+                return f"cannot send at a given time: use software{hint}"
+            case "crc-gap" if not port.has_wire:
+                return "has no wire clock for fillers to keep: use software"
+            case "crc-gap" if self.filler == "bad-fcs" and "own-fcs" not in port.features:
+                return "cannot send a bad FCS: use software, or --filler pause or foreign-mac"
+            case "crc-gap" if self.filler != "bad-fcs" and self.min_filler < 64:
+                return "pads valid fillers to 64 bytes: leave --min-filler out"
+        return None
+
+    def choose(
+        self, port: PortInfo, pattern: Pattern, rate_pps: float, fillers_vanish: Callable[[], bool]
+    ) -> str:
+        """`fillers_vanish` tries whether fillers are dropped before the far end."""
+        if self.method != "auto":
+            if obstacle := self.obstacle(self.method, port, pattern):
+                raise InputError(f"For {self.method} rate control, {port.name} {obstacle}.")
+            return self.method
+        if not self.obstacle("crc-gap", port, pattern) and fillers_vanish():
+            return "crc-gap"
+        if rate_pps > _SOFTWARE_CEILING_PPS and not self.obstacle("hardware", port, pattern):
+            return "hardware"
+        return "software"
+
+    def job(self, method: str, pattern: Pattern) -> dict[str, object]:
+        if method == "crc-gap":
+            return {"name": method, "kind": self.filler, "shortest": self.min_filler}
+        if method == "hardware":
+            return {"name": method}
+        usual = _CATCH_UP if pattern.name == "cbr" else _UNEVEN_CATCH_UP
+        return {"name": method, "catch_up": self.catch_up or usual}
