@@ -1,4 +1,4 @@
-"""Gap error of CBR on veth, as tcpdump sees it at the far end: the median of five runs of 3 s."""
+"""Gap error of CBR on veth, as tcpdump sees it at the far end: the median of five runs of 2 s."""
 
 import time
 from pathlib import Path
@@ -11,7 +11,7 @@ from gaplab.experiments.testbeds import open_testbed
 
 from .harness import gaplab, interleaved, print_table, tcpdump
 
-SECONDS = 3
+SECONDS = 2
 OURS = {"gaplab, `--cpu 1`": "1", "gaplab, `--cpu 1,0`": "1,0"}
 
 
@@ -27,6 +27,8 @@ def _rows(testbed, pps: int) -> list[list[str]]:
 
     def measure(name: str) -> tuple[float, float, float]:
         Path("far.pcap").unlink(missing_ok=True)
+        # Two seconds after memory is freed, a guest hands it back, which stalls it for milliseconds.
+        time.sleep(2.5)
         with tcpdump(outside.far.prefix, "far.pcap", "tap"):
             if name in OURS:
                 options = f"--rate {pps}pps --duration {SECONDS + 1}s --cpu {OURS[name]}"

@@ -36,20 +36,7 @@ def _pps(lab: Prefix, line: str) -> float:
 def main() -> None:
     with veth_pair() as lab:
         with subprocess.Popen(
-            [
-                *lab,
-                GAPLAB,
-                *[
-                    "capture",
-                    "--port",
-                    "packet:far",
-                    "--count",
-                    "5000",
-                    "-q",
-                    "--out",
-                    "frames.pcap",
-                ],
-            ],
+            [*lab, GAPLAB, *_CAPTURE.split()],
             stdout=subprocess.DEVNULL,
         ):
             time.sleep(1)

@@ -78,7 +78,9 @@ def send(
     log: Annotated[
         Path | None, Option(metavar="FILE", help="Write each stall and late frame as CSV.")
     ] = None,
-    batch: Annotated[int, Option(metavar="N", help="The most frames in one call.")] = 128,
+    batch: Annotated[
+        int | None, Option(metavar="N", help="Let so many overdue frames go in one call.")
+    ] = None,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Write a sim: port's wire, FCS and all.")
     ] = None,

@@ -49,10 +49,10 @@ GENERATORS = {
             "tcpreplay",
             "tcpreplay -q -K -i {interface} --pps {pps} --loop 0 --duration {seconds} {pcap}",
         ),
-        # These two options keep it from changing the host's settings.
+        # Two options keep it from changing the host's settings. Its `-b` would send one burst a second.
         Generator(
             "trafgen",
-            "trafgen --no-sock-mem --notouch-irq -P 1 -o {interface} -i {trafgen} -b {pps}pps "
+            "trafgen --no-sock-mem --notouch-irq -P 1 -o {interface} -i {trafgen} -t {gap_ns}ns "
             "-n {count}",
         ),
         Generator(

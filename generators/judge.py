@@ -9,7 +9,7 @@ from ..schema.verdict import Reason
 from .events import ClockReport, Counters, Done, Received, Sent
 from .plan import SendPlan
 
-_QUIETER = "lower the rate, or give the generator a core of its own with --cpu"
+_QUIETER = "lower the rate, give the generator a quiet core with --cpu, or allow --batch"
 # Two readings of a clock pair differ by up to this even if nothing is wrong.
 _CLOCK_READING_NS = 5_000
 _TSC_TOLERANCE = 50e-6

@@ -11,8 +11,10 @@ from ..schema.model import Settings
 from ..schema.patterns import Pattern
 
 METHODS = ["software", "hardware", "crc-gap", "launch-time"]
-# Random gaps that are shorter than a send make a debt all the time, and need more room to pay it.
-_CATCH_UP, _UNEVEN_CATCH_UP = 0.1, 0.5
+# A tenth of each gap, or a microsecond, but never so much as to make a micro-burst.
+_CATCH_UP, _CATCH_UP_S, _MOST_CATCH_UP = 0.1, 1e-6, 0.4
+# Uneven gaps that are shorter than a send make a debt all the time, and need more room to pay it.
+_UNEVEN_CATCH_UP = 0.5
 # One frame at a time is too slow for more, whatever the CPU.
 _SOFTWARE_CEILING_PPS = 10e6
 
@@ -29,7 +31,7 @@ class RateControl(Settings):
     min_filler: int = Field(default=64, ge=17, le=64)
     """Bytes, with the FCS. Only one with a bad FCS can be shorter than 64."""
     catch_up: float | None = Field(default=None, gt=0, le=1)
-    """The share of a gap that paying off a delay may take. Default: 0.1 for CBR, else 0.5."""
+    """The share of a gap that paying off a delay may take."""
 
     def port_options(self) -> dict[str, object]:
         """What to open a port with. A ring is all that carries the other methods through a stall."""
@@ -67,10 +69,14 @@ class RateControl(Settings):
             return "hardware"
         return "software"
 
-    def job(self, method: str, pattern: Pattern) -> dict[str, object]:
+    def job(
+        self, method: str, pattern: Pattern, rate_pps: float, batches: bool
+    ) -> dict[str, object]:
         if method == "crc-gap":
             return {"name": method, "kind": self.filler, "shortest": self.min_filler}
         if method == "hardware":
             return {"name": method}
-        usual = _CATCH_UP if pattern.name == "cbr" else _UNEVEN_CATCH_UP
-        return {"name": method, "catch_up": self.catch_up or usual}
+        even = min(max(_CATCH_UP, _CATCH_UP_S * rate_pps), _MOST_CATCH_UP)
+        usual = even if pattern.name == "cbr" else _UNEVEN_CATCH_UP
+        pacing: dict[str, object] = {"name": method, "catch_up": self.catch_up or usual}
+        return pacing | {"batches": batches} if method == "software" else pacing

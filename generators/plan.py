@@ -23,7 +23,7 @@ Cpus = int | str | Sequence[int] | None
 
 DEFAULT_DURATION_S = 10
 """Of the commands that only receive."""
-MAX_BATCH = 256
+MAX_BATCH, _DEFAULT_BATCH = 256, 128
 
 
 def parse_cpus(given: Cpus) -> list[int]:
@@ -60,8 +60,8 @@ class SendPlan:
     control: RateControl = field(default_factory=RateControl)
     cpu: Cpus = None
     warm_up_s: float = 0
-    batch: int = 128
-    """A paced frame goes alone, unless others follow it back to back."""
+    batch: int | None = None
+    """Only if it is given may software pacing send overdue frames together."""
     record: Path | None = None
     fillers_vanish: Callable[[], bool] = field(default=lambda: False)
 
@@ -147,9 +147,12 @@ class SendPlan:
             "limit": limit(traffic.count, traffic.duration),
             "warm_up_ns": self.warm_up_s * 1e9,
             "method": self.control.job(
-                self.method if self.rate_pps else "software", traffic.pattern
+                self.method if self.rate_pps else "software",
+                traffic.pattern,
+                self.rate_pps or 0,
+                self.batch is not None,
             ),
             "late_after_ns": self.late_after_ns,
-            "batch": check_batch(self.batch),
+            "batch": check_batch(_DEFAULT_BATCH if self.batch is None else self.batch),
             "record": self.record and str(self.record.absolute()),
         }

@@ -61,8 +61,12 @@ class Engine:
         forecast: Callable[[Event], str | None] = lambda ready: None,
     ) -> Done:
         """Runs a job to its end. Ctrl-C ends it early, and shows in the result."""
-        if warning := forecast(self.ask("ready", "job", job=job)):
+        ready = self.ask("ready", "job", job=job)
+        if warning := forecast(ready):
             progress.say(warning)
+        # Each of our wake-ups on the sender's core would be a stall.
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, allowed & set(ready["spare_cpus"]) or allowed)
         try:
             self._tell("start")
             progress.begin(title)
@@ -70,6 +74,8 @@ class Engine:
         except KeyboardInterrupt:
             self._tell("stop")
             return Done(**self._await("done", progress), interrupted=True)
+        finally:
+            os.sched_setaffinity(0, allowed)
 
     def _tell(self, command: str, **arguments: object) -> None:
         self._spoke = time.monotonic()

@@ -60,7 +60,7 @@ def send(
     min_filler: int = 64,
     catch_up: float | None = None,
     log: str | Path | None = None,
-    batch: int = 128,
+    batch: int | None = None,
     record: str | Path | None = None,
     thresholds: Thresholds | None = None,
     force: bool = False,

@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from .errors import InputError
@@ -34,11 +35,25 @@ def _lines(path: Path) -> list[str]:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'.") from None
 
 
+def _commas_separate(lines: list[str], data: list[str]) -> bool:
+    """Whether what could be one column with decimal commas is several: the header has a comma
+    too, a number has a point, or the first cells count the rows."""
+    above = takewhile(lambda line: not _CELL.match(line.strip(' "')), filter(str.strip, lines))
+    header = "".join([line for line in above if not line.startswith("#")][-1:])
+    rows = [cells for cells in csv.reader(data) if any(cells[1:])]
+    firsts = [int(cells[0]) for cells in rows if cells[0].isdecimal() and len(cells[0]) < 20]
+    return bool(rows) and (
+        "," in header.strip(", ")
+        or any("." in line and not _GROUPED_WITH_DECIMALS.fullmatch(line) for line in data)
+        or (len(firsts) > 1 and firsts == list(range(firsts[0], firsts[0] + len(data))))
+    )
+
+
 def _split(lines: list[str], columns: int) -> list[list[str]]:
-    """A comma separates only where nothing else does, and where more than one column is wanted."""
+    """A comma separates only where nothing else does."""
     data = [line for line in lines[-200:] if re.match(r"\W*\d", line)]
     separator = next((mark for mark in ";\t|" if any(mark in line.strip() for line in data)), None)
-    if not separator and columns > 1:
+    if not separator and (columns > 1 or _commas_separate(lines, data)):
         spaced = all(re.search(r"\d\s+[-+]?\d", line) for line in data)
         separator = " " if spaced else ","
     if not separator:

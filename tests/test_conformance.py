@@ -8,6 +8,7 @@ from gaplab.generators.hosts import Host
 
 IN_NAMESPACE = {
     "packet": ("packet:near", "packet:far"),
+    "xdp": ("xdp:near", "xdp:far"),
     "dpdk-af_packet": (
         "dpdk:net_af_packet0,iface=near",
         "dpdk:net_af_packet1,iface=far",
@@ -26,7 +27,10 @@ def link(request):
     if request.param in IN_GUEST:
         return request.getfixturevalue("guest").link(*IN_GUEST[request.param])
     if request.param in IN_NAMESPACE:
-        return Link(*IN_NAMESPACE[request.param], Host(request.getfixturevalue("wire").prefix))
+        wire = request.getfixturevalue("wire")
+        if request.param == "xdp":
+            wire.shell("ip link set near mtu 3000; ip link set far mtu 3000")
+        return Link(*IN_NAMESPACE[request.param], Host(wire.prefix))
     return Link("sim:10G", "sim:10G", simulation={"ports": [{"to": 1}, {"to": 0}]})
 
 
@@ -34,7 +38,7 @@ def test_a_port_conforms(link, subtests):
     with link.opened(max_size=9018) as opened:
         for size in (64, 65, 1518, min(port.max_size for port in opened.ports), 64):
             with subtests.test("frames arrive whole and in order, across ring wraps", size=size):
-                done = opened.exchange(5000 if size < 9000 else 300, size)
+                done = opened.exchange(5000 if size < 2000 else 300, size)
                 assert not any(
                     one.missed or one.crc_errors or one.tx_errors for one in done.counters
                 )

@@ -30,7 +30,7 @@ def gap_histogram(figure: Figure, panel: Axes, survey: Survey, expected: Expecte
         scale = central_histogram(figure, panel, gaps, "gap")
         if mean_ns and panel.get_xlim()[0] < mean_ns / scale < panel.get_xlim()[1]:
             panel.axvline(mean_ns / scale, ymax=0.85, color="C1", linewidth=0.8, label="intended")
-            panel.legend(loc="center right")
+            panel.legend(loc="upper right")
         return
     intended = expected.gaps(mean_ns, 1_000_000)
     scale, edges = figure.histogram(panel, gaps, 0, 1.1 * np.quantile(intended, 0.99), "gap")

@@ -3,22 +3,26 @@
 use gaplab_timestamping::Time;
 use serde::Serialize;
 
-use crate::schedule::Departure;
+use crate::{Departure, Pattern};
 
 /// A spin loop always overshoots by part of a clock reading. That is no debt.
 const OVERSHOOT: Time = Time::from_nanos(100);
+const INSTALMENT: f64 = 0.125;
+const LEAST_INSTALMENT_NS: f64 = 400.0;
 
 #[derive(Clone, Copy)]
 pub struct Pacer {
     /// The share of a gap that catching up may take from it.
     catch_up: f64,
+    is_gentle: bool,
     /// How far behind the schedule the last frame left.
     pub debt: Time,
 }
 
 impl Pacer {
-    pub fn new(catch_up: f64) -> Pacer {
-        Pacer { catch_up, debt: Time::ZERO }
+    /// Uneven gaps make small debts all the time, which must not linger.
+    pub fn new(catch_up: f64, pattern: &Pattern) -> Pacer {
+        Pacer { catch_up, is_gentle: *pattern == Pattern::Cbr, debt: Time::ZERO }
     }
 
     /// When to send the frame that is due at `departure`.
@@ -27,7 +31,10 @@ impl Pacer {
         if self.debt == Time::ZERO {
             return departure.at;
         }
-        let repaid = Time::from_nanos_f64(departure.gap.nanos_f64() * self.catch_up);
+        let most = departure.gap.nanos_f64() * self.catch_up;
+        // Paying a stall off at once would make a second gap as wrong as the first.
+        let gently = (self.debt.nanos_f64() * INSTALMENT).max(LEAST_INSTALMENT_NS);
+        let repaid = Time::from_nanos_f64(if self.is_gentle { most.min(gently) } else { most });
         departure.at + (self.debt - repaid).max(Time::ZERO)
     }
 
@@ -36,6 +43,7 @@ impl Pacer {
     #[inline]
     pub fn departed(&mut self, departure: Departure, deadline: Time, actual: Time) -> bool {
         let debt = if actual - deadline > OVERSHOOT { actual } else { deadline } - departure.at;
+        let debt = debt.max(Time::ZERO);
         debt < std::mem::replace(&mut self.debt, debt)
     }
 }
@@ -86,14 +94,14 @@ impl Punctuality {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Load, Pattern, Schedule};
+    use crate::{Load, Schedule};
 
     /// Departure times under a clock that `reading` models: the first reading at or after a time.
     /// Also counts the gaps that were shortened.
     fn pace(rate_pps: f64, count: usize, reading: impl Fn(Time) -> Time) -> (Vec<Time>, u32) {
         let load = Load { pattern: Pattern::Cbr, rate_pps, seed: 0 };
         let mut schedule = Schedule::new(&load, Time::ZERO).unwrap();
-        let (mut pacer, mut now, mut caught_up) = (Pacer::new(0.1), Time::ZERO, 0);
+        let (mut pacer, mut now, mut caught_up) = (Pacer::new(0.1, &load.pattern), Time::ZERO, 0);
         let times = (0..count).map(|_| {
             let departure = schedule.advance();
             let deadline = pacer.deadline(departure);
@@ -109,7 +117,7 @@ mod tests {
         let stall = Time::from_micros(95)..Time::from_micros(150);
         let (times, caught_up) = pace(1e5, 100, |t| if stall.contains(&t) { stall.end } else { t });
         let shortest = times.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap();
-        assert_eq!((shortest, caught_up), (Time::from_micros(9), 50));
+        assert_eq!((shortest, caught_up), (Time::from_micros(9), 57));
         assert_eq!(times[99], Time::from_micros(990));
     }
 

@@ -29,6 +29,7 @@ pub use forward::{Forwarded, forward_batch};
 use gaplab_timestamping::probe::Source;
 pub use hardware::Hardware;
 pub use interrupt::sleep_until_interrupt;
+pub use kernel::syscall::give_way;
 pub use port::{
     Control, Counters, Feature, NicOptions, Port, PortInfo, PortOptions, RxQueue, StampLatch,
     StampOrigin, TxQueue,

@@ -60,11 +60,20 @@ impl Cpus {
         self.0.iter().copied().filter(move |&cpu| !own.contains(&cpu) && lock(cpu).is_none())
     }
 
-    /// Moves all threads but the workers off the `busy` CPUs, if that leaves them any. A receiver's is not
-    /// among them: its file must get written even where no core is idle.
-    pub fn clear(&self, busy: &[usize]) {
-        let spare: Vec<_> = self.0.iter().copied().filter(|cpu| !busy.contains(cpu)).collect();
-        let set = set_of(if spare.is_empty() { self.0.clone() } else { spare });
+    /// Where other work does least harm, given the `busy` CPUs with the most precious first.
+    pub fn spare(&self, busy: &[usize]) -> Vec<usize> {
+        let without =
+            |count| self.0.iter().copied().filter(|cpu| !busy[..count].contains(cpu)).collect();
+        (0..=busy.len())
+            .rev()
+            .map(without)
+            .find(|spare: &Vec<_>| !spare.is_empty())
+            .unwrap_or_default()
+    }
+
+    /// Moves all threads but the workers.
+    pub fn move_helpers_to(cpus: &[usize]) {
+        let set = set_of(cpus.iter().copied());
         for thread in fs::read_dir("/proc/self/task").into_iter().flatten().flatten() {
             let is_worker = fs::read(thread.path().join("comm"))
                 .is_ok_and(|name| name.starts_with(WORKER.as_bytes()));

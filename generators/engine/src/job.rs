@@ -64,10 +64,16 @@ pub struct SendJob {
 #[derive(Debug, Deserialize)]
 #[serde(tag = "name", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Method {
-    Software { catch_up: f64 },
+    Software {
+        catch_up: f64,
+        /// Frames whose time has passed may go to the port together.
+        batches: bool,
+    },
     CrcGap(FillerJob),
     Hardware,
-    LaunchTime { catch_up: f64 },
+    LaunchTime {
+        catch_up: f64,
+    },
 }
 
 #[derive(Debug, Deserialize)]

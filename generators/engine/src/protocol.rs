@@ -58,7 +58,7 @@ pub enum Event<'a> {
     Listed { nics: Vec<Entry> },
     Moved(PciFacts),
     Opened { ports: Vec<&'a PortInfo> },
-    Ready { misplaced_share: Option<f64> },
+    Ready { misplaced_share: Option<f64>, spare_cpus: Vec<usize> },
     Progress { sent: u64, received: u64 },
     Done(&'a JobReport),
     Refused { message: String },

@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
 use crate::job::{Job, Method, SendJob};
+use crate::protocol::Event;
 use crate::receive::ReceiveReport;
 use crate::record::Recording;
 use crate::send::{SendReport, log};
@@ -84,28 +85,32 @@ impl Run<'_> {
         let log = log.map(|path| create_fresh(path, log::HEADER.as_bytes())).transpose()?;
         let mut report = JobReport::default();
         report.cpus.extend(workers.iter().map(|worker| worker.core.cpu));
+        // A receiver's core is not among the busy: its file must get written even if none is idle.
         let urgent = workers.iter().filter(|worker| worker.is_urgent).map(|worker| worker.core.cpu);
-        let (urgent, own, mut cleared): (Vec<_>, _, _) =
-            (urgent.collect(), report.cpus.clone(), None);
-        // Another engine may start at any time.
-        let mut keep_clear = || {
-            let busy: Vec<_> = urgent.iter().copied().chain(cpus.taken_by_others(&own)).collect();
-            if cleared.as_ref() != Some(&busy) {
-                cpus.clear(cleared.insert(busy));
-            }
+        let (urgent, own): (Vec<_>, _) = (urgent.collect(), report.cpus.clone());
+        let find_spare =
+            || cpus.spare(&[&urgent[..], &Vec::from_iter(cpus.taken_by_others(&own))].concat());
+        let mut spare = find_spare();
+        Cpus::move_helpers_to(&spare);
+        let ready = Event::Ready {
+            misplaced_share: signals.misplaced_share.get().copied(),
+            spare_cpus: spare.clone(),
         };
-        keep_clear();
 
         let before = read_counters(&mut controls)?;
         let outcomes = std::thread::scope(|scope| {
             let threads = workers.into_iter().map(|worker| {
                 let (notice, signals) = (controller.done_notice(), &signals);
+                // With no CPU to spare, a standby draws all other work away from the first core.
+                let cpu = worker.core.cpu;
+                let gives_way = urgent.get(1) == Some(&cpu) && spare.contains(&cpu);
                 let work = move || {
                     let _notice = notice;
                     worker
                         .core
                         .pin_this_thread(worker.is_urgent)
                         .inspect_err(|_| signals.stop())?;
+                    let _ = gives_way.then(gaplab_driver::give_way);
                     signals.wait_for_start();
                     Ok((worker.work)())
                 };
@@ -116,10 +121,13 @@ impl Run<'_> {
             // Hardware counters are narrow, so they are read often. In virtual time a reading
             // from this thread would keep seeded runs from repeating.
             let tick = || {
-                keep_clear();
+                // Another engine may have started.
+                if std::mem::replace(&mut spare, find_spare()) != spare {
+                    Cpus::move_helpers_to(&spare);
+                }
                 _ = (!clock.is_virtual()).then(|| read_counters(&mut controls));
             };
-            report.fell_silent = controller.supervise(threads.len(), &signals, tick);
+            report.fell_silent = controller.supervise(&ready, threads.len(), &signals, tick);
             threads.into_iter().map(|thread| thread.join()).collect::<Vec<_>>()
         });
         // A port that has vanished has made its worker fail, which says more.

@@ -135,11 +135,12 @@ impl Controller {
     /// Calls `tick` a few times a second. Returns whether the controller fell silent.
     pub fn supervise(
         &mut self,
+        ready: &Event,
         mut workers: usize,
         signals: &Signals,
         mut tick: impl FnMut(),
     ) -> bool {
-        self.events.emit(&Event::Ready { misplaced_share: signals.misplaced_share.get().copied() });
+        self.events.emit(ready);
         let (mut heard, mut reported) = (Instant::now(), Instant::now());
         let mut fell_silent = false;
         while workers > 0 {

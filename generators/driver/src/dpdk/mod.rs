@@ -25,6 +25,8 @@ use shim::{Facts, Handle, Setup, Shim};
 const DEFAULT_RING: usize = 2_048;
 /// Copper at 10 Gbit/s takes several seconds, and memif waits for its peer.
 const LINK_WAIT: Duration = Duration::from_secs(15);
+/// The far end has only just seen the link too, and may not be receiving yet.
+const FAR_END_WAIT: Duration = Duration::from_millis(300);
 
 /// A started port. The queues share it, so it closes after the last of them.
 struct Device {
@@ -59,7 +61,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let shim = shim::started(pci.is_some().then_some(&devargs))?;
     let (device, facts) =
         Device::start(shim, probe(shim, &name, &devargs, pci.as_ref())?, options)?;
-    let link_bps = device.wait_for_link(&name)?;
+    let link_bps = device.wait_for_link(&name, options.tx_queues > 0)?;
     let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
     let driver = driver.to_string_lossy().into_owned();
     let limiter = Limiter::of(&driver);
@@ -131,12 +133,15 @@ impl Device {
         Ok((Device { shim, handle, ring_size: setup.ring_size }, facts))
     }
 
-    fn wait_for_link(&self, name: &str) -> Result<Option<u64>> {
+    fn wait_for_link(&self, name: &str, sends: bool) -> Result<Option<u64>> {
         let start = Instant::now();
-        while start.elapsed() < LINK_WAIT {
+        for waited in (0..).map(|round| round > 0).take_while(|_| start.elapsed() < LINK_WAIT) {
             // SAFETY: the handle is open.
             match u64::try_from(unsafe { (self.shim.call.link)(self.handle) }) {
-                Ok(megabits) => return Ok((megabits > 0).then_some(megabits * 1_000_000)),
+                Ok(megabits) => {
+                    std::thread::sleep(if waited && sends { FAR_END_WAIT } else { Duration::ZERO });
+                    return Ok((megabits > 0).then_some(megabits * 1_000_000));
+                }
                 Err(_) => std::thread::sleep(Duration::from_millis(5)),
             }
         }

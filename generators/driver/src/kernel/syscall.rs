@@ -1,4 +1,4 @@
-//! The few socket calls that `nix` has no typed form of.
+//! The few system calls that `nix` has no typed form of.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -65,4 +65,11 @@ pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 2
     // SAFETY: the request points to `data`, which is larger than any of these queries' replies.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &mut request) })?;
     Ok(data)
+}
+
+/// Lets any other task displace the calling thread. The scheduler then counts its core as idle.
+pub fn give_way() -> io::Result<()> {
+    // SAFETY: the kernel only reads the parameters, for which all zeros are valid.
+    checked(unsafe { libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed()) })?;
+    Ok(())
 }

@@ -24,7 +24,7 @@ impl Sender<'_> {
         background: &mut impl Background,
     ) -> Result<()> {
         let start = self.queue.launch_clock()? + HORIZON;
-        let (mut pacer, mut progressed) = (Pacer::new(catch_up), clock.now());
+        let (mut pacer, mut progressed) = (self.pacer(catch_up), clock.now());
         let mut turns = ArrayVec::<Turn, MAX_BATCH>::new();
         self.report.pacing.get_or_insert_default();
         while let Some(first) = turns.first().copied().or(timetable.upcoming()) {
@@ -58,7 +58,7 @@ impl Sender<'_> {
                 turns[..batch.len()].iter().map(|turn| start + launch(&mut trial, turn)).collect();
             let taken = if times.is_empty() { 0 } else { self.queue.send_at(&times)? };
             for turn in turns.drain(..taken) {
-                self.count_departure(turn, 1, launch(&mut pacer, &turn), clock);
+                self.count_departure(turn, 1, turn.departure.at, launch(&mut pacer, &turn), clock);
             }
             if taken > 0 {
                 progressed = clock.now();

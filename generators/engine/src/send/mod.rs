@@ -8,7 +8,7 @@ mod paced;
 mod relay;
 
 use gaplab_driver::{Error, MAX_BATCH, PortInfo, Result, TxQueue, fail, refuse};
-use gaplab_ratecontrol::{FillerPlanner, Punctuality, Schedule, Timetable, Turn};
+use gaplab_ratecontrol::{FillerPlanner, Pacer, Punctuality, Schedule, Timetable, Turn};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::ethernet::wire_time;
@@ -138,8 +138,8 @@ impl<'a> Sender<'a> {
         self.queue.claim(1);
         let outcome = match (self.timetable.take(), &self.job.method) {
             (None, _) | (_, Method::Hardware) => self.flat_out(clock, background),
-            (Some(timetable), Method::Software { catch_up }) => {
-                self.paced(timetable, *catch_up, clock, background)
+            (Some(timetable), Method::Software { catch_up, batches }) => {
+                self.paced(timetable, *catch_up, *batches, clock, background)
             }
             (Some(timetable), Method::CrcGap(fillers)) => {
                 self.filled(timetable, fillers, clock, background)
@@ -164,6 +164,10 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
+    fn pacer(&self, catch_up: f64) -> Pacer {
+        Pacer::new(catch_up, &self.job.load.as_ref().expect("a timetable has a load").pattern)
+    }
+
     /// How long after its start a run that is behind gives up.
     fn longest_run(&self) -> Time {
         let duration = self.job.limit.duration();
@@ -183,7 +187,14 @@ impl<'a> Sender<'a> {
 
     /// Counts `frames` from `turn` on, the first of which left `actual` after the start.
     #[inline]
-    fn count_departure(&mut self, turn: Turn, frames: u64, actual: Time, clock: &impl Clock) {
+    fn count_departure(
+        &mut self,
+        turn: Turn,
+        frames: u64,
+        last_due: Time,
+        actual: Time,
+        clock: &impl Clock,
+    ) {
         if turn.warm_up {
             return;
         }
@@ -192,7 +203,7 @@ impl<'a> Sender<'a> {
         pacing.add(due, actual, if is_late { frames } else { 0 });
         if frames > 1 {
             let rest = self.wire_time * (frames - 1);
-            pacing.add(due + rest, actual + rest, 0);
+            pacing.add(last_due, actual + rest, 0);
         }
         self.report.elapsed_ns = pacing.elapsed();
         self.report.sent += frames;

@@ -1,7 +1,8 @@
 //! Software pacing: spin until each frame's deadline, and then hand it to the port.
 
+use arrayvec::ArrayVec;
 use gaplab_driver::Result;
-use gaplab_ratecontrol::{Pacer, Timetable, Turn};
+use gaplab_ratecontrol::{Departure, Load, Pattern, Timetable, Turn, quietest_phase};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::probe;
@@ -11,27 +12,36 @@ use crate::background::Background;
 
 /// Other work gets its turn after this many frames, however close the deadlines are.
 const MAX_FRAMES_UNPOLLED: u32 = 32;
-const STANDBY_DELAY: Time = Time::from_nanos(150);
+/// The standby's send is slow, since its caches are cold. So it leaves small delays alone.
+const STANDBY_DELAY: Time = Time::from_nanos(700);
 /// Longer than this between two readings of the clock, the core has been doing something else.
 const STALL: Time = Time::from_micros(1);
+/// Several of the slowest timer ticks.
+const LISTENING: Time = Time::from_millis(60);
 
 impl Sender<'_> {
     pub(super) fn paced(
         &mut self,
         mut timetable: Timetable,
         catch_up: f64,
+        batches: bool,
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
         let relay = (self.role != Role::Alone).then_some(&self.signals.relay);
-        let start = *self.signals.relay.start.get_or_init(|| clock.now() + LEAD_IN);
+        let start = self.agree_on_start(clock);
         let own_start = start + if self.role == Role::Standby { STANDBY_DELAY } else { Time::ZERO };
-        let (mut pacer, give_up) = (Pacer::new(catch_up), start + self.longest_run());
+        let (mut pacer, give_up) = (self.pacer(catch_up), start + self.longest_run());
         let (mut now, mut quickest_send, mut unpolled) = (clock.now(), Time::NEVER, 0);
         self.report.pacing.get_or_insert_default();
         for number in (0..=u32::MAX).cycle() {
-            let Some((turn, frames)) = self.next_group(&mut timetable) else { break };
-            let baton = relay.map(|relay| relay.look());
+            // Two cores must agree on the groups, so theirs cannot depend on the time.
+            let overdue = if batches && relay.is_none() { now - start } else { -Time::NEVER };
+            let Some((turn, frames, last)) = self.next_group(&mut timetable, overdue) else {
+                break;
+            };
+            let baton = relay
+                .map(|relay| if self.role == Role::First { relay.hold() } else { relay.look() });
             if baton.is_some_and(|baton| baton.turn() != number) {
                 continue;
             }
@@ -60,7 +70,11 @@ impl Sender<'_> {
             self.frames.write(&mut batch, turn.sequence, None);
             let free_from = now.max(own_start + deadline);
             now = clock.spin_until(own_start + deadline);
-            let caught_up = pacer.departed(turn.departure, deadline, now - own_start);
+            let caught_up = pacer.departed(
+                if batches { last } else { turn.departure },
+                deadline,
+                now - own_start,
+            );
             let stalled = now - free_from;
             if relay.zip(baton).is_none_or(|(relay, baton)| relay.take(baton, pacer.debt)) {
                 stamp(&mut batch, self.wire_time, clock);
@@ -69,7 +83,7 @@ impl Sender<'_> {
                 if sent < frames {
                     now = self.send_rest(turn, sent..frames, now, clock, background)?;
                 }
-                self.count_departure(turn, frames as u64, now - start, clock);
+                self.count_departure(turn, frames as u64, last.at, now - start, clock);
                 self.count_pacing(turn, frames, caught_up);
                 let took = clock.now() - now;
                 now += took;
@@ -91,20 +105,46 @@ impl Sender<'_> {
         Ok(())
     }
 
-    /// The next frame, and with it those that follow back to back, which only a wire can space.
-    #[inline]
-    fn next_group(&self, timetable: &mut Timetable) -> Option<(Turn, usize)> {
-        let (first, mut frames) = (timetable.next()?, 1);
-        let follows =
-            |next: Turn| next.departure.gap <= self.wire_time && next.warm_up == first.warm_up;
-        while self.port.has_wire
-            && frames < self.job.batch
-            && timetable.upcoming().is_some_and(follows)
-        {
-            timetable.next();
-            frames += 1;
+    fn agree_on_start(&self, clock: &impl Clock) -> Time {
+        let start = &self.signals.relay.start;
+        while self.role == Role::Standby && start.get().is_none() && !self.signals.is_stopped() {
+            std::hint::spin_loop();
         }
-        Some((first, frames))
+        let is_even = |load: &&Load| load.pattern == Pattern::Cbr && !clock.is_virtual();
+        let gap = self
+            .job
+            .load
+            .as_ref()
+            .filter(is_even)
+            .map(|load| Time::from_nanos_f64(1e9 / load.rate_pps));
+        *start.get_or_init(|| match gap.filter(|gap| (STALL..=LEAD_IN).contains(gap)) {
+            Some(gap) => quiet_start(gap, clock),
+            None => clock.now() + LEAD_IN,
+        })
+    }
+
+    /// The next frame, and with it those that are `overdue` or follow it back to back, which only
+    /// a wire can space. Returns the first, their number, and the last one's departure.
+    #[inline]
+    fn next_group(
+        &self,
+        timetable: &mut Timetable,
+        overdue: Time,
+    ) -> Option<(Turn, usize, Departure)> {
+        let first = timetable.next()?;
+        let (mut frames, mut last) = (1, first.departure);
+        while let Some(Turn { departure, warm_up, .. }) = timetable.upcoming() {
+            let follows = self.port.has_wire && departure.gap <= self.wire_time;
+            if frames == self.job.batch
+                || warm_up != first.warm_up
+                || !(follows || departure.at <= overdue)
+            {
+                break;
+            }
+            timetable.next();
+            (frames, last) = (frames + 1, departure);
+        }
+        Some((first, frames, last))
     }
 
     #[inline]
@@ -144,4 +184,17 @@ fn stamp(batch: &mut gaplab_driver::Claimed, wire_time: Time, clock: &impl Clock
         probe::write_sent(frame, leaves);
         leaves += wire_time;
     }
+}
+
+/// Listens to this core's stalls for a moment, and picks a start that keeps frames clear of them.
+fn quiet_start(gap: Time, clock: &impl Clock) -> Time {
+    let (origin, mut stalls) = (clock.now(), ArrayVec::<_, 256>::new());
+    let mut before = Time::ZERO;
+    while before < LISTENING && !stalls.is_full() {
+        let now = clock.now() - origin;
+        stalls.extend((now - before > STALL).then_some(before..now));
+        before = now;
+    }
+    let first = origin + quietest_phase(&stalls, gap);
+    first + gap * ((clock.now() + LEAD_IN - first).steps_of(gap) + 1) as u64
 }

@@ -42,6 +42,14 @@ impl Relay {
         Baton(self.baton.load(Relaxed))
     }
 
+    /// As `look`, but fetches the cache line for writing, so that `take` need not wait for it.
+    #[inline]
+    pub(super) fn hold(&self) -> Baton {
+        let (Ok(word) | Err(word)) =
+            self.baton.compare_exchange(u64::MAX, u64::MAX, Relaxed, Relaxed);
+        Baton(word)
+    }
+
     /// Whether the turn of `seen` is ours to send.
     #[inline]
     pub(super) fn take(&self, seen: Baton, debt: Time) -> bool {
