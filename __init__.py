@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .analysis.captures import analyze as analyze
     from .analysis.report import report as report
     from .analysis.runs import open_run as open_run
+    from .calibration.cables_file import calibrate_cables as calibrate_cables
     from .experiments.doctor import doctor as doctor
     from .experiments.runner import calibrate_loopback as calibrate_loopback
     from .experiments.runner import demo as demo
@@ -28,6 +29,7 @@ _HOMES = {
     "analyze": "analysis.captures",
     "report": "analysis.report",
     "open_run": "analysis.runs",
+    "calibrate_cables": "calibration.cables_file",
     "doctor": "experiments.doctor",
     "calibrate_loopback": "experiments.runner",
     "demo": "experiments.runner",

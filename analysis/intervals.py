@@ -6,6 +6,7 @@ from scipy.special import stdtrit
 from ..schema.trial import Estimate
 from .histogram import Floats
 
+COVERAGE_95 = 1.96
 # Few and long, so that neighbouring batches are all but independent.
 _BATCHES = 10
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..analysis.histogram import Floats
-from ..analysis.intervals import mean_of
+from ..analysis.intervals import COVERAGE_95, mean_of
 from ..schema.trial import Estimate
 
 MIN_SAMPLES = 100
 # Beyond this many central spreads from the median, a sample is a stall and no part of the offset.
 _FENCE = 5
-_COVERAGE_95 = 1.96
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ def estimate_loopback(latencies_ns: Floats, stamp_step_ns: float) -> Loopback:
     mean = mean_of(kept)
     assert mean
     # Averaging removes the stamps' rounding only if it is dithered, which we cannot know.
-    rounding = _COVERAGE_95 * stamp_step_ns / np.sqrt(12)
+    rounding = COVERAGE_95 * stamp_step_ns / np.sqrt(12)
     return Loopback(
         offset_ns=Estimate(value=mean.value, uncertainty=np.hypot(mean.uncertainty, rounding)),
         noise_ns=float(kept.std(ddof=1)),

@@ -102,6 +102,23 @@ def loopback(
     )
 
 
+def cables(
+    file: Annotated[Path, Argument(metavar="FILE.csv", help="Columns length_m and latency_ns.")],
+    granularity: Annotated[str, Option(metavar="TIME", help="The stamps' step.")] = "6.4ns",
+    tolerance: Annotated[float, Option(metavar="SHARE", help="Of each cable's length.")] = 0.01,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Gets report.html.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit the tester's offset and the cables' speed to latencies over several lengths."""
+    conclude(
+        lambda: gaplab.calibrate_cables(
+            file, granularity=granularity, tolerance=tolerance, out=out
+        ),
+        lambda result: print_table(result.table()),
+        as_json,
+    )
+
+
 def _show_diagnosis(diagnosis: "Diagnosis") -> None:
     width = max(len(check.name) for check in diagnosis.checks)
     for check in diagnosis.checks:

@@ -31,6 +31,7 @@ app.command()(nics.bind)
 app.command()(nics.unbind)
 app.add_typer(calibrate, name="calibrate")
 calibrate.command(context_settings=_WITH_PARAMETERS)(experiments.loopback)
+calibrate.command()(experiments.cables)
 
 
 def _show_version(asked: bool) -> None:
