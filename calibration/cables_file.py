@@ -16,6 +16,7 @@ from ..schema.trial import Estimate
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
 
+_LENGTH, _LATENCY = "length|distance", "latency|delay"
 _METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048, "feet": 0.3048}
 # Without minutes, whose `m` would be taken for metres.
 _NANOSECONDS = {unit: float(ns) for unit, ns in NANOSECONDS.items() if ns <= 1e9}
@@ -55,9 +56,9 @@ def _choose(columns: list[Column], words: str, units: dict[str, float]) -> list[
 
 
 def read_cables(path: Path) -> tuple[Floats, Floats]:
-    columns = read_columns(path, at_least=2)
-    lengths = _choose(columns, "length|distance", _METRES)
-    latencies = _choose(columns, "latency|delay", _NANOSECONDS)
+    columns = read_columns(path, at_least=2, wanted=f"{_LENGTH}|{_LATENCY}")
+    lengths = _choose(columns, _LENGTH, _METRES)
+    latencies = _choose(columns, _LATENCY, _NANOSECONDS)
     if len(columns) == 2:
         lengths = lengths or [one for one in columns if one not in latencies][:1]
         latencies = latencies or [one for one in columns if one not in lengths]

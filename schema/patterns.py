@@ -108,10 +108,12 @@ def _read_gaps(path: Path) -> Iterable[float]:
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as a numpy array: {error}.") from None
         return gaps
-    columns = read_columns(path, at_least=1)
+    columns = read_columns(path, at_least=1, wanted="gap")
     named = [column for column in columns if "gap" in column.name] or columns
     if len(named) > 1:
         raise InputError(f"{path} has {len(named)} columns of numbers: head the right one gap_ns.")
+    if "gap" not in named[0].name and named[0].values == list(range(1, len(named[0].values) + 1)):
+        raise InputError(f"{path} only counts its rows: give it a column headed gap_ns.")
     return in_units(named[0], {unit: float(ns) for unit, ns in NANOSECONDS.items()}, "ns", path)
 
 

@@ -88,3 +88,21 @@ def test_an_unclear_file_of_gaps_is_refused(text, words):
     Path("g.csv").write_text(text)
     with pytest.raises(InputError, match=words):
         Pattern.parse("file:g.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("gap_ns\nNaN\n250\n", "line 2: 'NaN'"),
+        ("gap_ns\n100\n#DIV/0!\n250\n", "line 3"),
+        ("n,gap_ns\n1,\n2,250\n", "line 2"),
+        ("n;gap_ns\n1;1.500\n2;250,5\n", "ambiguous"),
+        ("1,1500\n2,2500\n", "2 columns"),
+        ("n\n1\n2\n3\n", "counts its rows"),
+        ("n,gap_ns\n1,\n2,\n", "line 2"),
+    ],
+)
+def test_a_broken_gap_is_never_passed_over(text, cause):
+    Path("g.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        Traffic(pattern="file:g.csv", count=1)
