@@ -11,6 +11,7 @@ BENCHMARKS = [
     "gaps",
     "veth_rate",
     "memif",
+    "loopback_noise",
     "driver_cycles",
     "fillers",
     "interfaces",

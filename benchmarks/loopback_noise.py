@@ -1,0 +1,46 @@
+"""The spread of one-way latency on veth, for 64-byte frames at 5 kpps: the median of five runs."""
+
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import gaplab as api
+from gaplab.experiments.testbeds import open_testbed
+
+from .harness import interleaved, print_table, run
+
+
+def _sockperf(outside, options: str) -> tuple[float, float | None]:
+    where = f"-i {outside.server} -p 11111 {options}"
+    server = [*outside.far.prefix, *f"timeout 8 taskset -c 0 sockperf sr {where}".split()]
+    with subprocess.Popen(server, stdout=subprocess.DEVNULL) as process:
+        time.sleep(0.3)
+        line = f"taskset -c 1 sockperf pp {where} --mps 5000 -m 18 -t 2"
+        printed = run(line, outside.near.prefix)
+        process.terminate()
+    return 1e3 * float(re.findall(r"std-dev=([\d.]+)", printed)[0]), None
+
+
+def _gaplab() -> tuple[float, float | None]:
+    with tempfile.TemporaryDirectory() as folder:
+        result = api.calibrate_loopback(out=Path(folder, "run"), quiet=True)
+    return result.trials[-1].raw_latency_ns.std, result.noise_ns
+
+
+def main() -> None:
+    with open_testbed("veth") as testbed:
+        runs = interleaved(
+            {
+                "`sockperf pp`": lambda: _sockperf(testbed.outside, ""),
+                "`sockperf pp --nonblocked`": lambda: _sockperf(testbed.outside, "--nonblocked"),
+                "`gaplab calibrate loopback`": _gaplab,
+            }
+        )
+    rows = [
+        [name, *(f"{median(one):,.0f} ns" if one[0] else "" for one in zip(*results, strict=True))]
+        for name, results in runs.items()
+    ]
+    print_table(["Tool", "Standard deviation", "Without outliers"], rows)
