@@ -106,7 +106,26 @@ def trial_tables(trials: Sequence[Trial]) -> list[Table]:
     tables = [_trial_table([trial for trial in trials if not trial.searching] or trials)]
     if trials[0].experiment == "precision" and any(trial.searching for trial in trials):
         tables.append(_ceiling_table(trials))
+    if trials[0].experiment != "precision" and any(trial.tail for trial in trials):
+        tables.append(_tail_table(trials))
     return tables
+
+
+def _tail_table(trials: Sequence[Trial]) -> Table:
+    rows = [
+        [str(trial.number), _share(tail.touched, trial.latency_ns)]
+        + [
+            _of(one, field)
+            for field in ("p99_9", "max")
+            for one in (trial.latency_ns, tail.untouched_ns)
+        ]
+        + [f"{tail.slowest_touched} of {tail.slowest}", tail.origin]
+        for trial in trials
+        if (tail := trial.tail)
+    ]
+    header = ["#", "touched", "p99.9", "without", "max", "without", "of the slowest", "origin"]
+    legend = "A sample is touched if a stall of the tester could have moved one of its stamps."
+    return Table(f"Whose tail it is ({trials[0].source})", header, rows, [legend])
 
 
 def _ceiling_table(trials: Sequence[Trial]) -> Table:

@@ -3,6 +3,7 @@
 from ..schema.trial import Estimate, Trial
 from .intervals import mean_of
 from .runs import Run
+from .stalls import tail_of
 
 
 def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
@@ -24,5 +25,6 @@ def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
         mean = mean and mean.less(offset)
     trial.latency_ns, trial.mean_latency_ns = series.latency_ns, mean
     trial.negative_latencies = series.negative_latencies
+    trial.tail = tail_of(run, trial, offset.value if offset else 0)
     if series.negative_latencies:
         trial.notes.append(f"{series.negative_latencies:,} latencies are negative, and kept.")

@@ -2,7 +2,7 @@
 
 import math
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, computed_field
 
 from .model import Record
 from .source import Source
@@ -49,6 +49,22 @@ class Accounting(Record):
     """Frames with no probe."""
     stale: int
     """Probes of another trial, or too late to tell from duplicates."""
+
+
+class Tail(Record):
+    """What the tester's own stalls may have done to the latencies."""
+
+    touched: int
+    """Samples whose stamps a stall could have moved. They stay in all other figures."""
+    untouched_ns: Distribution | None
+    slowest: int
+    slowest_touched: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def origin(self) -> str:
+        """Of most of the slowest samples."""
+        return "tester" if 2 * self.slowest_touched > self.slowest else "path"
 
 
 class Trial(Judged):
@@ -98,6 +114,7 @@ class Trial(Judged):
     """Less the offset, if a calibration applied."""
     mean_latency_ns: Estimate | None = None
     negative_latencies: int = 0
+    tail: Tail | None = None
 
     noise_ns: float | None = None
     """A loopback's standard deviation, without its outliers."""
