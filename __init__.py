@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .analysis.report import report as report
     from .analysis.runs import open_run as open_run
     from .calibration.cables_file import calibrate_cables as calibrate_cables
+    from .experiments.clocks import calibrate_clocks as calibrate_clocks
     from .experiments.doctor import doctor as doctor
     from .experiments.runner import calibrate_loopback as calibrate_loopback
     from .experiments.runner import demo as demo
@@ -30,6 +31,7 @@ _HOMES = {
     "report": "analysis.report",
     "open_run": "analysis.runs",
     "calibrate_cables": "calibration.cables_file",
+    "calibrate_clocks": "experiments.clocks",
     "doctor": "experiments.doctor",
     "calibrate_loopback": "experiments.runner",
     "demo": "experiments.runner",

@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 import gaplab
 
 from ..schema.errors import InputError
-from .options import Cpu, Force, Json, Quiet, RunFolder, Seed, Testbed
+from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Testbed
 from .output import conclude, print_table
 
 if TYPE_CHECKING:
@@ -106,7 +106,7 @@ def cables(
     file: Annotated[Path, Argument(metavar="FILE.csv", help="Columns length_m and latency_ns.")],
     granularity: Annotated[str, Option(metavar="TIME", help="The stamps' step.")] = "6.4ns",
     tolerance: Annotated[float, Option(metavar="SHARE", help="Of each cable's length.")] = 0.01,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Gets report.html.")] = None,
+    out: ReportFolder = None,
     as_json: Json = False,
 ) -> None:
     """Fit the tester's offset and the cables' speed to latencies over several lengths."""
@@ -114,6 +114,21 @@ def cables(
         lambda: gaplab.calibrate_cables(
             file, granularity=granularity, tolerance=tolerance, out=out
         ),
+        lambda result: print_table(result.table()),
+        as_json,
+    )
+
+
+def clocks(
+    testbed: Testbed = "veth",
+    duration: Annotated[str, Option(metavar="TIME", help="From 100ms to 10h.")] = "10s",
+    out: ReportFolder = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Measure the offset, drift and stability of the system time and the NICs' clocks."""
+    conclude(
+        lambda: gaplab.calibrate_clocks(testbed=testbed, duration=duration, out=out, quiet=quiet),
         lambda result: print_table(result.table()),
         as_json,
     )

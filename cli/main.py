@@ -32,6 +32,7 @@ app.command()(nics.unbind)
 app.add_typer(calibrate, name="calibrate")
 calibrate.command(context_settings=_WITH_PARAMETERS)(experiments.loopback)
 calibrate.command()(experiments.cables)
+calibrate.command()(experiments.clocks)
 
 
 def _show_version(asked: bool) -> None:

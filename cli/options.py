@@ -23,5 +23,6 @@ RunFolder = Annotated[
     Path | None,
     Option(metavar="DIR", help="Gets the run and report.html. Default: new, in gaplab-runs."),
 ]
+ReportFolder = Annotated[Path | None, Option(metavar="DIR", help="Gets report.html.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Default: a new one, which is kept.")]
 MaxSize = Annotated[int, Option(metavar="BYTES", help="Raise it for jumbo frames.")]

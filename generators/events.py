@@ -69,10 +69,17 @@ class ClockReport(Record):
     step_ns: float
 
 
+class Comparison(Record):
+    port: int | None
+    """None for the system time."""
+    readings: list[tuple[float, float, float]]
+
+
 class Done(Record):
     send: Sent | None
     receive: Received | None
     forward: Forwarded | None
+    clocks: list[Comparison]
     counters: list[Counters]
     cpus: list[int]
     clock: ClockReport

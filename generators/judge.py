@@ -115,10 +115,14 @@ def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iter
             problem=f"The disk was too slow for {received.unrecorded:,} packets",
             remedy="lower the rate, or write to a faster disk",
         )
-    if abs(done.clock.step_ns) > _CLOCK_READING_NS:
+    yield from stepped_time(done.clock)
+
+
+def stepped_time(clock: ClockReport) -> Iterator[Reason]:
+    if abs(clock.step_ns) > _CLOCK_READING_NS:
         yield Reason(
             code="clock",
-            problem=f"The system time was stepped by {show_time(done.clock.step_ns)}",
+            problem=f"The system time was stepped by {show_time(clock.step_ns)}",
             remedy="repeat, with time synchronisation only slewing",
         )
 

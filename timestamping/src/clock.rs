@@ -54,12 +54,17 @@ pub fn raw_time() -> Time {
 
 /// Reads `inner` between two readings of `outer`, and keeps the tightest of several tries.
 ///
-/// Returns the middle of the `outer` pair, and `inner`'s reading.
-pub fn read_together<T>(outer: impl Fn() -> Time, inner: impl Fn() -> T) -> (Time, T) {
+/// Returns the middle of the `outer` pair, `inner`'s reading, and the pair's width.
+pub fn bracket<T>(outer: impl Fn() -> Time, mut inner: impl FnMut() -> T) -> (Time, T, Time) {
     let tries = (0..32).map(|_| {
         let (before, reading, after) = (outer(), inner(), outer());
-        (after - before, before, reading)
+        (before + (after - before) / 2, reading, after - before)
     });
-    let (width, before, reading) = tries.min_by_key(|one| one.0).expect("there are tries");
-    (before + width / 2, reading)
+    tries.min_by_key(|one| one.2).expect("there are tries")
+}
+
+/// As `bracket`, where the width is of no interest.
+pub fn read_together<T>(outer: impl Fn() -> Time, inner: impl Fn() -> T) -> (Time, T) {
+    let (middle, reading, _) = bracket(outer, inner);
+    (middle, reading)
 }

@@ -16,6 +16,8 @@ pub struct Job {
     pub receive: Option<ReceiveJob>,
     /// Beside the others, it shares their core and ends with them.
     pub forward: Option<ForwardJob>,
+    /// In place of the others: for how long to compare the open ports' clocks and the system's.
+    pub compare_clocks_ns: Option<Time>,
 }
 
 /// Ends at whichever comes first. With neither, only `stop` ends it.

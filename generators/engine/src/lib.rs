@@ -3,6 +3,7 @@
 //! What is public here is so for the benchmarks.
 
 pub mod background;
+mod clocks;
 mod cpu;
 mod forward;
 mod frames;

@@ -8,6 +8,7 @@ use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::tsc::{ClockReport, TscClock};
 use serde::Serialize;
 
+use crate::clocks::{self, Comparison};
 use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
 use crate::job::{Job, Method, SendJob};
@@ -25,6 +26,7 @@ pub struct JobReport {
     send: Option<SendReport>,
     receive: Option<ReceiveReport>,
     forward: Option<ForwardReport>,
+    clocks: Vec<Comparison>,
     /// Of each open port, during this job.
     counters: Vec<Counters>,
     cpus: Vec<usize>,
@@ -71,13 +73,18 @@ impl Run<'_> {
         let Run { job, ports, cpus, controller } = self;
         let (signals, mut queues, mut controls) =
             (Signals::default(), Queues::default(), Vec::new());
-        for Port { info, tx, rx, control, .. } in ports {
+        let mut latches = Vec::new();
+        for Port { info, tx, rx, control, latch } in ports {
+            latches.push(latch);
             queues.infos.push(info);
             queues.tx.push(tx);
             queues.rx.push(rx);
             controls.push(control);
         }
-        let workers = workers::plan(job, queues, &signals, clock, cpus)?;
+        let workers = match job.compare_clocks_ns {
+            Some(duration) => vec![clocks::worker(job, duration, latches, &signals, clock, cpus)?],
+            None => workers::plan(job, queues, &signals, clock, cpus)?,
+        };
         let limited_pps =
             job.send.as_ref().map(|send| limit_rate(send, &mut controls)).transpose()?;
         accepted()?;
@@ -145,6 +152,7 @@ impl Run<'_> {
                     }
                     Report::Receive(part) => report.receive = Some(part),
                     Report::Forward(part) => report.forward = Some(part),
+                    Report::Clocks(part) => report.clocks = part,
                 }
             }
         }

@@ -5,6 +5,7 @@ use std::mem::take;
 use gaplab_driver::{MAX_BATCH, PortInfo, Result, RxQueue, TxQueue, refuse};
 use gaplab_timestamping::clock::Clock;
 
+use crate::clocks::Comparison;
 use crate::cpu::{Core, Cpus};
 use crate::forward::{Direction, ForwardReport, Forwarder};
 use crate::job::{ForwardJob, Job, SendJob};
@@ -16,6 +17,7 @@ pub enum Report {
     Send(SendReport),
     Receive(ReceiveReport),
     Forward(ForwardReport),
+    Clocks(Vec<Comparison>),
 }
 
 pub struct Worker<'a> {

@@ -1,0 +1,56 @@
+"""One clock against another: offset, drift and stability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from ..analysis.histogram import Floats
+from ..schema.trial import Estimate
+
+MIN_READINGS = 100
+_STRETCHES = 10
+
+
+@dataclass(frozen=True)
+class ClockFit:
+    offset_ns: Estimate
+    """At the reference's zero. The uncertainty also holds for any time within the readings."""
+    drift_ppm: Estimate
+    times_ns: Floats
+    offsets_ns: Floats
+
+    @property
+    def residuals_ns(self) -> Floats:
+        return self.offsets_ns - self.offset_ns.value - 1e-6 * self.drift_ppm.value * self.times_ns
+
+
+def _median_slope(x: Floats, y: Floats) -> float:
+    """Theil and Sen's, which a quarter of wild points does not move."""
+    earlier, later = np.triu_indices(len(x), 1)
+    return float(np.median((y[later] - y[earlier]) / (x[later] - x[earlier])))
+
+
+def fit_clock(times_ns: Floats, readings_ns: Floats, bounds_ns: Floats) -> ClockFit:
+    """Each reading was taken within its bound of the reference's time."""
+    offsets = readings_ns - times_ns
+    slope = _median_slope(times_ns, offsets)
+    offset = np.median(offsets - slope * times_ns)
+    # How the drift differs from stretch to stretch covers wander as well as noise.
+    stretches = np.array_split(np.arange(len(offsets)), _STRETCHES)
+    slopes = [_median_slope(times_ns[part], offsets[part]) for part in stretches]
+    spread = stdtrit(_STRETCHES - 1, 0.975) * np.std(slopes, ddof=1) / np.sqrt(_STRETCHES)
+    # Where in its bracket a reading falls is systematic, so no averaging removes the bound.
+    bound = np.median(bounds_ns) + np.percentile(abs(offsets - offset - slope * times_ns), 95)
+    drift = Estimate(value=1e6 * slope, uncertainty=1e6 * spread)
+    return ClockFit(Estimate(value=offset, uncertainty=bound), drift, times_ns, offsets)
+
+
+def allan_deviation(times_ns: Floats, offsets_ns: Floats) -> tuple[Floats, Floats]:
+    """Averaging times in seconds, an octave apart, and the overlapping deviation at each."""
+    grid, step = np.linspace(times_ns[0], times_ns[-1], len(times_ns), retstep=True)
+    phase = np.interp(grid, times_ns, offsets_ns)
+    spans = 2 ** np.arange(int(np.log2(len(phase) / 4)) + 1)
+    curvatures = (phase[2 * m :] - 2 * phase[m:-m] + phase[: -2 * m] for m in spans)
+    deviations = np.array([np.sqrt(np.mean(one**2) / 2) for one in curvatures])
+    return spans * step / 1e9, deviations / (spans * step)

@@ -1,0 +1,106 @@
+"""`gaplab calibrate clocks`: a testbed's clocks against the cycle counter. It sends nothing."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ..analysis.tables import Table, show_estimate
+from ..calibration.clocks import MIN_READINGS, ClockFit, allan_deviation, fit_clock
+from ..generators import judge
+from ..generators.events import Done
+from ..generators.process import Engine
+from ..schema.errors import GaplabError, InputError, Interrupted
+from ..schema.model import Record
+from ..schema.progress import Progress
+from ..schema.quantities import parse_duration
+from ..schema.source import Source
+from ..schema.trial import Estimate
+from ..schema.verdict import Judged
+from .testbeds import open_testbed
+from .testbeds.testbed import Testbed
+
+
+class ClockResult(Record):
+    name: str
+    offset_ns: Estimate
+    drift_ppm: Estimate
+    averaging_s: list[float]
+    allan_deviation: list[float]
+
+    @staticmethod
+    def of(name: str, fit: ClockFit) -> "ClockResult":
+        times, deviations = allan_deviation(fit.times_ns, fit.offsets_ns)
+        return ClockResult(
+            name=name,
+            offset_ns=fit.offset_ns,
+            drift_ppm=fit.drift_ppm,
+            averaging_s=times.tolist(),
+            allan_deviation=deviations.tolist(),
+        )
+
+
+class ClocksResult(Judged):
+    source: Source
+    clocks: list[ClockResult]
+
+    def table(self) -> Table:
+        rows = [
+            [
+                one.name,
+                show_estimate(one.offset_ns),
+                f"{one.drift_ppm.value:+.4f} ± {one.drift_ppm.uncertainty:.4f} ppm",
+                f"{one.allan_deviation[-1]:.1e} over {one.averaging_s[-1]:.2g} s",
+            ]
+            for one in self.clocks
+        ]
+        title = f"Clocks against the cycle counter, with 95 % intervals ({self.source})"
+        header = ["clock", "offset", "drift", "Allan deviation"]
+        return Table(title, header, rows, [*map(str, self.reasons)])
+
+
+def _compare(testbed: Testbed, seconds: float, progress: Progress) -> tuple[list[str], Done]:
+    path = testbed.path("loopback")
+    names = [path.tx, path.rx] if path.tx and (path.simulation or path.tx != path.rx) else [path.rx]
+    with Engine(testbed.host) as engine:
+        engine.open([{"name": name} for name in names], path.simulation)
+        done = engine.run({"compare_clocks_ns": seconds * 1e9}, progress, "Comparing clocks")
+    return [f"port {place}, {name}" for place, name in enumerate(names)], done
+
+
+def calibrate_clocks(
+    *,
+    testbed: str = "veth",
+    duration: str | float = "10s",
+    out: str | Path | None = None,
+    quiet: bool = False,
+) -> ClocksResult:
+    """Measures the offset, drift and stability of the system time and the loopback's NIC clocks."""
+    if (seconds := parse_duration(duration)) == math.inf:
+        raise InputError("A comparison must end: give it a duration other than forever.")
+    if out is not None and Path(out, "report.html").exists():
+        raise InputError(
+            f"{out} already holds results, which are never overwritten: choose another."
+        )
+    with Progress(quiet) as progress, open_testbed(testbed) as bed:
+        ports, done = _compare(bed, seconds, progress)
+    if len(done.clocks[0].readings) < MIN_READINGS:
+        raise GaplabError("The comparison ended before there was a result: let it run longer.")
+    fits = {
+        "system" if one.port is None else ports[one.port]: fit_clock(*np.array(one.readings).T)
+        for one in done.clocks
+    }
+    result = ClocksResult(
+        source=bed.source,
+        clocks=[ClockResult.of(name, fit) for name, fit in fits.items()],
+        reasons=[*judge.broken_off(None, done), *judge.stepped_time(done.clock)],
+    )
+    if out is not None:
+        from ..analysis.report.page import Section, write_page
+        from ..calibration.clocks_report import clocks_figure
+
+        section = Section(result.table(), figures=[clocks_figure(fits, bed.source)])
+        write_page(Path(out), "Clocks", [[section]])
+    if done.interrupted:
+        raise Interrupted(result)
+    return result
