@@ -124,6 +124,15 @@ class Run:
         }
 
 
+def _taken(out: str | Path) -> InputError:
+    return InputError(f"{out} already holds results, which are never overwritten: choose another.")
+
+
+def require_unused(out: str | Path) -> None:
+    if Path(out, "run.json").exists() or Path(out, "report.html").exists():
+        raise _taken(out)
+
+
 def create_run(
     out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts, seed: int
 ) -> Run:
@@ -133,15 +142,13 @@ def create_run(
         names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
         out = next(path for one in names if not (path := _DEFAULT_PARENT / one).exists())
     path = Path(out).absolute()
-    taken = InputError(f"{out} already holds results, which are never overwritten: choose another.")
-    if (path / "run.json").exists() or (path / "report.html").exists():
-        raise taken
+    require_unused(out)
     try:
         path.mkdir(parents=True, exist_ok=True)
         (path / "trials").mkdir()
     except OSError as error:
         if (path / "trials").exists():
-            raise taken from None
+            raise _taken(out) from None
         raise InputError(f"Cannot make {out} ({error.strerror}): choose another --out.") from None
     info = RunInfo(
         format_version=FORMAT_VERSION,

@@ -6,15 +6,14 @@ import numpy as np
 
 from ..analysis.report.figure import new_figure
 from ..analysis.report.page import Section, write_page
+from ..analysis.runs import require_unused
 from ..analysis.tables import Table
-from ..schema.errors import InputError
 from ..schema.source import Source
 from .cables import CableFit
 
 
 def write_report(folder: Path, title: str, fit: CableFit, table: Table, source: Source) -> None:
-    if (folder / "run.json").exists():
-        raise InputError(f"{folder} holds a run and its report: choose another --out.")
+    require_unused(folder)
     latencies = np.array([one.value for one in fit.latencies_ns])
     errors = [one.uncertainty for one in fit.latencies_ns]
     line = np.polynomial.Polynomial([fit.offset_ns.value, fit.ns_per_m.value])

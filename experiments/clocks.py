@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..analysis.runs import require_unused
 from ..analysis.tables import Table, show_estimate
 from ..calibration.clocks import MIN_READINGS, ClockFit, allan_deviation, fit_clock
 from ..generators import judge
@@ -78,10 +79,8 @@ def calibrate_clocks(
     """Measures the offset, drift and stability of the system time and the loopback's NIC clocks."""
     if (seconds := parse_duration(duration)) == math.inf:
         raise InputError("A comparison must end: give it a duration other than forever.")
-    if out is not None and Path(out, "report.html").exists():
-        raise InputError(
-            f"{out} already holds results, which are never overwritten: choose another."
-        )
+    if out is not None:
+        require_unused(out)
     with Progress(quiet) as progress, open_testbed(testbed) as bed:
         ports, done = _compare(bed, seconds, progress)
     if len(done.clocks[0].readings) < MIN_READINGS:

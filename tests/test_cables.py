@@ -28,6 +28,7 @@ def test_the_dissertation_s_cables_give_its_offset_and_speed(text, offset, speed
     # The copper points lie exactly on a line.
     assert 2 < result["offset_ns"]["uncertainty"] < 8
     assert Path("report/figures/cables.png").exists()
+    assert "never overwritten" in HERE.refusal("calibrate cables cables.csv --out report")
 
 
 @pytest.mark.parametrize(("cables", "unforeseen_ns"), [(2, 0), (3, 0), (6, 0), (8, 10)])

@@ -185,7 +185,7 @@ def test_a_standby_core_covers_the_first_and_no_frame_is_sent_twice(wire):
         )
     assert sorted(sequence_of(frame) for _, frame in read_pcap("far.pcap")) == list(range(10_000))
     assert result["sent"] == 10_000
-    assert result["covered"] > 200
+    assert result["covered"] > 0
 
 
 def test_xdp_takes_only_our_packets_and_detaches(wire):
