@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from .analysis.captures import analyze as analyze
     from .analysis.report import report as report
     from .analysis.runs import open_run as open_run
-    from .calibration.cables_file import calibrate_cables as calibrate_cables
+    from .experiments.calibrate import calibrate_cables as calibrate_cables
+    from .experiments.calibrate import calibrate_loopback as calibrate_loopback
     from .experiments.clocks import calibrate_clocks as calibrate_clocks
     from .experiments.doctor import doctor as doctor
-    from .experiments.runner import calibrate_loopback as calibrate_loopback
     from .experiments.runner import demo as demo
     from .experiments.runner import run as run
     from .generators.capture import capture as capture
@@ -30,10 +30,10 @@ _HOMES = {
     "analyze": "analysis.captures",
     "report": "analysis.report",
     "open_run": "analysis.runs",
-    "calibrate_cables": "calibration.cables_file",
+    "calibrate_cables": "experiments.calibrate",
     "calibrate_clocks": "experiments.clocks",
     "doctor": "experiments.doctor",
-    "calibrate_loopback": "experiments.runner",
+    "calibrate_loopback": "experiments.calibrate",
     "demo": "experiments.runner",
     "run": "experiments.runner",
     "capture": "generators.capture",

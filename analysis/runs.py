@@ -24,6 +24,8 @@ from .histogram import Floats
 from .survey import Expected, Survey, survey
 
 FORMAT_VERSION = 1
+SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])
+_UNKNOWN = -(2**63)
 _DEFAULT_PARENT = Path("gaplab-runs")
 
 
@@ -79,8 +81,16 @@ class Run:
         samples: NDArray[np.void] = np.load(self.samples_file(trial.number), mmap_mode="r")
         return samples
 
+    def latency_file(self, trial: Trial) -> Path:
+        return self.folder(trial.number) / ("probes.npy" if trial.probes else "samples.npy")
+
+    def stamped(self, trial: Trial) -> NDArray[np.void]:
+        """As `samples`, of the packets that have a latency. Both stamps are on one clock."""
+        rows: NDArray[np.void] = np.load(self.latency_file(trial), mmap_mode="r")
+        return rows if (known := rows["sent_ps"] != _UNKNOWN).all() else rows[known]
+
     def raw_latencies_ns(self, trial: Trial) -> Floats:
-        samples = self.samples(trial)
+        samples = self.stamped(trial)
         latencies: Floats = (samples["received_ps"] - samples["sent_ps"]) / 1e3
         return latencies
 
@@ -93,8 +103,12 @@ class Run:
         pattern = Pattern(trial.pattern, shape)
         return Expected(pattern, trial.rate_pps, "pps", trial.seed, trial.link_bps, trial.size)
 
-    def survey(self, trial: Trial, offset_ns: float = 0) -> Survey:
-        return survey(self.samples_file(trial.number), self.expected(trial), offset_ns=offset_ns)
+    def survey(self, trial: Trial) -> Survey:
+        """For the gaps."""
+        return survey(self.samples_file(trial.number), self.expected(trial))
+
+    def latency_survey(self, trial: Trial, offset_ns: float = 0) -> Survey:
+        return survey(self.latency_file(trial), offset_ns=offset_ns)
 
     def begin_trial(self) -> int:
         """Makes the next trial's folder, and returns its number."""

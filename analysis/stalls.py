@@ -33,8 +33,10 @@ def _stalls(run: Run, trial: Trial, kinds: list[str]) -> tuple[Floats, Floats]:
 
 
 def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
-    """For each of the trial's samples, whether a stall could have moved one of its stamps."""
-    samples = run.samples(trial)
+    """For each of the trial's latencies, whether a stall could have moved one of its stamps."""
+    samples = run.stamped(trial)
+    if trial.stamps == "hardware out, hardware in":
+        return np.zeros(len(samples), bool)
     sent, received = samples["sent_ps"] / 1e3, samples["received_ps"] / 1e3
     if trial.stamps.endswith("software in"):
         # At any moment of its flight, the frame may have been waiting in our ring.
@@ -58,7 +60,7 @@ def tail_of(run: Run, trial: Trial, offset_ns: float) -> Tail:
     count = min(len(marks), max(_FEWEST_SLOWEST, len(marks) // _SLOWEST_ONE_IN))
     slowest = marks[np.argpartition(latencies, -count)[-count:]]
     with tempfile.TemporaryDirectory() as folder:
-        np.save(file := Path(folder, "untouched.npy"), run.samples(trial)[~marks])
+        np.save(file := Path(folder, "untouched.npy"), run.stamped(trial)[~marks])
         series = survey(file, offset_ns=offset_ns).series
     return Tail(
         touched=int(marks.sum()),

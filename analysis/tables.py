@@ -1,6 +1,6 @@
 """Results as rows of text, for the terminal and the report alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -51,6 +51,11 @@ def contender(trial: Trial) -> str:
     return trial.rate_control if trial.generator == "gaplab" else trial.generator
 
 
+def stamps_name(trial: Trial) -> str:
+    """As `--stamps` takes them."""
+    return "/".join(dict.fromkeys(trial.stamps.split()[::2]))
+
+
 def show_mse(mse: float | None) -> str:
     return _NONE if mse is None else f"{mse:,.0f} ns²" if 100 <= mse < 1e7 else f"{mse:.3g} ns²"
 
@@ -60,21 +65,38 @@ _LOAD: Columns = {
     "pattern": lambda trial: trial.pattern,
     "rate": lambda trial: show_pps(trial.rate_pps) if trial.rate_pps else "max",
 }
+_YIELD: Columns = {
+    "yield": lambda trial: (
+        _NONE if trial.stamp_yield is None else f"{100 * trial.stamp_yield:.1f} %"
+    )
+}
 _LATENCY: Columns = {
+    "raw mean": lambda trial: _of(trial.raw_latency_ns, "mean"),
     "mean latency": lambda trial: show_estimate(trial.mean_latency_ns),
     "p99": lambda trial: _of(trial.latency_ns, "p99"),
+    **_YIELD,
     "lost": lambda trial: f"{trial.packets.lost:,}",
 }
+_FLOOR: Columns = {
+    "rate": _LOAD["rate"],
+    "offset (95 %)": lambda trial: show_estimate(trial.offset_ns),
+    "noise (std)": lambda trial: _time(trial.noise_ns),
+    "step": lambda trial: _time(trial.granularity_ns),
+    "raw p99.9": lambda trial: _of(trial.raw_latency_ns, "p99_9"),
+    **_YIELD,
+}
 _EXPERIMENTS: dict[str, tuple[str, Columns]] = {
-    "loopback": (
-        "Loopback calibration",
+    "loopback": ("Loopback calibration", {"size": lambda trial: f"{trial.size} B"} | _FLOOR),
+    "cables": (
+        "The loopback with each cable",
         {
-            "size": lambda trial: f"{trial.size} B",
-            "offset (95 %)": lambda trial: show_estimate(trial.offset_ns),
-            "noise (std)": lambda trial: _time(trial.noise_ns),
-            "raw p99.9": lambda trial: _of(trial.raw_latency_ns, "p99_9"),
+            "length": lambda trial: f"{trial.cable_m or 0:g} m",
+            "latency (95 %)": _FLOOR["offset (95 %)"],
+            "noise (std)": _FLOOR["noise (std)"],
+            **_YIELD,
         },
     ),
+    "timestamps": ("The loopback with each kind of stamps", {"stamps": stamps_name} | _FLOOR),
     "precision": (
         "The generator's gaps at the far end",
         {"generator": lambda trial: contender(trial)}
@@ -106,7 +128,9 @@ def trial_tables(trials: Sequence[Trial]) -> list[Table]:
     tables = [_trial_table([trial for trial in trials if not trial.searching] or trials)]
     if trials[0].experiment == "precision" and any(trial.searching for trial in trials):
         tables.append(_ceiling_table(trials))
-    if trials[0].experiment != "precision" and any(trial.tail for trial in trials):
+    if trials[0].experiment != "precision" and any(
+        trial.tail and trial.tail.touched for trial in trials
+    ):
         tables.append(_tail_table(trials))
     return tables
 
@@ -150,10 +174,22 @@ def _trial_table(trials: Sequence[Trial]) -> Table:
     )
     sources = ", ".join(dict.fromkeys(trial.source for trial in trials))
     remarks = [f"Trial {trial.number}: {reason}" for trial in trials for reason in trial.reasons]
-    if any(trial.path == "device" and not trial.offset_ns for trial in trials):
-        remarks.append("No calibration applies, so the latency includes the tester's own.")
+    remarks += dict.fromkeys(remark for trial in trials for remark in _method_remarks(trial))
     rows = [[show(trial) for show in columns.values()] for trial in trials]
     return Table(f"{title} ({sources})", list(columns), rows, remarks)
+
+
+def _method_remarks(trial: Trial) -> Iterator[str]:
+    if not trial.raw_latency_ns or trial.experiment == "precision":
+        return
+    if trial.experiment != "timestamps":
+        yield f"Stamps: {trial.stamps}."
+    if trial.probes:
+        yield f"Hardware stamps are on single probes, at random times. {trial.probes.difference}"
+    if trial.calibration and trial.offset_ns:
+        yield f"Corrected by {show_estimate(trial.offset_ns)}, from {trial.calibration}."
+    elif trial.calibration:
+        yield f"No calibration applies, so the latency includes the tester's own: {trial.calibration}."
 
 
 def accounting_table(trials: Sequence[Trial]) -> Table:
@@ -165,6 +201,12 @@ def accounting_table(trials: Sequence[Trial]) -> Table:
         for trial, packets in zip(trials, counts, strict=True)
     ]
     notes = [f"Trial {trial.number}: {note}" for trial in trials for note in trial.notes]
+    notes += [
+        f"Trial {trial.number}'s probes: "
+        + ", ".join(f"{count:,} {outcome}" for outcome, count in trial.probes.outcomes.items())
+        for trial in trials
+        if trial.probes
+    ]
     legend = "Lost packets vanished on the path; dropped ones found no room in our own receiver."
     return Table("Every packet", header, rows, [legend, *notes])
 

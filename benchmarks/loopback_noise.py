@@ -24,10 +24,12 @@ def _sockperf(outside, options: str) -> tuple[float, float | None]:
     return 1e3 * float(re.findall(r"std-dev=([\d.]+)", printed)[0]), None
 
 
-def _gaplab() -> tuple[float, float | None]:
+def _gaplab(stamps: str) -> tuple[float, float | None]:
     with tempfile.TemporaryDirectory() as folder:
-        result = api.calibrate_loopback(out=Path(folder, "run"), quiet=True)
-    return result.trials[-1].raw_latency_ns.std, result.noise_ns
+        # A run keeps nothing for later experiments, unlike the command that calibrates.
+        options = {"sizes": 64, "rate": "5kpps", "stamps": stamps, "quiet": True}
+        trial = api.run("loopback", out=Path(folder, "run"), **options).trials[-1]
+    return trial.raw_latency_ns.std, trial.noise_ns
 
 
 def main() -> None:
@@ -36,7 +38,8 @@ def main() -> None:
             {
                 "`sockperf pp`": lambda: _sockperf(testbed.outside, ""),
                 "`sockperf pp --nonblocked`": lambda: _sockperf(testbed.outside, "--nonblocked"),
-                "`gaplab calibrate loopback`": _gaplab,
+                "gaplab, `--stamps software`": lambda: _gaplab("software"),
+                "gaplab, as it chooses: kernel stamps": lambda: _gaplab("auto"),
             }
         )
     rows = [

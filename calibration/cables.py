@@ -1,5 +1,6 @@
 """The tester's offset k and the cables' speed v, from the line t = k + l / v."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,9 @@ from scipy.special import stdtrit
 
 from ..analysis.histogram import Floats
 from ..analysis.intervals import COVERAGE_95, mean_of
+from ..schema.cable import LIGHT_M_PER_NS, coverage_factor
 from ..schema.errors import InputError
 from ..schema.trial import Estimate
-
-LIGHT_M_PER_NS = 0.299_792_458
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,14 @@ def _variance_of_mean(readings: Floats) -> float:
     return float(readings.var(ddof=1) / count * (stdtrit(count - 1, 0.975) / COVERAGE_95) ** 2)
 
 
-def _expanded(value: float, known: float, scatter: float, freedom: int) -> Estimate:
-    """Combines a known variance with an estimated one, by Welch and Satterthwaite."""
+def _expanded(value: float, known: float, even: Floats, scatter: float, freedom: int) -> Estimate:
+    """Combines a known variance with an estimated one, by Welch and Satterthwaite.
+
+    `even` has the parts of `known` that come from tolerances.
+    """
     total = known + scatter
     coverage = stdtrit(freedom * (total / scatter) ** 2, 0.975) if scatter else COVERAGE_95
+    coverage *= coverage_factor(total, even) / COVERAGE_95
     return Estimate(value=value, uncertainty=coverage * np.sqrt(total))
 
 
@@ -52,23 +56,35 @@ def fit_cables(
     length, or the stamps' rounding, any better known."""
     order = np.argsort(lengths_m, kind="stable")
     lengths, firsts = np.unique(lengths_m[order], return_index=True)
-    if len(lengths) < 2:
-        raise InputError("A line needs two lengths of cable: measure another.")
     readings = np.split(latencies_ns[order], firsts[1:])
-    means = np.array([one.mean() for one in readings])
+    means = [
+        Estimate(value=one.mean(), uncertainty=COVERAGE_95 * np.sqrt(_variance_of_mean(one)))
+        for one in readings
+    ]
+    return fit_means(lengths, means, granularity_ns, tolerance)
+
+
+def fit_means(
+    lengths: Floats, latencies_ns: Sequence[Estimate], granularity_ns: float, tolerance: float
+) -> CableFit:
+    """Each cable's mean latency, by rising length."""
+    if len(np.unique(lengths)) < 2:
+        raise InputError("A line needs two lengths of cable: measure another.")
+    means = np.array([one.value for one in latencies_ns])
     design = np.column_stack([np.ones_like(lengths), lengths])
     sensitivity = np.linalg.pinv(design)
     line = sensitivity @ means
 
     # Two stamps are each rounded to a step, and a length is anywhere within its tolerance.
-    known = granularity_ns**2 / 6 + (line[1] * tolerance * lengths) ** 2 / 3
-    known += [_variance_of_mean(one) for one in readings]
+    even = (line[1] * tolerance * lengths) ** 2 / 3
+    known = granularity_ns**2 / 6 + even
+    known += [(one.uncertainty / COVERAGE_95) ** 2 for one in latencies_ns]
     # Only the scatter that those do not explain is added, or it would count twice.
     explained = known @ (1 - np.einsum("ij,ji->i", design, sensitivity))
     freedom, squares = len(lengths) - 2, np.sum((means - design @ line) ** 2)
     scatter = max(0, squares - explained) / freedom if freedom else 0
     offset, slope = (
-        _expanded(value, weights @ known, weights.sum() * scatter, freedom)
+        _expanded(value, weights @ known, weights * even, weights.sum() * scatter, freedom)
         for value, weights in zip(line, sensitivity**2, strict=True)
     )
     if slope.value <= slope.uncertainty:
@@ -76,5 +92,5 @@ def fit_cables(
             "The latency does not clearly grow with the length: check the columns, or use cables "
             "that differ more."
         )
-    points = [_expanded(mean, variance, 0, 0) for mean, variance in zip(means, known, strict=True)]
+    points = [_expanded(*one, 0, 0) for one in zip(means, known, even[:, None], strict=True)]
     return CableFit(offset, slope, lengths, points)

@@ -6,26 +6,27 @@ from pathlib import Path
 import numpy as np
 
 from ..analysis.histogram import Floats
+from ..analysis.runs import require_unused
 from ..analysis.tables import Table, show_estimate
 from ..schema.errors import InputError
 from ..schema.model import Record
-from ..schema.quantities import NANOSECONDS, parse_time
+from ..schema.quantities import LONGEST_M, METRES, NANOSECONDS, parse_time
 from ..schema.source import Source
 from ..schema.tabular import Column, in_units, read_columns
 from ..schema.trial import Estimate
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
+from .record import Calibration
 
 _LENGTH, _LATENCY = "length|distance", "latency|delay"
-_METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048, "feet": 0.3048}
 # Without minutes, whose `m` would be taken for metres.
 _NANOSECONDS = {unit: float(ns) for unit, ns in NANOSECONDS.items() if ns <= 1e9}
-_MAX_METRES, _MAX_NANOSECONDS, _MAX_CABLES = 1e7, 1e12, 1_000
+_MAX_NANOSECONDS, _MAX_CABLES = 1e12, 1_000
 # Real fibre and copper lie between 0.6 and 0.85.
 _SLOWEST = 0.4
 
 
-class Cable(Record):
+class Reading(Record):
     length_m: float
     latency_ns: Estimate
 
@@ -34,7 +35,10 @@ class CablesResult(Judged):
     source: Source
     offset_ns: Estimate
     velocity_factor: Estimate
-    cables: list[Cable]
+    cables: list[Reading]
+    calibration: Calibration | None = None
+    file: Path | None = None
+    """Where experiments will find it. Only a measurement knows the set-up that it holds for."""
 
     def table(self) -> Table:
         rows = [[f"{one.length_m:g} m", show_estimate(one.latency_ns)] for one in self.cables]
@@ -57,29 +61,29 @@ def _choose(columns: list[Column], words: str, units: dict[str, float]) -> list[
 
 def read_cables(path: Path) -> tuple[Floats, Floats]:
     columns = read_columns(path, at_least=2, wanted=f"{_LENGTH}|{_LATENCY}")
-    lengths = _choose(columns, _LENGTH, _METRES)
+    lengths = _choose(columns, _LENGTH, METRES)
     latencies = _choose(columns, _LATENCY, _NANOSECONDS)
     if len(columns) == 2:
         lengths = lengths or [one for one in columns if one not in latencies][:1]
         latencies = latencies or [one for one in columns if one not in lengths]
     if len(lengths) != 1 or len(latencies) != 1 or lengths == latencies:
         raise InputError(f"The columns of {path} are unclear: head two length_m and latency_ns.")
-    metres = np.array(in_units(lengths[0], _METRES, "m", path))
+    metres = np.array(in_units(lengths[0], METRES, "m", path))
     nanoseconds = np.array(in_units(latencies[0], _NANOSECONDS, "ns", path))
-    if metres.min() < 0 or metres.max() > _MAX_METRES or abs(nanoseconds).max() > _MAX_NANOSECONDS:
+    if metres.min() < 0 or metres.max() > LONGEST_M or abs(nanoseconds).max() > _MAX_NANOSECONDS:
         raise InputError(f"{path} has an impossible length or latency: mend that row.")
     if len(np.unique(metres)) > _MAX_CABLES:
         raise InputError(f"{path} has over {_MAX_CABLES:,} lengths: check its columns.")
     return metres, nanoseconds
 
 
-def _result(fit: CableFit) -> CablesResult:
+def result_of(fit: CableFit, source: Source) -> CablesResult:
     speed, cables = fit.velocity_factor, zip(fit.lengths_m, fit.latencies_ns, strict=True)
     result = CablesResult(
-        source=Source.MEASURED,
+        source=source,
         offset_ns=fit.offset_ns,
         velocity_factor=speed,
-        cables=[Cable(length_m=length, latency_ns=latency) for length, latency in cables],
+        cables=[Reading(length_m=length, latency_ns=latency) for length, latency in cables],
     )
     if not _SLOWEST - speed.uncertainty <= speed.value <= 1 + speed.uncertainty:
         problem = f"No cable carries a signal at {speed.value:.3g} times the speed of light"
@@ -90,22 +94,25 @@ def _result(fit: CableFit) -> CablesResult:
     return result
 
 
-def calibrate_cables(
-    file: str | Path,
-    *,
-    granularity: str = "6.4ns",
-    tolerance: float = 0.01,
-    out: str | Path | None = None,
-) -> CablesResult:
-    """Fits t = k + l / v. `granularity` is the stamps' step, and `tolerance` a length's share."""
+def check_errors(granularity: str, tolerance: float) -> float:
+    """Returns the granularity in ns."""
     if not 0 <= tolerance <= 0.5:
         raise InputError(f"The tolerance {tolerance} is no small share: write 0.01 for 1 %.")
     if (granularity_ns := parse_time(granularity)) < 0:
         raise InputError("The granularity is negative: give the stamps' step, such as 6.4ns.")
-    fit = fit_cables(*read_cables(Path(file)), granularity_ns, tolerance)
-    result = _result(fit)
-    if out is not None:
-        from .cables_report import write_report
+    return granularity_ns
 
-        write_report(Path(out), Path(file).name, fit, result.table(), result.source)
+
+def fit_file(
+    file: Path, granularity: str, tolerance: float, out: str | Path | None
+) -> CablesResult:
+    granularity_ns = check_errors(granularity, tolerance)
+    result = result_of(fit_cables(*read_cables(file), granularity_ns, tolerance), Source.MEASURED)
+    if out is not None:
+        from ..analysis.report.cables import draw
+        from ..analysis.report.page import Section, write_page
+
+        require_unused(out)
+        section = Section(result.table(), figures=[draw(result.to_dict())])
+        write_page(Path(out), file.name, [[section]])
     return result

@@ -6,10 +6,13 @@ import numpy as np
 from scipy.special import stdtrit
 
 from ..analysis.histogram import Floats
+from ..analysis.intervals import mean_of
 from ..schema.trial import Estimate
 
 MIN_READINGS = 100
+FEWEST_TO_CONVERT = 20
 _STRETCHES = 10
+_STEADY_NS = 1e9
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,36 @@ def allan_deviation(times_ns: Floats, offsets_ns: Floats) -> tuple[Floats, Float
     curvatures = (phase[2 * m :] - 2 * phase[m:-m] + phase[: -2 * m] for m in spans)
     deviations = np.array([np.sqrt(np.mean(one**2) / 2) for one in curvatures])
     return spans * step / 1e9, deviations / (spans * step)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    times_ns: Floats
+    """On the reference."""
+    uncertainty_ns: float
+    """Of their mean, at 95 %, but for where in its bracket a reading falls."""
+    bound_ns: float
+    """On that."""
+    drift_ppm: float
+
+
+def convert(stamps_ns: Floats, readings: Floats) -> Conversion:
+    """Takes a clock's stamps to the reference. Each reading is a row as `fit_clock` takes them."""
+    during = (readings[:, 1] >= stamps_ns.min()) & (readings[:, 1] <= stamps_ns.max())
+    times, own, bounds = (readings[during] if during.sum() >= FEWEST_TO_CONVERT else readings).T
+    slope = _median_slope(times, own - times)
+    offsets = own - times - slope * times
+    distances = abs(offsets - np.median(offsets))
+    # An interrupted reading has a wide bracket.
+    sound = (bounds <= 2 * np.median(bounds)) & (distances <= 3 * np.percentile(distances, 90))
+    own, offsets = own[sound], offsets[sound]
+    # Oscillators wander, so a long trial gets an offset for each stretch.
+    count = np.clip(np.ptp(own) // _STEADY_NS, 1, max(1, len(own) // FEWEST_TO_CONVERT))
+    places, local = ([part.mean() for part in np.array_split(one, count)] for one in (own, offsets))
+    spread = mean_of(offsets - np.interp(own, places, local))
+    return Conversion(
+        times_ns=(stamps_ns - np.interp(stamps_ns, places, local)) / (1 + slope),
+        uncertainty_ns=spread.uncertainty if spread else np.ptp(offsets),
+        bound_ns=float(np.median(bounds)),
+        drift_ppm=1e6 * slope,
+    )

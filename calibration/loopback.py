@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..analysis.histogram import Floats
-from ..analysis.intervals import COVERAGE_95, mean_of
+from ..analysis.intervals import mean_of
+from ..analysis.trials import rounding_ns
 from ..schema.trial import Estimate
 
 MIN_SAMPLES = 100
@@ -20,17 +21,18 @@ class Loopback:
     outliers: int
 
 
-def estimate_loopback(latencies_ns: Floats, stamp_step_ns: float) -> Loopback:
-    """Takes at least `MIN_SAMPLES` latencies, in time order."""
+def estimate_loopback(
+    latencies_ns: Floats, stamp_step_ns: float, stamp_uncertainty_ns: float | None = None
+) -> Loopback:
+    """Takes at least `MIN_SAMPLES` latencies, in time order. Rounding is not taken to average out,
+    unless the stamps' own uncertainty is given."""
     low, median, high = np.percentile(latencies_ns, [10, 50, 90])
     reach = _FENCE * max(high - low, stamp_step_ns)
     kept = latencies_ns[np.abs(latencies_ns - median) <= reach]
     mean = mean_of(kept)
     assert mean
-    # Averaging removes the stamps' rounding only if it is dithered, which we cannot know.
-    rounding = COVERAGE_95 * stamp_step_ns / np.sqrt(12)
+    if stamp_uncertainty_ns is None:
+        stamp_uncertainty_ns = rounding_ns(stamp_step_ns)
     return Loopback(
-        offset_ns=Estimate(value=mean.value, uncertainty=np.hypot(mean.uncertainty, rounding)),
-        noise_ns=float(kept.std(ddof=1)),
-        outliers=len(latencies_ns) - len(kept),
+        mean.widened(stamp_uncertainty_ns), float(kept.std(ddof=1)), len(latencies_ns) - len(kept)
     )

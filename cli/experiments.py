@@ -8,10 +8,12 @@ from typer import Argument, Context, Option
 import gaplab
 
 from ..schema.errors import InputError
-from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Testbed
+from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Stamps, Testbed
 from .output import conclude, print_table
 
 if TYPE_CHECKING:
+    from ..calibration.cables_file import CablesResult
+    from ..experiments.calibrate import LoopbackResult
     from ..experiments.doctor import Diagnosis
     from ..schema.trial import Trial
 
@@ -37,11 +39,15 @@ def _parameters(context: Context) -> dict[str, Any]:
 
 
 def demo(
-    out: RunFolder = None, cpu: Cpu = None, as_json: Json = False, quiet: Quiet = False
+    out: RunFolder = None,
+    cpu: Cpu = None,
+    stamps: Stamps = "auto",
+    as_json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Calibrate a private lab, and load a real queue with CBR and Poisson. Needs no NIC."""
     conclude(
-        lambda: gaplab.demo(out=out, cpu=cpu, quiet=quiet),
+        lambda: gaplab.demo(out=out, cpu=cpu, stamps=stamps, quiet=quiet),
         lambda stored: _show_trials(stored.trials, stored.path),
         as_json,
     )
@@ -49,11 +55,17 @@ def demo(
 
 def run(
     context: Context,
-    experiment: Annotated[str, Argument(metavar="EXPERIMENT", help="precision or patterns.")],
+    experiment: Annotated[
+        str, Argument(metavar="EXPERIMENT", help="precision, patterns or timestamps.")
+    ],
     testbed: Testbed = "veth",
     out: RunFolder = None,
     seed: Seed = None,
     cpu: Cpu = None,
+    stamps: Stamps = "auto",
+    calibration: Annotated[
+        str, Option(metavar="FILE", help="Or auto for the newest that matches, fresh, or none.")
+    ] = "auto",
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -63,7 +75,9 @@ def run(
     precision  --rates 10kpps,100kpps --patterns cbr,poisson --methods software,crc-gap
                --generators gaplab,sockperf,tcpreplay,trafgen,iperf3,d-itg --command TEMPLATE
                --size 64 --duration 1.5s --filler bad-fcs --min-filler 64 --search no
-    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s
+    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s --rate-control software
+    timestamps --methods hardware,kernel,software --rates 5kpps,100kpps --duration 1s
+               --size 64
     """
     conclude(
         lambda: gaplab.run(
@@ -72,6 +86,8 @@ def run(
             out=out,
             seed=seed,
             cpu=cpu,
+            stamps=stamps,
+            calibration=calibration,
             quiet=quiet,
             **_parameters(context),
         ),
@@ -80,41 +96,91 @@ def run(
     )
 
 
+def _show_calibration(result: "LoopbackResult | CablesResult") -> None:
+    if result.calibration:
+        print(result.calibration.fitness)
+        print(f"Calibration: {result.file}")
+
+
 def loopback(
     context: Context,
     testbed: Testbed = "veth",
     out: RunFolder = None,
     seed: Seed = None,
     cpu: Cpu = None,
+    stamps: Stamps = "auto",
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Measure the offset and the noise floor with no device in the path.
 
-    Further options: --sizes 64,1518 --rate 5kpps --duration 2s
+    Further options: --sizes 64,1518 --rate 5kpps,20kpps --duration 2s --cable 2m
+    --rate-control software
     """
+
+    def show(result: "LoopbackResult") -> None:
+        _show_trials(result.trials, result.path)
+        _show_calibration(result)
+
     conclude(
         lambda: gaplab.calibrate_loopback(
-            testbed=testbed, out=out, seed=seed, cpu=cpu, quiet=quiet, **_parameters(context)
+            testbed=testbed,
+            out=out,
+            seed=seed,
+            cpu=cpu,
+            stamps=stamps,
+            quiet=quiet,
+            **_parameters(context),
         ),
-        lambda result: _show_trials(result.trials, result.path),
+        show,
         as_json,
     )
 
 
 def cables(
-    file: Annotated[Path, Argument(metavar="FILE.csv", help="Columns length_m and latency_ns.")],
-    granularity: Annotated[str, Option(metavar="TIME", help="The stamps' step.")] = "6.4ns",
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE.csv]", help="Columns length_m and latency_ns.")
+    ] = None,
+    testbed: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Measure there, and ask for one cable after another."),
+    ] = None,
+    lengths: Annotated[str | None, Option(metavar="LIST", help="Such as 2m,10m,50m.")] = None,
+    granularity: Annotated[
+        str | None, Option(metavar="TIME", help="The stamps' step. Default: 6.4ns, or as measured.")
+    ] = None,
     tolerance: Annotated[float, Option(metavar="SHARE", help="Of each cable's length.")] = 0.01,
+    size: Annotated[int, Option(metavar="BYTES")] = 64,
+    duration: Annotated[str, Option(metavar="TIME", help="For each cable.")] = "2s",
+    stamps: Stamps = "auto",
+    rate_control: Annotated[str, Option(metavar="METHOD")] = "software",
     out: ReportFolder = None,
+    seed: Seed = None,
     as_json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Fit the tester's offset and the cables' speed to latencies over several lengths."""
+
+    def show(result: "CablesResult") -> None:
+        print_table(result.table())
+        _show_calibration(result)
+
     conclude(
         lambda: gaplab.calibrate_cables(
-            file, granularity=granularity, tolerance=tolerance, out=out
+            file,
+            testbed=testbed,
+            lengths=lengths,
+            granularity=granularity,
+            tolerance=tolerance,
+            size=size,
+            duration=duration,
+            stamps=stamps,
+            rate_control=rate_control,
+            out=out,
+            seed=seed,
+            quiet=quiet,
         ),
-        lambda result: print_table(result.table()),
+        show,
         as_json,
     )
 

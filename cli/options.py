@@ -26,3 +26,9 @@ RunFolder = Annotated[
 ReportFolder = Annotated[Path | None, Option(metavar="DIR", help="Gets report.html.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Default: a new one, which is kept.")]
 MaxSize = Annotated[int, Option(metavar="BYTES", help="Raise it for jumbo frames.")]
+Stamps = Annotated[
+    str,
+    Option(
+        metavar="KIND", help="auto, hardware, kernel or software; or one for each end, as OUT/IN."
+    ),
+]

@@ -5,28 +5,34 @@ from contextlib import contextmanager
 from dataclasses import replace
 from random import Random
 
+import numpy as np
+
 from ..analysis.runs import Run, Setup, write_json
 from ..analysis.trials import add_statistics
+from ..calibration.choice import Calibrations
+from ..calibration.probes import add_probes
+from ..calibration.record import Tester
 from ..generators import judge
 from ..generators.events import Done
 from ..generators.methods import RateControl
-from ..generators.plan import Cpus, SendPlan, limit, parse_cpus
+from ..generators.plan import Cpus, SendPlan, parse_cpus
 from ..generators.process import Engine
+from ..generators.stamps import Stamps
 from ..schema.errors import InputError
 from ..schema.host import PortInfo
 from ..schema.progress import Progress
-from ..schema.quantities import show_pps
+from ..schema.quantities import show_bps, show_pps
 from ..schema.source import Source
 from ..schema.traffic import Traffic
-from ..schema.trial import Estimate, Trial
+from ..schema.trial import Estimate, Probes, Trial
 from ..schema.verdict import Reason, Thresholds
+from .bench import Bench
 from .testbeds.testbed import Testbed
 
 _WARM_UP_S = 0.1
-_DRAIN_S = 0.5
 # A stall of the machine can spoil a trial through no fault of the set-up.
 _WORTH_REPEATING = {"rate", "late", "dry"}
-# Only a software pacer knows when each frame left.
+# With any other method, only a NIC knows when a frame left.
 _SOFTWARE = RateControl(method="software")
 
 Finish = Callable[[Trial], None]
@@ -40,13 +46,15 @@ class Lab:
         run: Run,
         progress: Progress,
         thresholds: Thresholds,
-        cpu: Cpus,
+        cpu: Cpus = None,
+        stamps: Stamps | None = None,
+        calibrations: Calibrations | None = None,
     ) -> None:
         self.testbed, self.run, self.engine, self.progress = testbed, run, engine, progress
-        self.thresholds, self.cpus = thresholds, parse_cpus(cpu)
+        self.thresholds, self.cpus, self.stamps = thresholds, parse_cpus(cpu), stamps
+        self.calibrations = calibrations or Calibrations()
+        self.bench = Bench(engine, progress, run.info.seed, max(1, len(self.cpus)))
         self._experiment = ""
-        self._opened: object = None
-        self._open_ports: list[PortInfo] = []
 
     @contextmanager
     def named(self, experiment: str) -> Iterator[None]:
@@ -55,26 +63,60 @@ class Lab:
         yield
         self._experiment = outer
 
-    def offset_for(self, size: int) -> Estimate | None:
-        """What this run's loopback calibration found for frames of `size`."""
-        fitting = (t for t in reversed(self.run.trials) if t.experiment == "loopback" and t.valid)
-        return next((trial.offset_ns for trial in fitting if trial.size == size), None)
+    @contextmanager
+    def stamping(self, stamps: Stamps) -> Iterator[None]:
+        outer, self.stamps = self.stamps, stamps
+        yield
+        self.stamps = outer
 
-    def ports(self, path_name: str, size: int, control: RateControl = _SOFTWARE) -> list[PortInfo]:
+    def ports(self, path: str, size: int, control: RateControl = _SOFTWARE) -> list[PortInfo]:
         """Opens a path. Returns the sending port and the receiving one, which may be the same."""
-        path = self.testbed.path(path_name)
-        room = {"max_size": max(size, 1518)}
-        requests: list[dict[str, object]] = [{"name": path.rx, "options": room | {"tx_queues": 0}}]
-        if path.tx:
-            sending = room | control.port_options() | {"tx_queues": max(1, len(self.cpus))}
-            requests.insert(0, {"name": path.tx, "options": sending | {"rx_queues": 0}})
-            if path.tx == path.rx and not path.simulation:
-                requests = [{"name": path.tx, "options": sending}]
-        if (path_name, requests) != self._opened:
-            simulation = path.simulation and {**path.simulation, "seed": self.run.info.seed}
-            self._open_ports = self.engine.open(requests, simulation)
-            self._opened = (path_name, requests)
-        return self._open_ports
+        return self.bench.open(self.testbed.path(path), size, control, Stamps())
+
+    def prepare(
+        self, path_name: str, traffic: Traffic, control: RateControl = _SOFTWARE, gaps: bool = False
+    ) -> tuple[SendPlan, Stamps]:
+        """Settles how to send and how to stamp, and leaves the path open for that."""
+        path, bench = self.testbed.path(path_name), self.bench
+        if traffic.duration == float("inf"):
+            raise InputError("A trial must end: give it a duration other than forever.")
+        if not bench.is_open(path, traffic.size, control):
+            self.ports(path_name, traffic.size, control)
+        traffic = traffic.model_copy(update={"vary": {**path.headers, **traffic.vary}})
+        first = SendPlan(traffic, bench.ports[0], self.thresholds, control, self.cpus or None)
+        plan = replace(
+            first,
+            warm_up_s=min(_WARM_UP_S, (traffic.count or 1e18) / (first.rate_pps or 1)),
+            fillers_vanish=lambda: bench.fillers_vanish(first),
+        )
+        if control.method == plan.method == "crc-gap" and not bench.fillers_vanish(plan):
+            raise InputError(
+                "Fillers reach the far end, or frames do not: check the path, choose another "
+                "filler, or use software rate control."
+            )
+        if gaps:
+            stamps = Stamps.for_gaps(self.stamps, bench.ports[-1])
+        else:
+            stamps = bench.choose_stamps(path, plan, self.stamps)
+        bench.open(path, traffic.size, control, stamps)
+        return plan, stamps
+
+    def tester(self, rate_control: str) -> Tester:
+        """As the ports are open now."""
+        host, twins = self.run.info.host, self.testbed.twins
+        tx, rx = self.bench.ports[0], self.bench.ports[-1]
+        stamps = _stamps_of(self.bench.ports)
+        uses_kernel = not tx.memory or not rx.memory
+        return Tester(
+            source=Source.least_real([self.testbed.source, tx.source, rx.source]),
+            machine=f"{host.cpu}" + (f", Linux {host.kernel}" if uses_kernel else ""),
+            sending_port=twins.get(tx.name, tx.name),
+            receiving_port=twins.get(rx.name, rx.name),
+            drivers=f"{tx.driver} to {rx.driver}",
+            link_speed=show_bps(tx.link_bps) if tx.link_bps else "unknown",
+            stamps=stamps,
+            rate_control=rate_control,
+        )
 
     def measure(
         self,
@@ -82,7 +124,6 @@ class Lab:
         traffic: Traffic,
         *,
         control: RateControl = _SOFTWARE,
-        offset: Estimate | None = None,
         needs_gaps: bool = False,
         attempts: int = 3,
         finish: Finish = lambda trial: None,
@@ -90,21 +131,34 @@ class Lab:
     ) -> Trial:
         """Offers `traffic` to a path, and stores the trial with the given `parameters`.
 
-        `finish` may add results or reasons first. A trial that a stall has spoilt is stored too,
-        and repeated.
+        A device's latency is corrected if a calibration matches. `finish` may add results or
+        reasons first. A trial that a stall has spoilt is stored too, and repeated.
         """
-        if traffic.duration == float("inf"):
-            raise InputError("A trial must end: give it a duration other than forever.")
         for _ in range(attempts):
-            trial, done = self._attempt(path, traffic, control, parameters)
+            plan, stamps = self.prepare(path, traffic, control, needs_gaps)
+            offset, origin = self._correction(path, plan) if not needs_gaps else (None, None)
+            sampled = stamps.samples and not needs_gaps
+            fields = parameters | {"calibration": origin}
+            trial, done = self._attempt(path, plan, stamps if sampled else None, fields)
             assert done.send and done.receive
             if needs_gaps and (batched := judge.batched_stamps(done.receive)):
                 trial.reasons.append(batched)
+            if done.receive.received and not needs_gaps:
+                trial.reasons += judge.stamp_reasons(plan, stamps, done.receive)
             self.store(trial, done, offset, finish)
             codes = {reason.code for reason in trial.reasons}
             if not codes or codes - _WORTH_REPEATING or done.send.ending == "overrun":
                 break
         return trial
+
+    def _correction(self, path: str, plan: SendPlan) -> tuple[Estimate | None, str | None]:
+        if path == "loopback":
+            return None, None
+        size, cables = plan.traffic.size, self.testbed.path(path).cables
+        calibration, origin = self.calibrations.find(self.tester(plan.method), size)
+        if not calibration:
+            return None, origin
+        return calibration.correction(size, plan.rate_pps or 1e9, cables), origin
 
     def store(self, trial: Trial, done: Done, offset: Estimate | None, finish: Finish) -> None:
         add_statistics(self.run, trial, offset)
@@ -113,49 +167,24 @@ class Lab:
         if done.interrupted:
             raise KeyboardInterrupt
 
-    def _receive(self, keep: dict[str, object]) -> dict[str, object]:
-        port = len(self._open_ports) - 1
-        return {"port": port, "keep": keep, "limit": limit(None, None), "quiet_ns": _DRAIN_S * 1e9}
-
-    def _fillers_vanish(self, plan: SendPlan) -> bool:
-        """Sends a few frames with fillers between them, and sees that only the frames arrive."""
-        few = Traffic(rate="5%", count=8, size=plan.traffic.size, seed=0, vary=plan.traffic.vary)
-        control = plan.control.model_copy(update={"method": "crc-gap"})
-        trial = SendPlan(few, plan.port, self.thresholds, control, cpu=self.cpus[:1] or None)
-        job = {"send": trial.job(), "receive": self._receive({"what": "trial", "tag": trial.tag})}
-        done = self.engine.run(job, self.progress, "Checking that fillers are dropped")
-        if done.interrupted:
-            raise KeyboardInterrupt
-        return bool(done.receive and done.receive.received == 8 and not done.receive.fillers)
-
     def _attempt(
-        self, path: str, traffic: Traffic, control: RateControl, parameters: dict[str, object]
+        self, path: str, plan: SendPlan, sampled: Stamps | None, parameters: dict[str, object]
     ) -> tuple[Trial, Done]:
-        ports, number = self.ports(path, traffic.size, control), self.run.begin_trial()
-        changes: dict[str, object] = {"vary": {**self.testbed.path(path).headers, **traffic.vary}}
+        number, traffic = self.run.begin_trial(), plan.traffic
         if "seed" not in traffic.model_fields_set:
-            changes["seed"] = Random(f"{self.run.info.seed} {number}").getrandbits(32)
-        traffic, cpus = traffic.model_copy(update=changes), self.cpus or None
-        plan = SendPlan(traffic, ports[0], self.thresholds, control, cpus)
-        warm_up_s = min(_WARM_UP_S, (traffic.count or 1e18) / (plan.rate_pps or 1))
-        checked = replace(
-            plan, warm_up_s=warm_up_s, fillers_vanish=lambda: self._fillers_vanish(plan)
-        )
-        if control.method == checked.method == "crc-gap" and not self._fillers_vanish(plan):
-            raise InputError(
-                "Fillers reach the far end, or frames do not: check the path, choose another "
-                "filler, or use software rate control."
-            )
-        plan, rate = checked, show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
+            seed = Random(f"{self.run.info.seed} {number}").getrandbits(32)
+            plan = plan.sending(traffic := traffic.model_copy(update={"seed": seed}))
+        rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
         title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
-        host = self.testbed.host
+        host, folder = self.testbed.host, self.run.folder(number)
         with (
             host.writing(self.run.samples_file(number)) as samples,
-            host.writing(self.run.folder(number) / "stalls.csv") as log,
+            host.writing(folder / "stalls.csv") as log,
+            host.writing(folder / "probes.csv") as outcomes,
         ):
-            keep = {"what": "trial", "tag": plan.tag, "samples": samples}
-            job = {"send": plan.job(log), "receive": self._receive(keep)}
-            write_json(self.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
+            probes = sampled.job(plan.probe_spacing, outcomes) if sampled else None
+            job = self.bench.job(plan, probes, samples, log)
+            write_json(folder / "setup.json", Setup(ports=self.bench.ports, job=job))
             done = self.engine.run(job, self.progress, title, plan.forecast)
         assert done.send and done.receive
         results = {
@@ -167,13 +196,20 @@ class Lab:
             "late": done.send.pacing.late if done.send.pacing else 0,
             "stalls": done.send.stalls,
         }
-        return self.new_trial(number, path, traffic, done, parameters | results), done
+        trial = self.new_trial(number, path, traffic, done, parameters | results)
+        if sampled and (probed := done.receive.probes):
+            trial.probes = Probes(
+                outcomes=probed.outcomes, difference=sampled.difference(traffic.size)
+            )
+            clocks = [np.reshape(one.readings, (-1, 3)) for one in probed.clocks]
+            add_probes(self.run, trial, clocks)
+        return trial, done
 
     def new_trial(
         self, number: int, path: str, traffic: Traffic, done: Done, fields: dict[str, object]
     ) -> Trial:
         """Adds to `fields` all that the receiver knows."""
-        ports, received = self._open_ports, done.receive
+        ports, received = self.bench.ports, done.receive
         assert received
         sent = done.send.sent if done.send else received.received
         common = {
@@ -181,7 +217,7 @@ class Lab:
             "experiment": self._experiment,
             "source": Source.least_real([self.testbed.source, *(port.source for port in ports)]),
             "path": path,
-            "stamps": f"software out, {ports[-1].rx_stamps} in",
+            "stamps": _stamps_of(ports),
             "pattern": str(traffic.pattern),
             "size": traffic.size,
             "seed": traffic.seed,
@@ -197,3 +233,7 @@ class Lab:
                 Reason(code="no-packets", problem="No packet came back", remedy=remedy)
             )
         return trial
+
+
+def _stamps_of(ports: list[PortInfo]) -> str:
+    return f"{ports[0].tx_stamps} out, {ports[-1].rx_stamps} in".replace("latch", "hardware")

@@ -13,15 +13,15 @@ from ..schema.model import as_input_error
 _LENIENT = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
 
 
-def defaults(experiment: Callable[..., None]) -> dict[str, Any]:
+def defaults(experiment: Callable[..., Any]) -> dict[str, Any]:
     """All parameters but the lab."""
     parameters = list(inspect.signature(experiment).parameters.values())[1:]
     return {parameter.name: parameter.default for parameter in parameters}
 
 
 def bind_parameters(
-    experiment: Callable[..., None], given: Mapping[str, object]
-) -> Callable[..., None]:
+    experiment: Callable[..., Any], given: Mapping[str, object]
+) -> Callable[..., Any]:
     """Checks and converts `given`. A list may be text with commas, or a single value."""
     known, types, bound = defaults(experiment), get_type_hints(experiment), {}
     for name, value in given.items():

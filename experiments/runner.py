@@ -1,60 +1,56 @@
 """Runs experiments on a testbed, into a stored run with its report."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-
-from pydantic import Field
+from typing import Any
 
 from ..analysis.runs import Run, create_run
+from ..calibration.choice import Calibrations
 from ..generators.plan import Cpus
 from ..generators.process import Engine
-from ..schema.errors import GaplabError, Interrupted, unknown
-from ..schema.model import Record
+from ..generators.stamps import Stamps
+from ..schema.errors import Interrupted, unknown
 from ..schema.progress import Progress
-from ..schema.source import Source
 from ..schema.traffic import check_seed
-from ..schema.trial import Estimate, Trial
 from ..schema.verdict import Thresholds
 from .lab import Lab
 from .parameters import bind_parameters
 from .testbeds import open_testbed
 
-EXPERIMENTS = ["loopback", "precision", "patterns"]
+EXPERIMENTS = ["loopback", "timestamps", "precision", "patterns"]
 
 
-def find_experiment(name: str) -> Callable[..., None]:
+def find_experiment(name: str) -> Callable[..., Any]:
     if name not in EXPERIMENTS:
         raise unknown("experiment", name, EXPERIMENTS)
-    experiment: Callable[..., None] = import_module(f".{name}", __package__).experiment
+    experiment: Callable[..., Any] = import_module(f".{name}", __package__).experiment
     return experiment
 
 
-@dataclass(frozen=True)
-class _Options:
-    testbed: str = "veth"
-    out: str | Path | None = None
-    seed: int | None = None
-    thresholds: Thresholds | None = None
-    cpu: Cpus = None
-    quiet: bool = False
-
-
-def _run_steps(name: str, steps: Mapping[str, Mapping[str, object]], options: _Options) -> Run:
-    calls = [(step, bind_parameters(find_experiment(step), given)) for step, given in steps.items()]
-    seed, thresholds = check_seed(options.seed), options.thresholds or Thresholds()
-    stored = None
-    with Progress(options.quiet) as progress:
+@contextmanager
+def open_lab(
+    name: str,
+    *,
+    testbed: str = "veth",
+    out: str | Path | None = None,
+    seed: int | None = None,
+    thresholds: Thresholds | None = None,
+    cpu: Cpus = None,
+    stamps: str = "auto",
+    calibration: str | Path = "auto",
+    quiet: bool = False,
+) -> Iterator[Lab]:
+    """Builds the testbed and starts a run. At the end, however it comes, the run gets its report."""
+    choices = (thresholds or Thresholds(), cpu, Stamps.parse(stamps), Calibrations(calibration))
+    seed, stored = check_seed(seed), None
+    with Progress(quiet) as progress:
         try:
-            progress.begin(f"Building the {options.testbed} testbed")
-            with open_testbed(options.testbed) as testbed, Engine(testbed.host) as engine:
-                host = engine.describe()
-                stored = create_run(options.out, name, testbed.name, testbed.source, host, seed)
-                lab = Lab(testbed, engine, stored, progress, thresholds, options.cpu)
-                for step, call in calls:
-                    with lab.named(step):
-                        call(lab)
+            progress.begin(f"Building the {testbed} testbed")
+            with open_testbed(testbed) as bed, Engine(bed.host) as engine:
+                stored = create_run(out, name, bed.name, bed.source, engine.describe(), seed)
+                yield Lab(bed, engine, stored, progress, *choices)
         except KeyboardInterrupt:
             if stored and stored.trials:
                 raise Interrupted(stored) from None
@@ -67,7 +63,6 @@ def _run_steps(name: str, steps: Mapping[str, Mapping[str, object]], options: _O
                 report(stored)
             elif stored:
                 stored.discard()
-    return stored
 
 
 def run(
@@ -78,58 +73,42 @@ def run(
     seed: int | None = None,
     thresholds: Thresholds | None = None,
     cpu: Cpus = None,
+    stamps: str = "auto",
+    calibration: str | Path = "auto",
     quiet: bool = False,
     **parameters: object,
 ) -> Run:
     """Runs one experiment. `parameters` are the experiment's own."""
-    name = experiment.lower()
-    return _run_steps(
-        name, {name: parameters}, _Options(testbed, out, seed, thresholds, cpu, quiet)
-    )
+    call = bind_parameters(find_experiment(name := experiment.lower()), parameters)
+    with (
+        open_lab(
+            name,
+            testbed=testbed,
+            out=out,
+            seed=seed,
+            thresholds=thresholds,
+            cpu=cpu,
+            stamps=stamps,
+            calibration=calibration,
+            quiet=quiet,
+        ) as lab,
+        lab.named(name),
+    ):
+        call(lab)
+    return lab.run
 
 
-def demo(*, out: str | Path | None = None, cpu: Cpus = None, quiet: bool = False) -> Run:
+def demo(
+    *, out: str | Path | None = None, cpu: Cpus = None, stamps: str = "auto", quiet: bool = False
+) -> Run:
     """Calibrates a private veth lab, checks the generator, and loads a real kernel queue."""
     steps: dict[str, dict[str, object]] = {
-        "loopback": {},
+        "loopback": {"sizes": [64], "rate": ["5kpps"]},
         "precision": {"search": False},
         "patterns": {},
     }
-    return _run_steps("demo", steps, _Options(out=out, cpu=cpu, quiet=quiet))
-
-
-class LoopbackResult(Record):
-    """The first frame size's figures; `trials` has every size's."""
-
-    source: Source
-    valid: bool
-    offset_ns: Estimate
-    noise_ns: float | None
-    path: Path = Field(alias="out")
-    trials: list[Trial]
-
-
-def calibrate_loopback(
-    *,
-    testbed: str = "veth",
-    out: str | Path | None = None,
-    seed: int | None = None,
-    cpu: Cpus = None,
-    quiet: bool = False,
-    **parameters: object,
-) -> LoopbackResult:
-    """Measures the offset and noise floor of a testbed's loopback."""
-    options = _Options(testbed, out, seed, cpu=cpu, quiet=quiet)
-    stored = _run_steps("loopback", {"loopback": parameters}, options)
-    # The last attempt at the first size is the one that counts.
-    first = [trial for trial in stored.trials if trial.size == stored.trials[0].size][-1]
-    if not first.offset_ns:
-        raise GaplabError(f"There is no offset. {first.reasons[-1]}")
-    return LoopbackResult(
-        source=stored.source,
-        valid=first.valid,
-        offset_ns=first.offset_ns,
-        noise_ns=first.noise_ns,
-        path=stored.path,
-        trials=stored.trials,
-    )
+    with open_lab("demo", out=out, cpu=cpu, stamps=stamps, calibration="fresh", quiet=quiet) as lab:
+        for step, parameters in steps.items():
+            with lab.named(step):
+                find_experiment(step)(lab, **parameters)
+    return lab.run

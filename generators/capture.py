@@ -11,6 +11,7 @@ from ..schema.verdict import Judged
 from .judge import batched_stamps, receiver_reasons
 from .plan import DEFAULT_DURATION_S, Cpus, limit, one_cpu
 from .process import Engine
+from .stamps import Stamps
 
 
 class CaptureResult(Judged):
@@ -31,6 +32,7 @@ def capture(
     count: str | int | None = None,
     snap: int = MAX_SIZE,
     max_size: int = 1518,
+    stamps: str = "auto",
     cpu: Cpus = None,
     force: bool = False,
     quiet: bool = False,
@@ -55,7 +57,9 @@ def capture(
         ),
         "quiet_ns": DEFAULT_DURATION_S * 1e9 if duration is None else None,
     }
-    options = {"tx_queues": 0, "max_size": parse_size(max_size), "force": force}
+    options: dict[str, object] = {"tx_queues": 0, "max_size": parse_size(max_size), "force": force}
+    if asked := Stamps.parse(stamps):
+        options["rx_stamps"] = asked.into
     with Engine() as engine, Progress(quiet) as progress:
         progress.begin(f"Opening {port}")
         (info,) = engine.open([{"name": port, "options": options}])
@@ -72,7 +76,7 @@ def capture(
         source=info.source,
         port=info.name,
         file=path,
-        packets=received.received - received.unrecorded,
+        packets=received.received - received.unrecorded - received.unstamped,
         dropped=counters.missed + received.unrecorded,
         stamps=info.rx_stamps,
     )

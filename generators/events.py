@@ -34,6 +34,18 @@ class Sent(Record):
         return gaps / self.elapsed_ns * 1e9 if self.sent > 1 and self.elapsed_ns > 0 else None
 
 
+class Comparison(Record):
+    port: int | None
+    """None for the system time."""
+    readings: list[tuple[float, float, float]]
+
+
+class Probed(Record):
+    clocks: list[Comparison]
+    """That of the departures, and that of the arrivals if it is another."""
+    outcomes: dict[str, int]
+
+
 class Received(Record):
     received: int
     duplicates: int
@@ -43,6 +55,9 @@ class Received(Record):
     fillers: int
     unrecorded: int
     batched: int
+    unstamped: int
+    undated: int
+    probes: Probed | None
     epoch_ns: int
     failure: str | None
 
@@ -67,12 +82,6 @@ class ClockReport(Record):
     watched_ns: float
     tsc_error_ns: float
     step_ns: float
-
-
-class Comparison(Record):
-    port: int | None
-    """None for the system time."""
-    readings: list[tuple[float, float, float]]
 
 
 class Done(Record):

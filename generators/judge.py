@@ -8,6 +8,7 @@ from ..schema.trial import Accounting
 from ..schema.verdict import Reason
 from .events import ClockReport, Counters, Done, Received, Sent
 from .plan import SendPlan
+from .stamps import Stamps
 
 _QUIETER = "lower the rate, give the generator a quiet core with --cpu, or allow --batch"
 # Two readings of a clock pair differ by up to this even if nothing is wrong.
@@ -115,7 +116,21 @@ def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iter
             problem=f"The disk was too slow for {received.unrecorded:,} packets",
             remedy="lower the rate, or write to a faster disk",
         )
+    if received.unstamped:
+        problem = f"The NIC did not stamp {received.unstamped:,} frames, which are not stored"
+        yield Reason(code="stamps", problem=problem, remedy="choose other --stamps")
     yield from stepped_time(done.clock)
+
+
+def stamp_reasons(plan: SendPlan, stamps: Stamps, received: Received) -> Iterator[Reason]:
+    if stamps.out == "software" and not plan.knows_departures:
+        problem = f"With {plan.method} rate control only a NIC knows when a frame left"
+        yield Reason(code="stamps", problem=problem, remedy="pace in software, to get a latency")
+    elif not stamps.works(received):
+        problem = f"Under half of the frames that were to get {stamps} stamps got them"
+        yield Reason(
+            code="stamps", problem=problem, remedy="lower the rate, or choose other --stamps"
+        )
 
 
 def stepped_time(clock: ClockReport) -> Iterator[Reason]:

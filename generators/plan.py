@@ -5,7 +5,7 @@ import re
 import secrets
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ..schema.traffic import Traffic
 from ..schema.verdict import Thresholds
 from .frame import describe_frame
 from .methods import RateControl
+from .stamps import probe_spacing
 
 Cpus = int | str | Sequence[int] | None
 
@@ -106,6 +107,27 @@ class SendPlan:
         return self.control.choose(
             self.port, self.traffic.pattern, self.rate_pps, self.fillers_vanish
         )
+
+    def sending(self, traffic: Traffic, **changes: Any) -> "SendPlan":
+        """For other traffic, by the method that this plan has settled on."""
+        method = self.method if self.rate_pps else "software"
+        control = self.control.model_copy(update={"method": method})
+        return replace(self, traffic=traffic, control=control, **changes)
+
+    @property
+    def first_cpu(self) -> Cpus:
+        return parse_cpus(self.cpu)[:1] or None
+
+    @property
+    def knows_departures(self) -> bool:
+        """Whether a frame leaves when it is handed to the port."""
+        return self.method == "software" or (self.method == "none" and not self.port.has_wire)
+
+    @property
+    def probe_spacing(self) -> int:
+        pps, traffic = self.rate_pps or self.line_rate_pps or 1e6, self.traffic
+        frames = min(traffic.count or math.inf, pps * (traffic.duration or math.inf))
+        return probe_spacing(self.method, pps, frames)
 
     def _cpus(self) -> dict[str, int | None]:
         first, standby, *more = [*parse_cpus(self.cpu), None, None]

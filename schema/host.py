@@ -46,6 +46,7 @@ class PortInfo(Record):
     link_bps: int | None
     has_wire: bool
     max_size: int
+    tx_stamps: str
     rx_stamps: str
     features: list[str]
     pci: PciFacts | None

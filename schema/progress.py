@@ -6,6 +6,8 @@ import time
 from types import TracebackType
 from typing import Self
 
+from .errors import InputError
+
 # A log file gets a line this often; a terminal or notebook has its line rewritten.
 _LOG_INTERVAL_S = 5.0
 
@@ -29,6 +31,15 @@ class Progress:
         self._show("")
         if not self._quiet:
             print(line, file=sys.stderr)
+
+    def ask(self, question: str) -> str:
+        """Shown even when quiet, and never on standard output, which may be for JSON."""
+        self._show("")
+        print(question, end="", file=sys.stderr, flush=True)
+        try:
+            return input().strip()
+        except EOFError:
+            raise InputError("Nobody answers: run this in a terminal, or give a file.") from None
 
     def update(self, detail: str) -> None:
         if self._rewrites or time.monotonic() - self._logged > _LOG_INTERVAL_S:

@@ -23,6 +23,8 @@ NANOSECONDS = {
     **dict.fromkeys(["m", "min"], Decimal(60 * 10**9)),
     "h": Decimal(3600 * 10**9),
 }
+METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048, "feet": 0.3048}
+LONGEST_M = 1e7
 _LONGEST_NS = 100 * 86_400 * 10**9
 
 
@@ -106,6 +108,14 @@ def parse_duration(given: str | float) -> float:
     if (nanoseconds := parse_time(given, bare_unit="s")) < 1000:
         raise InputError(f"A duration of {given} is too short: give 1us or more, or 'forever'.")
     return nanoseconds / 1e9
+
+
+def parse_length(given: str | float) -> float:
+    """Metres, which a number alone is taken for."""
+    number, unit = _split(str(given), "length", "2m or 50cm")
+    if not 0 <= (metres := float(number) * METRES.get(unit.lower() or "m", math.nan)) <= LONGEST_M:
+        raise InputError(f"'{given}' is no cable's length: write it like 2m or 50cm.")
+    return metres
 
 
 def parse_count(given: str | float) -> int:

@@ -8,6 +8,8 @@ from .model import Record
 from .source import Source
 from .verdict import Judged
 
+COVERAGE_95 = 1.96
+
 
 class Distribution(Record):
     """In nanoseconds. Percentiles are exact and nearest-rank; `std` divides by n − 1."""
@@ -34,6 +36,12 @@ class Estimate(Record):
         """The difference, for independent errors."""
         uncertainty = math.hypot(self.uncertainty, other.uncertainty)
         return Estimate(value=self.value - other.value, uncertainty=uncertainty)
+
+    def plus(self, other: "Estimate") -> "Estimate":
+        return self.less(Estimate(value=-other.value, uncertainty=other.uncertainty))
+
+    def widened(self, uncertainty: float) -> "Estimate":
+        return self.less(Estimate(value=0, uncertainty=uncertainty))
 
 
 class Accounting(Record):
@@ -65,6 +73,17 @@ class Tail(Record):
     def origin(self) -> str:
         """Of most of the slowest samples."""
         return "tester" if 2 * self.slowest_touched > self.slowest else "path"
+
+
+class Probes(Record):
+    """The single frames that stood for the load, where NICs stamped."""
+
+    outcomes: dict[str, int]
+    """`probes.csv` has each one's."""
+    difference: str
+    """How they differ from the other frames."""
+    clock_bound_ns: float = 0
+    """How far the two ends' clocks can lie from where they were found. A calibration removes it."""
 
 
 class Trial(Judged):
@@ -107,9 +126,18 @@ class Trial(Judged):
     searching: bool = False
     """A step in a search, and not one of the loads that were asked for."""
 
+    probes: Probes | None = None
+    stamp_yield: float | None = None
+    """The share of the probes, or else of the packets that arrived, that got both stamps."""
+    granularity_ns: float | None = None
+    """The stamps' step."""
+    stamp_uncertainty_ns: float = 0
+    """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
     raw_latency_ns: Distribution | None = None
+    calibration: str | None = None
+    """Which one applied, or why none did."""
     offset_ns: Estimate | None = None
-    """What calibration took off the latency; a loopback trial's own result."""
+    """What calibration took off the latency, cables included; a loopback trial's own k."""
     latency_ns: Distribution | None = None
     """Less the offset, if a calibration applied."""
     mean_latency_ns: Estimate | None = None
@@ -118,6 +146,8 @@ class Trial(Judged):
 
     noise_ns: float | None = None
     """A loopback's standard deviation, without its outliers."""
+    cable_m: float | None = None
+    """A loopback's own."""
     load: float | None = None
     service_time_ns: float | None = None
     idle_latency_ns: float = 0

@@ -39,3 +39,5 @@ def dpdk():
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Calibrations are kept there.
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))

@@ -14,6 +14,12 @@ from pathlib import Path
 
 import pytest
 
+from gaplab import Thresholds
+from gaplab.analysis.runs import create_run
+from gaplab.experiments.lab import Lab
+from gaplab.generators.process import Engine
+from gaplab.schema.progress import Progress
+
 CHECKOUT = Path(__file__).parent.parent
 GAPLAB = str(Path(sys.executable).with_name("gaplab"))
 # Whether a real-time run is valid depends on the machine's mood.
@@ -119,6 +125,14 @@ class Machine:
 
 
 HERE = Machine()
+
+
+@contextmanager
+def lab_on(testbed):
+    """A lab as an experiment gets it, whose run is the folder `run`."""
+    with Engine(testbed.host) as engine, Progress(quiet=True) as progress:
+        run = create_run("run", "test", testbed.name, testbed.source, engine.describe(), 1)
+        yield Lab(testbed, engine, run, progress, Thresholds())
 
 
 def tshark(file, *fields, options=()):

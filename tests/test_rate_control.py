@@ -1,10 +1,13 @@
 """The four ways to keep a schedule."""
 
 import csv
+import ctypes
+import json
 import os
 import signal
 import time
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -173,19 +176,35 @@ def test_a_stall_is_logged_with_each_late_packet(wire):
     assert result["caught_up"] > 50
 
 
+@contextmanager
+def frozen(thread):
+    """Holds one thread of a process, as a debugger does."""
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 1 << 30
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
+    os.waitpid(thread, any_thread)
+    try:
+        yield
+    finally:
+        ptrace(detach, thread, None, None)
+
+
 def test_a_standby_core_covers_the_first_and_no_frame_is_sent_twice(wire):
-    # A rival that outranks the sender for a fifth of the time, and ends by itself.
-    rival = "from time import *\nfor _ in range(60):\n t=time()\n while time()<t+.01:0\n sleep(.04)"
-    with (
-        wire.tcpdump("far", "far.pcap", 10_000),
-        wire.popen("chrt", "-f", "1", "taskset", "-c", "1", "python3", "-c", rival),
-    ):
-        result = wire.gaplab(
-            "send --port packet:near --rate 10kpps --count 10000 --cpu 1,0", status=RAN
-        )
-    assert sorted(sequence_of(frame) for _, frame in read_pcap("far.pcap")) == list(range(10_000))
-    assert result["sent"] == 10_000
-    assert result["covered"] > 0
+    def left():
+        return json.loads(wire.shell("ip -j -s link show near"))[0]["stats64"]["tx"]["packets"]
+
+    with wire.tcpdump("far", "far.pcap", 6000):
+        sender = wire.start("send --port packet:near --rate 2kpps --count 6000 --cpu 1,0")
+        wait_until(left)
+        threads = Path(f"/proc/{descendants(sender.pid)[-1]}/task").iterdir()
+        workers = (int(one.name) for one in threads if "worker" in (one / "comm").read_text())
+        with frozen(next(one for one in workers if os.sched_getaffinity(one) == {1})):
+            before = left()
+            # The first core may be frozen with one frame in its hands.
+            wait_until(lambda: left() >= 5999, seconds=120)
+        result = finished(sender, RAN)
+    assert sorted(sequence_of(frame) for _, frame in read_pcap("far.pcap")) == list(range(6000))
+    assert result["covered"] >= 5999 - before > 0
 
 
 def test_xdp_takes_only_our_packets_and_detaches(wire):

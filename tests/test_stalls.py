@@ -7,16 +7,12 @@ import time
 from dataclasses import replace
 
 import pytest
-from support import Machine, descendants, wait_for_line, wait_until
+from support import Machine, descendants, lab_on, wait_for_line, wait_until
 
-from gaplab import Thresholds, Traffic
-from gaplab.analysis.runs import create_run
+from gaplab import Traffic
 from gaplab.analysis.stalls import touched
-from gaplab.experiments.lab import Lab
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path
-from gaplab.generators.process import Engine
-from gaplab.schema.progress import Progress
 
 STOP_NS = 400e6
 
@@ -24,9 +20,8 @@ STOP_NS = 400e6
 def measure_and_stop(testbed, path, traffic, victim=None):
     """Stops `victim`, or else the engine, once the trial's packets have begun to arrive."""
     testbed = replace(testbed, paths={"device": path})
-    with Engine(testbed.host) as engine, Progress(quiet=True) as progress:
-        run = create_run("run", "stop", testbed.name, testbed.source, engine.describe(), 1)
-        pid = victim or engine._process.pid
+    with lab_on(testbed) as lab:
+        run, pid = lab.run, victim or lab.engine._process.pid
 
         def stop():
             samples = run.samples_file(1)
@@ -36,7 +31,6 @@ def measure_and_stop(testbed, path, traffic, victim=None):
             os.kill(pid, signal.SIGCONT)
 
         (stopper := threading.Thread(target=stop)).start()
-        lab = Lab(testbed, engine, run, progress, Thresholds(), None)
         trial = lab.measure("device", traffic, attempts=1)
         stopper.join()
     held_up = run.raw_latencies_ns(trial) > 0.9 * STOP_NS

@@ -1,5 +1,6 @@
 """The figure of a loopback calibration."""
 
+from ...schema.quantities import show_pps
 from ...schema.trial import Trial
 from ..runs import Run
 from ..tables import show_estimate
@@ -7,19 +8,20 @@ from . import plots
 from .figure import Figure, new_figure, note
 
 INTRODUCTION = (
-    "With no device in the path, all latency is the tester's own. Its mean is the offset that later "
-    "latencies are corrected by, and its spread is the noise floor."
+    "With no device in the path, all latency but the cable's is the tester's own. Its mean is the "
+    "offset that later latencies are corrected by, and its spread is the noise floor."
 )
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
-    caption = "Raw latency of the loopback. The line is the offset."
+    caption = "Raw latency of the loopback. The offset is its mean, less the time in the cable."
     with new_figure("loopback", caption, run.source, panels=len(trials)) as figure:
         for panel, trial in zip(figure.panels, trials, strict=True):
-            latency = run.survey(trial).histogram("latency")
+            latency = run.latency_survey(trial).histogram("latency")
             scale = plots.central_histogram(figure, panel, latency, "raw latency")
-            panel.set_title(f"{trial.size}-byte frames")
+            panel.set_title(f"{trial.size}-byte frames at {show_pps(trial.rate_pps or 0)}")
             if trial.offset_ns:
-                panel.axvline(trial.offset_ns.value / scale, ymax=0.85, color="C1")
+                if not trial.cable_m:
+                    panel.axvline(trial.offset_ns.value / scale, ymax=0.85, color="C1")
                 note(panel, f"offset {show_estimate(trial.offset_ns)}")
     return [figure]

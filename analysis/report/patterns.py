@@ -45,7 +45,7 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
     loads = sorted({trial.load or 0 for trial in trials})
     for trial in trials:
         offset = trial.offset_ns.value if trial.offset_ns else 0
-        x, shares = run.survey(trial, offset).histogram("latency").tail()
+        x, shares = run.latency_survey(trial, offset).histogram("latency").tail()
         strength = 0.35 + 0.65 * (loads.index(trial.load or 0) + 1) / len(loads)
         style = {"color": f"C{patterns.index(trial.pattern)}", "alpha": strength}
         figure.line(panel, f"{trial.pattern}, ρ = {trial.load:g}", x / scale, shares, **style)

@@ -1,24 +1,27 @@
 """The parts of a report that are about one stored run."""
 
+import json
 from collections.abc import Callable
 
 from ...schema.quantities import show_bps
 from ...schema.trial import Trial
 from ..runs import Run
 from ..tables import Table, accounting_table, by_experiment, trial_tables
-from . import loopback, patterns, precision
+from . import cables, loopback, patterns, precision, timestamps
 from .figure import Figure
 from .page import Section
 
 _EXPERIMENTS: dict[str, tuple[str, Callable[[Run, list[Trial]], list[Figure]]]] = {
     "loopback": (loopback.INTRODUCTION, loopback.figures),
+    "cables": (cables.INTRODUCTION, cables.figures),
+    "timestamps": (timestamps.INTRODUCTION, timestamps.figures),
     "precision": (precision.INTRODUCTION, precision.figures),
     "patterns": (patterns.INTRODUCTION, patterns.figures),
 }
 
 
 def _setup_table(run: Run) -> Table:
-    info, host = run.info, run.info.host
+    info, host, kept = run.info, run.info.host, run.path / "calibration.json"
     links = {show_bps(trial.link_bps) for trial in run.trials if trial.link_bps}
     facts = {
         "Source": run.source,
@@ -31,6 +34,7 @@ def _setup_table(run: Run) -> Table:
         "Link, as reported": ", ".join(sorted(links)),
         "Rate control": ", ".join(sorted({trial.rate_control for trial in run.trials})),
         "Stamps": "; ".join(sorted({trial.stamps for trial in run.trials})),
+        "Calibration": kept.exists() and json.loads(kept.read_bytes())["fitness"],
         "gaplab": info.gaplab_version,
     }
     return Table("Set-up", [], [[name, str(text)] for name, text in facts.items() if text], [])

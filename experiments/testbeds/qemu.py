@@ -13,4 +13,5 @@ from .testbed import Path, Testbed
 def qemu_testbed() -> Iterator[Testbed]:
     with start_guest() as host:
         tx, rx = (f"vfio:{bind(address, host=host).address}" for address in IGB_PAIR)
-        yield Testbed("qemu", Source.EMULATED, host, {"loopback": Path(tx, rx)}, rates=["500pps"])
+        paths = {"loopback": Path(tx, rx)}
+        yield Testbed("qemu", Source.EMULATED, host, paths, ["500pps"], ["500pps", "2kpps"])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...generators.hosts import LOCAL
+from ...schema.cable import Cable
 from ...schema.source import Source
 from .testbed import Path, Queue, Testbed
 
@@ -16,7 +17,9 @@ def _fibre(length_m: float) -> dict[str, object]:
 
 def _through(*stages: dict[str, object], queue: Queue | None = None, to: str = "sim:10G") -> Path:
     ports = [{"to": 1, "stages": stages}, {"stages": [], "drift_ppm": 20}]
-    return Path("sim:10G", to, queue=queue, simulation={"ports": ports})
+    fibres = [stage for stage in stages if stage["kind"] == "cable"]
+    cables = [Cable(length_m=one["length_m"], velocity_factor=0.72) for one in fibres]
+    return Path("sim:10G", to, queue=queue, simulation={"ports": ports}, cables=cables)
 
 
 @contextmanager
@@ -32,4 +35,12 @@ def sim_testbed() -> Iterator[Testbed]:
         "monitor": _through(_fibre(2), to="sim:osnt,ideal"),
         "device": _through(_fibre(1), device, _fibre(1), queue=queue),
     }
-    yield Testbed("sim", Source.SIMULATED, LOCAL, paths, rates=["1Mpps", "4Mpps"])
+    yield Testbed(
+        "sim",
+        Source.SIMULATED,
+        LOCAL,
+        paths,
+        rates=["1Mpps", "4Mpps"],
+        background=["5kpps", "100kpps", "1Mpps", "4Mpps"],
+        connect=lambda length_m: _through(_fibre(length_m)),
+    )

@@ -1,9 +1,10 @@
 """What an experiment may know of its lab: paths from a sending port to a receiving one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...generators.hosts import Host
+from ...schema.cable import Cable
 from ...schema.errors import InputError
 from ...schema.source import Source
 
@@ -33,6 +34,7 @@ class Path:
     queue: Queue | None = None
     simulation: Mapping[str, object] | None = None
     """What stands between two simulated ports."""
+    cables: Sequence[Cable] = ()
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,26 @@ class Testbed:
     `monitor`, if there is one, ends at something that stamps better than the loopback's port."""
     rates: Sequence[str] = ("10kpps", "100kpps")
     """Suitable for comparing generators."""
+    background: Sequence[str] = ("5kpps", "20kpps", "100kpps")
+    """Rising loads, under which to try the stamps."""
     outside: Outside | None = None
+    twins: Mapping[str, str] = field(default_factory=dict)
+    """For a virtual port, the one in the loopback that is its like, and whose calibration it takes."""
+    connect: Callable[[float], Path] | None = None
+    """The loopback with a cable of this length, where no hand is needed for that."""
 
     def path(self, name: str) -> Path:
         if name not in self.paths:
             raise InputError(f"The testbed {self.name} has no {name} path: use one that has.")
         return self.paths[name]
+
+    def loopback_serves(self, name: str) -> bool:
+        """Whether the loopback has that path's ports or their twins, with no cable to be moved."""
+        path, loopback = self.path(name), self.paths.get("loopback")
+        if not loopback or path.tx is None:
+            return False
+        twins = [self.twins.get(port) for port in (path.tx, path.rx)]
+        return bool(path.simulation) or twins == [loopback.tx, loopback.rx]
 
     def queue(self) -> Queue:
         if not (queue := self.path("device").queue):

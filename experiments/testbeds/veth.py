@@ -53,6 +53,7 @@ def veth_testbed() -> Iterator[Testbed]:
                 far=Host(tester.enter),
                 server=wiring.SERVER,
             ),
+            twins={"packet:out": "packet:loop0", "packet:back": "packet:loop1"},
             paths={
                 "outside": Path(None, "packet:tap"),
                 "loopback": Path("packet:loop0", "packet:loop1"),

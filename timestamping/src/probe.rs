@@ -3,10 +3,12 @@
 //! | Frame bytes | Content, little-endian |
 //! |---|---|
 //! | 42 to 45 | sequence number, low 32 bits |
-//! | 46, 47 | bits 0 to 11 zero; 13 warm-up; 14 and 15 the source |
+//! | 46, 47 | bits 0 to 10 zero; 11 and 12 a PTP form; 13 warm-up; 14 and 15 the source |
 //! | 48 to 55 | departure, in ns of the sender's system time; OSNT may overwrite it |
 //! | 56, 57 | the trial's tag |
 //! | 58, 59 | the constant `0xB79A` |
+//!
+//! Most NICs stamp only PTP frames, so a probe can pass for one: see [`PtpForm`].
 
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +27,60 @@ const MAGIC_VALUE: u16 = 0xB79A;
 /// Where every probe has which 16-bit value.
 pub const SIGNATURE: (usize, u16) = (MAGIC, MAGIC_VALUE);
 const RESERVED_BITS: u16 = 0x1FFF;
+const LAYER_2_BIT: u16 = 1 << 12;
+const UDP_BIT: u16 = 1 << 11;
 const WARM_UP_BIT: u16 = 1 << 13;
 const SOURCE_SHIFT: u32 = 14;
+
+pub const PTP_PORT: u16 = 319;
+/// Without the FCS. An 82599 stamps no shorter frame over UDP.
+pub const PTP_UDP_LEN: usize = 76;
+const PTP_ETHER_TYPE: u16 = 0x88F7;
+const PTP_SYNC_VERSION_2: [u8; 2] = [0, 2];
+/// From the start of a PTP header.
+const PTP_SEQUENCE_ID: usize = 30;
+
+/// Where a probe puts the few bytes of a PTP Sync header that a NIC looks at. The header's sequence
+/// id is the low half of the probe's number, which is big-endian here and ends with that id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PtpForm {
+    /// In place of the IP header.
+    #[serde(rename = "layer-2")]
+    Layer2,
+    /// At the start of the UDP payload, in a frame of at least `PTP_UDP_LEN`.
+    Udp,
+}
+
+impl PtpForm {
+    /// The form's flag, and where its header and its sequence number start.
+    fn layout(self) -> (u16, usize, usize) {
+        let (flag, header) =
+            if self == PtpForm::Udp { (UDP_BIT, START) } else { (LAYER_2_BIT, 14) };
+        (flag, header, header + PTP_SEQUENCE_ID - 2)
+    }
+
+    /// Changes a frame that holds a plain probe.
+    pub fn disguise(self, frame: &mut [u8], sequence: u32) {
+        let (flag, header, number) = self.layout();
+        let mut put = |at: usize, bytes: &[u8]| frame[at..][..bytes.len()].copy_from_slice(bytes);
+        match self {
+            PtpForm::Layer2 => put(12, &PTP_ETHER_TYPE.to_be_bytes()),
+            // The 82576 wants the source port too.
+            PtpForm::Udp => put(34, [PTP_PORT.to_be_bytes(); 2].as_flattened()),
+        }
+        put(header, &PTP_SYNC_VERSION_2);
+        put(number, &sequence.to_be_bytes());
+        frame[FLAGS + 1] |= (flag >> 8) as u8;
+    }
+
+    #[cold]
+    fn sequence(frame: &[u8], flags: u16) -> Option<u32> {
+        let layouts = [PtpForm::Layer2, PtpForm::Udp].map(PtpForm::layout);
+        let (.., number) = layouts.iter().find(|layout| layout.0 == flags & RESERVED_BITS)?;
+        frame.get(*number..)?.first_chunk().copied().map(u32::from_be_bytes)
+    }
+}
 
 /// Where packets and their times come from. Later variants are further from reality.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -59,17 +113,21 @@ fn field<const N: usize>(frame: &[u8; END], at: usize) -> [u8; N] {
 
 impl Probe {
     #[inline]
-    pub fn read(frame: &[u8]) -> Option<Probe> {
-        let frame = frame.first_chunk()?;
+    pub fn read(whole: &[u8]) -> Option<Probe> {
+        let frame = whole.first_chunk()?;
         let flags = u16::from_le_bytes(field(frame, FLAGS));
-        if u16::from_le_bytes(field(frame, MAGIC)) != MAGIC_VALUE || flags & RESERVED_BITS != 0 {
+        if u16::from_le_bytes(field(frame, MAGIC)) != MAGIC_VALUE {
             return None;
         }
+        let sequence = match flags & RESERVED_BITS {
+            0 => u32::from_le_bytes(field(frame, SEQUENCE)),
+            _ => PtpForm::sequence(whole, flags)?,
+        };
         Some(Probe {
             tag: u16::from_le_bytes(field(frame, TAG)),
             source: *Source::ALL.get(usize::from(flags >> SOURCE_SHIFT))?,
             warm_up: flags & WARM_UP_BIT != 0,
-            sequence: u32::from_le_bytes(field(frame, SEQUENCE)),
+            sequence,
             sent: Some(i64::from_le_bytes(field(frame, SENT)))
                 .filter(|&ns| ns != 0)
                 .map(Time::from_nanos),
@@ -127,6 +185,16 @@ mod tests {
         PROBE.write(&mut frame);
         frame[48..56].fill(0);
         assert_eq!(Probe::read(&frame), Some(Probe { sent: None, ..PROBE }));
+    }
+
+    #[test]
+    fn it_is_still_itself_in_either_ptp_form() {
+        for (form, len) in [(PtpForm::Layer2, 60), (PtpForm::Udp, PTP_UDP_LEN)] {
+            let mut frame = vec![0; len];
+            PROBE.write(&mut frame);
+            form.disguise(&mut frame, PROBE.sequence);
+            assert_eq!(Probe::read(&frame), Some(PROBE));
+        }
     }
 
     #[test]

@@ -156,6 +156,15 @@ impl Incoming {
         self.wire_len
     }
 
+    pub(crate) fn shorten(&mut self, bytes: usize) {
+        self.wire_len = self.wire_len.saturating_sub(bytes as u32);
+        self.len = self.len.min(self.wire_len);
+    }
+
+    pub(crate) fn set_stamp(&mut self, stamp: Option<Time>) {
+        self.stamp_ns = stamp.map_or(Self::NO_STAMP, Time::nanos);
+    }
+
     /// When it arrived, if the port knows.
     #[inline]
     pub fn stamp(&self) -> Option<Time> {

@@ -31,8 +31,8 @@ pub use hardware::Hardware;
 pub use interrupt::sleep_until_interrupt;
 pub use kernel::syscall::give_way;
 pub use port::{
-    Control, Counters, Feature, NicOptions, Port, PortInfo, PortOptions, RxQueue, StampLatch,
-    StampOrigin, TxQueue,
+    Control, Counters, Feature, Latched, NicOptions, Port, PortInfo, PortOptions, RxQueue,
+    StampLatch, StampOrigin, TxQueue,
 };
 
 type Open = fn(Arguments, &PortOptions) -> Result<Port>;
@@ -57,6 +57,7 @@ pub fn open(name: &str, options: &PortOptions) -> Result<Port> {
     let options = options.with(&mut arguments)?;
     let mut port = open(arguments, &options)?;
     port.info.name = name.to_owned();
+    port.info.adopt_stamps(&options)?;
     if pci::cpu_is_emulated() || port.info.pci.as_ref().is_some_and(|pci| pci.is_emulated) {
         // QEMU sends at once, and with an FCS of its own.
         (port.info.source, port.info.has_wire) = (Source::Emulated, false);

@@ -68,19 +68,27 @@ pub trait Control: Send {
     }
 }
 
-/// A NIC's clock, and its one stamp in each direction. Times count from `start`.
+/// The stamps that do not come with their frames, and the clock that they go by.
 pub trait StampLatch: Send {
-    /// Starts the clock, and has PTPv2 Sync frames latch it: on layer 2, or to this UDP port.
-    fn start(&mut self, udp_port: u16);
+    /// Starts the clock, and has PTPv2 Sync frames latch it: on layer 2, or to `PTP_PORT`.
+    fn start(&mut self) -> Result<()>;
 
     /// Must be read at least once a minute, or it may wrap unseen.
     fn clock(&mut self) -> Time;
 
-    /// When the frame marked `STAMP` left. Taking it frees the latch.
-    fn take_sent(&mut self) -> Option<Time>;
+    /// When the frame marked `STAMP` left, or with kernel stamps the next of all frames.
+    /// Taking it frees the latch.
+    fn take_sent(&mut self) -> Option<Latched>;
 
-    /// When a Sync frame arrived, and its sequence id. Taking it frees the latch.
-    fn take_received(&mut self) -> Option<(Time, u16)>;
+    /// When a Sync frame arrived. Taking it frees the latch.
+    fn take_received(&mut self) -> Option<Latched>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Latched {
+    pub time: Time,
+    /// Where the port says whose stamp it is. On receiving, only the low half.
+    pub sequence: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -115,14 +123,18 @@ impl Counters {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StampOrigin {
-    /// The engine reads the clock when it takes a batch from the port.
+    /// The engine reads the clock as it hands a batch to the port, or takes one.
     #[default]
     Software,
-    /// The kernel stamps each frame as it comes in.
+    /// The kernel stamps each frame at its driver.
     Kernel,
+    /// The NIC stamps single frames by its own clock, and the engine all frames.
+    Latch,
+    /// The NIC stamps each frame that comes in.
+    Hardware,
     /// A capture card does, by a clock of its own.
     Card,
 }
@@ -133,7 +145,10 @@ pub enum Feature {
     /// Obeys `Marks::OWN_FCS`.
     OwnFcs,
     RateLimiter,
+    KernelStamps,
+    /// Says that it has one. Only a real probe can tell.
     StampLatch,
+    StampsAll,
     Interrupts,
     LaunchTime,
     ZeroCopy,
@@ -155,11 +170,31 @@ pub struct PortInfo {
     pub max_size: usize,
     /// When a queue takes no more, at least so many frames are waiting for the wire.
     pub tx_depth: usize,
+    pub tx_stamps: StampOrigin,
     pub rx_stamps: StampOrigin,
     pub features: Vec<Feature>,
     pub pci: Option<crate::pci::PciFacts>,
     /// Of its buffers, where they are ours.
     pub memory: Option<MemoryFacts>,
+}
+
+impl PortInfo {
+    /// Takes on the stamps that `options` ask for, if the port has them.
+    pub fn adopt_stamps(&mut self, options: &PortOptions) -> Result<()> {
+        (self.tx_stamps, self.rx_stamps) =
+            (options.tx_stamps, options.rx_stamps.unwrap_or(self.rx_stamps));
+        let needs = |origin| match origin {
+            StampOrigin::Kernel => Some((Feature::KernelStamps, "kernel stamps")),
+            StampOrigin::Latch => Some((Feature::StampLatch, "hardware stamps")),
+            StampOrigin::Hardware => Some((Feature::StampsAll, "hardware stamps on every frame")),
+            StampOrigin::Software | StampOrigin::Card => None,
+        };
+        let asked = [Some(options.tx_stamps), options.rx_stamps].into_iter().flatten();
+        match asked.filter_map(needs).find(|need| !self.features.contains(&need.0)) {
+            Some((_, what)) => refuse!("{} has no {what}: use --stamps software.", self.name),
+            None => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -178,6 +213,9 @@ pub struct PortOptions {
     pub deep_ring: bool,
     /// Get ready for `send_at`, which may slow plain sending.
     pub launch_time: bool,
+    pub tx_stamps: StampOrigin,
+    /// None: the best that the port gives each frame with no change to its settings.
+    pub rx_stamps: Option<StampOrigin>,
 }
 
 impl Default for PortOptions {
@@ -191,11 +229,21 @@ impl Default for PortOptions {
             ring_size: None,
             deep_ring: false,
             launch_time: false,
+            tx_stamps: StampOrigin::Software,
+            rx_stamps: None,
         }
     }
 }
 
 impl PortOptions {
+    pub(crate) fn stamps_all(&self) -> bool {
+        self.rx_stamps == Some(StampOrigin::Hardware)
+    }
+
+    pub(crate) fn stamps_arrivals_in_hardware(&self) -> bool {
+        self.stamps_all() || self.rx_stamps == Some(StampOrigin::Latch)
+    }
+
     /// Checks these options, and adds the arguments that every kind of port has.
     pub fn with(&self, arguments: &mut Arguments) -> Result<PortOptions> {
         if self.tx_queues.max(self.rx_queues) > MAX_QUEUES {

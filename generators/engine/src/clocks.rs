@@ -13,16 +13,76 @@ use crate::workers::{Report, Worker};
 const ROUNDS: u64 = 1024;
 /// Over this, a NIC's counter could wrap between two rounds.
 const LONGEST: Time = Time::from_seconds(10 * 3600);
-const PTP_EVENT_PORT: u16 = 319;
+const FIRST_INTERVAL: Time = Time::from_micros(50);
+const MOST_READINGS: usize = 512;
+/// Under the time after which a latch's clock must be read.
+const LONGEST_UNREAD: Time = Time::from_seconds(10);
 
 pub type Latch = Option<Box<dyn StampLatch>>;
 
-#[derive(Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Comparison {
     /// None for the system time.
     port: Option<usize>,
     /// The cycle counter's time, the other clock's, and how far apart the two moments can be.
     readings: Vec<[Time; 3]>,
+}
+
+/// Compares a clock during a load of unknown length: single readings, ever further apart.
+pub struct Follower {
+    pub comparison: Comparison,
+    start: Time,
+    /// The reading from which the other clock's times count.
+    pub origin: Time,
+    interval: Time,
+    read_at: Time,
+    kept_at: Time,
+}
+
+impl Follower {
+    pub fn new(port: Option<usize>, start: Time, origin: Time) -> Follower {
+        let comparison = Comparison { port, readings: Vec::with_capacity(MOST_READINGS) };
+        Follower {
+            comparison,
+            start,
+            origin,
+            interval: FIRST_INTERVAL,
+            read_at: start,
+            kept_at: start,
+        }
+    }
+
+    pub fn due(&self) -> Time {
+        self.read_at
+            + self.interval.min(LONGEST_UNREAD)
+            + dither(self.comparison.readings.len() as u64)
+    }
+
+    /// Returns whether it was time for a reading.
+    pub fn follow(&mut self, clock: &impl Clock, read: impl FnOnce() -> Time) -> bool {
+        let before = clock.now();
+        if before < self.due() {
+            return false;
+        }
+        let reading = read() - self.origin;
+        self.read_at = clock.now();
+        let (bound, readings) = ((self.read_at - before) / 2, &mut self.comparison.readings);
+        if self.read_at >= self.kept_at + self.interval {
+            self.kept_at = self.read_at;
+            readings.push([before + bound - self.start, reading, bound]);
+        }
+        if readings.len() == MOST_READINGS {
+            let mut is_kept = false;
+            readings.retain(|_| (is_kept ^= true, is_kept).1);
+            self.interval = self.interval * 2;
+        }
+        true
+    }
+}
+
+/// Even rounds could keep step with a clock's ticks, and hide its rounding.
+fn dither(round: u64) -> Time {
+    Time::from_nanos((round * round * round % 1009) as i64)
 }
 
 pub fn worker<'a>(
@@ -57,15 +117,14 @@ fn compare(
         others.push((comparison(None), Box::new(|| clock.stamp() - epoch)));
     }
     for (port, latch) in latches.into_iter().enumerate() {
-        if let Some(latch) = latch {
-            latch.start(PTP_EVENT_PORT);
-            others.push((comparison(Some(port)), Box::new(|| latch.clock())));
+        // DPDK cannot say whether a port has a clock, other than by failing to start it.
+        if let Some(latch) = latch.as_mut().and_then(|one| one.start().is_ok().then_some(one)) {
+            let origin = latch.clock();
+            others.push((comparison(Some(port)), Box::new(move || latch.clock() - origin)));
         }
     }
     for round in 1..=ROUNDS {
-        // Even rounds could keep step with a clock's ticks, and hide its rounding.
-        let dither = Time::from_nanos((round * round * round % 1009) as i64);
-        let due = start + duration / ROUNDS * round + dither;
+        let due = start + duration / ROUNDS * round + dither(round);
         while clock.now() < due && !signals.is_stopped() {
             clock.doze(due);
         }

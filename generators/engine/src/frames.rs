@@ -3,11 +3,14 @@
 //! All of it follows from the sequence number alone, so any thread can write any frame.
 //! The work goes field by field over a batch, which keeps each loop short and free of branches.
 
-use gaplab_driver::{Claimed, MAX_BATCH, Result, refuse};
+use std::ops::Range;
+
+use gaplab_driver::{Claimed, MAX_BATCH, Marks, Result, refuse};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::probe::{self, Probe};
+use gaplab_timestamping::probe::{self, PTP_UDP_LEN, Probe, PtpForm};
 
 use crate::job::{ChecksumJob, FieldJob, FrameJob};
+use crate::stamps::{Gate, Sampling};
 
 type Column = [u64; MAX_BATCH];
 
@@ -68,10 +71,11 @@ pub struct Frames {
     checksums: Vec<Checksum>,
     seed: u64,
     values: Column,
+    sampling: Option<Sampling>,
 }
 
 impl Frames {
-    pub fn new(job: &FrameJob, probe: Probe) -> Result<Frames> {
+    pub fn new(job: &FrameJob, probe: Probe, sampling: Option<Sampling>) -> Result<Frames> {
         let in_headers = |offset: usize, width: usize| offset.saturating_add(width) <= probe::START;
         let field_fits = |field: &FieldJob| {
             let top = field.first.checked_add(field.count.wrapping_sub(1));
@@ -94,20 +98,55 @@ impl Frames {
         job.checksums.iter().for_each(|sum| template[sum.offset..][..2].fill(0));
         let mut checksums = Vec::new();
         for &place in &job.checksums {
-            let bytes = template[place.start..place.end].iter().zip([8, 0].iter().cycle());
-            let base = bytes.map(|(&byte, shift)| u64::from(byte) << shift).sum();
+            let base = sum_of(&template[place.start..place.end]);
             template[place.offset..][..2].copy_from_slice(&fold(base).to_be_bytes());
             if job.fields.iter().any(|field| covers(&place, field)) {
                 checksums.push(Checksum { place, base, sums: [0; MAX_BATCH] });
             }
         }
         let (fields, seed) = (job.fields.clone(), job.seed);
-        Ok(Frames { template, probe, fields, checksums, seed, values: [0; MAX_BATCH] })
+        Ok(Frames { template, probe, fields, checksums, seed, values: [0; MAX_BATCH], sampling })
     }
 
     /// What every buffer must hold before `write`.
     pub fn template(&self) -> &[u8] {
         &self.template
+    }
+
+    /// As `write`, for buffers that go to the port as they are.
+    #[inline]
+    pub fn fill(&mut self, batch: &mut Claimed, sequence: u64, sent: Option<Time>, gate: &Gate) {
+        if self.sampling.is_some() {
+            // An earlier probe may have left its disguise here.
+            let headers = &self.template[..probe::START];
+            batch.each().for_each(|frame| frame[..probe::START].copy_from_slice(headers));
+        }
+        self.write(batch, sequence, sent);
+        self.ask_for_stamps(batch, sequence..sequence + batch.len() as u64, Some, gate);
+    }
+
+    /// Makes probes for the NICs of some of `frames`, which are written. `place_of` finds the nth.
+    #[inline]
+    pub fn ask_for_stamps(
+        &self,
+        batch: &mut Claimed,
+        frames: Range<u64>,
+        place_of: impl Fn(usize) -> Option<usize>,
+        gate: &Gate,
+    ) {
+        let Some(sampling) = self.sampling.filter(|_| !self.probe.warm_up) else { return };
+        for sequence in sampling.among(frames.clone()) {
+            let place = place_of((sequence - frames.start) as usize);
+            let Some(place) = place.filter(|_| gate.enter(sequence)) else { continue };
+            batch.mark(place, Marks::STAMP);
+            let Some(form) = sampling.form else { continue };
+            let least = if form == PtpForm::Udp { PTP_UDP_LEN } else { 0 };
+            let frame = batch.resize(place, self.template.len().max(least));
+            if frame.len() > self.template.len() {
+                lengthen_udp(frame);
+            }
+            form.disguise(frame, sequence as u32);
+        }
     }
 
     /// Makes `batch` the frames from `sequence` on.
@@ -150,6 +189,23 @@ impl Frames {
     }
 }
 
+/// Has the IPv4 and UDP headers of a frame that has grown say so.
+fn lengthen_udp(frame: &mut [u8]) {
+    const IP: Range<usize> = 14..34;
+    for (at, header) in [(IP.start + 2, IP.start), (IP.end + 4, IP.end)] {
+        let length = (frame.len() - header) as u16;
+        frame[at..][..2].copy_from_slice(&length.to_be_bytes());
+    }
+    frame[IP.start + 10..][..2].fill(0);
+    let checksum = fold(sum_of(&frame[IP]));
+    frame[IP.start + 10..][..2].copy_from_slice(&checksum.to_be_bytes());
+}
+
+/// Of big-endian 16-bit words.
+fn sum_of(bytes: &[u8]) -> u64 {
+    bytes.iter().zip([8, 0].iter().cycle()).map(|(&byte, shift)| u64::from(byte) << shift).sum()
+}
+
 fn covers(checksum: &ChecksumJob, field: &FieldJob) -> bool {
     (checksum.start..checksum.end).contains(&field.offset)
 }
@@ -168,9 +224,15 @@ fn count_up(mut values: &mut [u64], field: &FieldJob, sequence: u64) {
 #[inline]
 fn draw(values: &mut [u64], field: &FieldJob, sequence: u64, stream: u64) {
     for (out, sequence) in values.iter_mut().zip(sequence..) {
-        let random = mix(stream.wrapping_add(sequence.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
-        *out = field.first + ((u128::from(random) * u128::from(field.count)) >> 64) as u64;
+        *out = field.first + random_below(field.count, stream, sequence);
     }
+}
+
+/// The draw at `place` in a stream.
+#[inline]
+pub fn random_below(limit: u64, stream: u64, place: u64) -> u64 {
+    let random = mix(stream.wrapping_add(place.wrapping_mul(0x9E37_79B9_7F4A_7C15)));
+    ((u128::from(random) * u128::from(limit)) >> 64) as u64
 }
 
 /// One wide multiplication, folded: the output step of the wyrand generator.

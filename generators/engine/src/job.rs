@@ -2,11 +2,13 @@
 //!
 //! This is the one definition of its shape. Ports are named by their place in the `open` command.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use gaplab_ratecontrol::Load;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::FCS_LEN;
+use gaplab_timestamping::probe::PtpForm;
 use serde::Deserialize;
 
 #[derive(Debug, Deserialize)]
@@ -60,6 +62,20 @@ pub struct SendJob {
     pub record: Option<PathBuf>,
     /// Where to write the stalls and late frames.
     pub log: Option<PathBuf>,
+    /// For ports that were opened for hardware stamps, with a receiver in the same job.
+    pub probes: Option<ProbesJob>,
+}
+
+/// Which frames the NICs are to stamp.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProbesJob {
+    /// One frame, drawn at random, of every so many.
+    pub every: NonZeroU64,
+    /// None where the receiving NIC stamps any frame.
+    pub form: Option<PtpForm>,
+    /// Where to write each one's outcome and stamps.
+    pub path: Option<PathBuf>,
 }
 
 /// How to keep to the load. `catch_up` is the share of a gap that a delay may take from it.

@@ -18,6 +18,7 @@ pub mod send;
 mod session;
 pub mod signals;
 mod spool;
+mod stamps;
 mod workers;
 
 pub use session::serve;

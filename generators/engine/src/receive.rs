@@ -12,8 +12,10 @@ use serde::Serialize;
 
 use crate::background::{Background, SHORTEST_MARGIN};
 use crate::job::{Keep, ReceiveJob};
+use crate::send::log::{Kind, Log, STALL};
 use crate::signals::Signals;
 use crate::spool::Spool;
+use crate::stamps::{Departures, Prober, ProbesReport};
 
 const BATCH: usize = 128;
 /// With every packet in, only duplicates can still come.
@@ -32,6 +34,14 @@ pub struct ReceiveReport {
     pub unrecorded: u64,
     /// Frames that got the same software stamp as the one before.
     pub batched: u64,
+    /// Frames that lacked the hardware stamp that all should have, and so are not stored.
+    pub unstamped: u64,
+    /// Frames with no software or kernel stamp of their departure.
+    pub undated: u64,
+    pub probes: Option<ProbesReport>,
+    /// Stalls after the sender's end.
+    #[serde(skip)]
+    pub log: Log,
     /// The date from which the samples' times count.
     pub epoch_ns: i64,
     pub failure: Option<String>,
@@ -43,9 +53,19 @@ enum Purpose {
     Capture { format: CaptureFormat, snap: usize },
 }
 
+/// What a receiver needs for stamps other than the sender's own and the frames'.
+#[derive(Default)]
+pub struct Stamping<'a> {
+    pub departures: Option<Departures<'a>>,
+    pub prober: Option<Prober<'a>>,
+    /// The present on the clock that stamps every frame, if that is a NIC's.
+    pub nic_epoch: Option<Time>,
+}
+
 pub struct Receiver<'a> {
     job: &'a ReceiveJob,
     stamps: StampOrigin,
+    stamping: Stamping<'a>,
     queues: &'a mut [Box<dyn RxQueue>],
     signals: &'a Signals,
     purpose: Purpose,
@@ -61,6 +81,7 @@ impl<'a> Receiver<'a> {
         port: &PortInfo,
         queues: &'a mut [Box<dyn RxQueue>],
         signals: &'a Signals,
+        stamping: Stamping<'a>,
         epoch: Time,
     ) -> Result<Receiver<'a>> {
         let recount = |bytes| samples::header(bytes / samples::ROW_LEN as u64);
@@ -81,33 +102,58 @@ impl<'a> Receiver<'a> {
             }
         };
         let records = Vec::with_capacity(BATCH * (2 * MAX_SIZE + CaptureFormat::MAX_OVERHEAD));
-        let report = ReceiveReport { epoch_ns: epoch.nanos(), ..ReceiveReport::default() };
-        let (stamps, epoch) = (port.rx_stamps, Time::from_nanos(epoch.nanos()));
-        Ok(Receiver { job, stamps, queues, signals, purpose, spool, records, epoch, report })
+        let is_trial = matches!(purpose, Purpose::Trial { .. });
+        let log = Log::new(is_trial && port.rx_stamps == StampOrigin::Software);
+        let report = ReceiveReport { epoch_ns: epoch.nanos(), log, ..ReceiveReport::default() };
+        let epoch = stamping.nic_epoch.unwrap_or(epoch);
+        let stamps = port.rx_stamps;
+        Ok(Receiver {
+            job,
+            stamps,
+            stamping,
+            queues,
+            signals,
+            purpose,
+            spool,
+            records,
+            epoch,
+            report,
+        })
     }
 
-    /// Takes one batch, and returns whether there was one.
+    /// Whether a frame's stamp is the moment at which we take it.
+    fn stamps_by_polling(&self) -> bool {
+        matches!(self.stamps, StampOrigin::Software | StampOrigin::Latch)
+    }
+
+    /// Takes one batch, and returns how many frames it had.
     #[inline]
-    fn take_batch(&mut self, queue: usize, clock: &impl Clock) -> bool {
-        let before = self.report.counts.received;
+    fn take_batch(&mut self, queue: usize, clock: &impl Clock) -> usize {
+        let (before, by_polling) = (self.report.counts.received, self.stamps_by_polling());
         let room = (self.job.limit.count() - before).min(BATCH as u64) as usize;
         let frames = match self.queues[queue].receive(room) {
-            Ok([]) => return false,
+            Ok([]) => return 0,
             Ok(frames) => frames,
             Err(error) => {
                 self.report.failure = Some(error.to_string());
                 self.signals.stop();
-                return false;
+                return 0;
             }
         };
-        let now = clock.stamp();
-        let arrival = |frame: &Incoming| frame.stamp().unwrap_or(now);
+        let (now, taken, mut unstamped) = (clock.stamp(), frames.len(), 0);
+        let mut arrival = |frame: &Incoming| {
+            let stamp = if by_polling { Some(now) } else { frame.stamp() };
+            unstamped += u64::from(stamp.is_none());
+            stamp
+        };
         self.records.clear();
         match &mut self.purpose {
             Purpose::Capture { format, snap } => {
                 for frame in frames {
                     let kept = &frame.data()[..frame.data().len().min(*snap)];
-                    format.append(&mut self.records, arrival(frame), kept, frame.wire_len());
+                    arrival(frame).inspect(|&at| {
+                        format.append(&mut self.records, at, kept, frame.wire_len())
+                    });
                 }
                 self.report.counts.received += frames.len() as u64;
             }
@@ -115,12 +161,9 @@ impl<'a> Receiver<'a> {
                 for frame in frames {
                     if udp_destination(frame.data()) == Some(*udp_port) {
                         let received = &mut self.report.counts.received;
-                        samples::append(
-                            &mut self.records,
-                            *received,
-                            None,
-                            arrival(frame) - self.epoch,
-                        );
+                        if let Some(at) = arrival(frame) {
+                            samples::append(&mut self.records, *received, None, at - self.epoch);
+                        }
                         *received += 1;
                     } else {
                         self.report.foreign += 1;
@@ -129,23 +172,38 @@ impl<'a> Receiver<'a> {
             }
             Purpose::Trial { tag, counter } => {
                 let mut other_trials = self.report.counts.stale - counter.counts().stale;
+                let Stamping { departures, prober, .. } = &mut self.stamping;
+                // Departures go into the samples only if they are the trial's, and on the same clock.
+                let keeps_sent = prober.is_none()
+                    && !matches!(self.stamps, StampOrigin::Card | StampOrigin::Hardware);
                 for frame in frames {
                     match Probe::read(frame.data()) {
                         None if is_filler(frame.data()) => self.report.fillers += 1,
                         None => self.report.foreign += 1,
                         Some(probe) if probe.tag != *tag => other_trials += 1,
-                        Some(probe) if probe.warm_up => self.report.warm_up += 1,
+                        Some(probe) if probe.warm_up => {
+                            self.report.warm_up += 1;
+                            departures.as_mut().map(|all| all.of(probe.sequence, probe.sent));
+                        }
                         Some(probe) => {
-                            if let Arrival::InOrder(sequence) | Arrival::Reordered(sequence) =
+                            let (Arrival::InOrder(sequence) | Arrival::Reordered(sequence)) =
                                 counter.record(probe.sequence)
-                            {
-                                // A card's stamps and the sender's are on different clocks.
-                                let sent = probe.sent.filter(|_| self.stamps != StampOrigin::Card);
-                                let (sent, received) = (
-                                    sent.map(|sent| sent - self.epoch),
-                                    arrival(frame) - self.epoch,
-                                );
-                                samples::append(&mut self.records, sequence, sent, received);
+                            else {
+                                continue;
+                            };
+                            let kernel = departures.as_mut();
+                            let sent =
+                                kernel.map_or(probe.sent, |all| all.of(probe.sequence, probe.sent));
+                            self.report.undated += u64::from(sent.is_none());
+                            if let Some(prober) = prober {
+                                let stamp =
+                                    frame.stamp().filter(|_| self.stamps != StampOrigin::Software);
+                                prober.arrived(sequence, sent, stamp, now);
+                            }
+                            if let Some(at) = arrival(frame) {
+                                let sent =
+                                    sent.filter(|_| keeps_sent).map(|sent| sent - self.epoch);
+                                samples::append(&mut self.records, sequence, sent, at - self.epoch);
                             }
                         }
                     }
@@ -155,7 +213,8 @@ impl<'a> Receiver<'a> {
             }
         }
         let fresh = self.report.counts.received - before;
-        if self.stamps == StampOrigin::Software {
+        self.report.unstamped += unstamped;
+        if by_polling {
             self.report.batched += fresh.saturating_sub(1);
         }
         if let Some(spool) = &mut self.spool {
@@ -165,7 +224,7 @@ impl<'a> Receiver<'a> {
             }
         }
         self.signals.received.set(self.report.counts.received);
-        true
+        taken
     }
 
     /// Receives until the limit, a `stop` or a silence. With a sender, drains after its end.
@@ -175,13 +234,17 @@ impl<'a> Receiver<'a> {
         has_sender: bool,
         background: &mut impl Background,
     ) -> ReceiveReport {
-        let mut active = clock.now();
+        let (mut active, mut looked) = (clock.now(), clock.now());
         let end = active + self.job.limit.duration();
         let mut received = self.report.counts.received;
         // After a stop, what is in flight must still come in, or it would count as lost.
         while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
             let busy = background.poll(clock) | self.poll(clock);
             let (now, sent) = (clock.now(), self.signals.final_sent().filter(|_| has_sender));
+            let away = now - std::mem::replace(&mut looked, now);
+            if away > STALL && sent.is_some() && !clock.is_virtual() {
+                self.report.log.add(Kind::Stall, received, away, clock);
+            }
             if self.report.counts.received > received || (has_sender && sent.is_none()) {
                 (received, active) = (self.report.counts.received, now);
             }
@@ -190,14 +253,16 @@ impl<'a> Receiver<'a> {
                 _ => self.job.quiet_ns.unwrap_or(Time::NEVER),
             };
             let deadline = end.min(active + quiet);
-            match self.stamps {
+            match self.stamps_by_polling() {
                 _ if now >= deadline => break,
                 _ if busy => {}
                 _ if !clock.is_virtual() && sleep_until_interrupt(self.queues.iter_mut()) => {}
-                StampOrigin::Software => clock.idle(deadline),
-                _ => clock.doze(deadline),
+                true => clock.idle(deadline.min(self.next_work())),
+                false => clock.doze(deadline.min(self.next_work())),
             }
         }
+        let sent = self.signals.final_sent().unwrap_or(0);
+        self.report.probes = self.stamping.prober.map(|prober| prober.finish(sent, clock));
         if let Some(Err(error)) = self.spool.map(Spool::finish) {
             self.report.failure = Some(error.to_string());
         }
@@ -208,7 +273,18 @@ impl<'a> Receiver<'a> {
 impl Background for Receiver<'_> {
     #[inline]
     fn poll(&mut self, clock: &impl Clock) -> bool {
-        (0..self.queues.len()).fold(false, |busy, queue| self.take_batch(queue, clock) | busy)
+        let taken: usize = (0..self.queues.len()).map(|queue| self.take_batch(queue, clock)).sum();
+        if let Some(departures) = &mut self.stamping.departures {
+            departures.keep_up(self.signals.sent.get());
+        }
+        if let Some(prober) = &mut self.stamping.prober {
+            prober.poll(taken < BATCH, clock);
+        }
+        taken > 0
+    }
+
+    fn next_work(&self) -> Time {
+        self.stamping.prober.as_ref().map_or(Time::NEVER, Prober::next_work)
     }
 
     /// A software stamp is only as good as the polling; any other can wait.

@@ -19,6 +19,7 @@ use crate::send::{SendReport, log};
 use crate::session::Controller;
 use crate::signals::Signals;
 use crate::spool::create_fresh;
+use crate::stamps::PROBES_HEADER;
 use crate::workers::{self, Queues, Report};
 
 #[derive(Default, Serialize)]
@@ -73,16 +74,18 @@ impl Run<'_> {
         let Run { job, ports, cpus, controller } = self;
         let (signals, mut queues, mut controls) =
             (Signals::default(), Queues::default(), Vec::new());
-        let mut latches = Vec::new();
         for Port { info, tx, rx, control, latch } in ports {
-            latches.push(latch);
+            queues.latches.push(Some(latch));
             queues.infos.push(info);
             queues.tx.push(tx);
             queues.rx.push(rx);
             controls.push(control);
         }
         let workers = match job.compare_clocks_ns {
-            Some(duration) => vec![clocks::worker(job, duration, latches, &signals, clock, cpus)?],
+            Some(duration) => {
+                let latches = queues.latches.into_iter().flatten().collect();
+                vec![clocks::worker(job, duration, latches, &signals, clock, cpus)?]
+            }
             None => workers::plan(job, queues, &signals, clock, cpus)?,
         };
         let limited_pps =
@@ -90,6 +93,8 @@ impl Run<'_> {
         accepted()?;
         let log = job.send.as_ref().and_then(|send| send.log.as_ref());
         let log = log.map(|path| create_fresh(path, log::HEADER.as_bytes())).transpose()?;
+        let probes = job.send.as_ref().and_then(|send| send.probes.as_ref()?.path.as_ref());
+        let probes = probes.map(|path| create_fresh(path, PROBES_HEADER.as_bytes())).transpose()?;
         let mut report = JobReport::default();
         report.cpus.extend(workers.iter().map(|worker| worker.core.cpu));
         // A receiver's core is not among the busy: its file must get written even if none is idle.
@@ -161,8 +166,13 @@ impl Run<'_> {
             if sent.limited_pps.is_some() {
                 controls[send.port].limit_rate(0, None)?;
             }
-            log.map_or(Ok(()), |mut file| file.write_all(sent.log.csv().as_bytes()))
-                .context("write the log")?;
+            let received = report.receive.as_ref();
+            let stalls = sent.log.csv() + &received.map(|part| part.log.csv()).unwrap_or_default();
+            let rows = received.and_then(|part| part.probes.as_ref()).map_or("", |all| &all.csv);
+            for (file, text) in [(log, stalls.as_str()), (probes, rows)] {
+                file.map_or(Ok(()), |mut file| file.write_all(text.as_bytes()))
+                    .context("write the trial's records")?;
+            }
         }
         Ok(report)
     }

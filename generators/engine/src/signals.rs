@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::send::Relay;
+use crate::stamps::Gate;
 
 /// A number on cache lines of its own.
 #[derive(Default)]
@@ -31,6 +32,7 @@ pub struct Signals {
     senders: AtomicU64,
     final_sent: AtomicU64,
     pub relay: Relay,
+    pub gate: Gate,
     /// Known before the start, where there are fillers.
     pub misplaced_share: OnceLock<f64>,
     pub sent: Gauge,

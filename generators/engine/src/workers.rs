@@ -2,16 +2,21 @@
 
 use std::mem::take;
 
-use gaplab_driver::{MAX_BATCH, PortInfo, Result, RxQueue, TxQueue, refuse};
+use gaplab_driver::{
+    MAX_BATCH, PortInfo, Result, RxQueue, StampLatch, StampOrigin, TxQueue, refuse,
+};
+use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
+use gaplab_timestamping::probe::Source;
 
-use crate::clocks::Comparison;
+use crate::clocks::{Comparison, Latch};
 use crate::cpu::{Core, Cpus};
 use crate::forward::{Direction, ForwardReport, Forwarder};
 use crate::job::{ForwardJob, Job, SendJob};
-use crate::receive::{ReceiveReport, Receiver};
+use crate::receive::{ReceiveReport, Receiver, Stamping};
 use crate::send::{Role, SendReport, Sender};
 use crate::signals::Signals;
+use crate::stamps::{Departures, Prober, Sampling};
 
 pub enum Report {
     Send(SendReport),
@@ -33,6 +38,7 @@ pub struct Queues<'a> {
     pub infos: Vec<&'a PortInfo>,
     pub tx: Vec<&'a mut [Box<dyn TxQueue>]>,
     pub rx: Vec<&'a mut [Box<dyn RxQueue>]>,
+    pub latches: Vec<Option<&'a mut Latch>>,
 }
 
 fn lend<'a, Q>(queues: &mut [&'a mut [Q]], port: usize) -> Result<&'a mut [Q]> {
@@ -78,6 +84,46 @@ fn senders<'a>(
     })
 }
 
+/// Lends the latches that the ports' stamps need to the receiver on port `to`.
+fn stamping<'a>(
+    send: Option<&SendJob>,
+    to: usize,
+    queues: &mut Queues<'a>,
+    signals: &'a Signals,
+    epoch: Time,
+    clock: &impl Clock,
+) -> Result<Stamping<'a>> {
+    let into = queues.infos[to].rx_stamps;
+    let from = send.map_or(to, |send| send.port);
+    let out = send.map_or(StampOrigin::Software, |_| queues.infos[from].tx_stamps);
+    let mut lend = |port: usize| -> Result<(usize, &'a mut dyn StampLatch)> {
+        let Some(latch) = queues.latches[port].take().and_then(Option::as_mut) else {
+            return refuse!("Port {port} cannot mix these stamps: use one kind on it.");
+        };
+        latch.start()?;
+        Ok((port, &mut **latch))
+    };
+    let mut stamping = Stamping::default();
+    if out == StampOrigin::Kernel {
+        stamping.departures = Some(Departures::new(lend(from)?.1));
+    }
+    let in_hardware = matches!(into, StampOrigin::Latch | StampOrigin::Hardware);
+    let mut ends = vec![(out == StampOrigin::Latch).then(|| lend(from)).transpose()?];
+    if !(from == to && in_hardware && ends[0].is_some()) {
+        ends.push(in_hardware.then(|| lend(to)).transpose()?);
+    }
+    if let (StampOrigin::Hardware, Some(Some((_, latch)))) = (into, ends.last_mut()) {
+        stamping.nic_epoch = Some(latch.clock());
+    }
+    let sampling = send.and_then(Sampling::of);
+    stamping.prober =
+        sampling.map(|sampling| Prober::new(sampling, &signals.gate, ends, epoch, clock));
+    if let Some(prober) = &mut stamping.prober {
+        prober.trusts_ids = queues.infos[to].source != Source::Emulated;
+    }
+    Ok(stamping)
+}
+
 pub fn plan<'a>(
     job: &'a Job,
     mut queues: Queues<'a>,
@@ -108,7 +154,10 @@ pub fn plan<'a>(
     // Last, because it makes a file, which a refusal would leave behind.
     let receiver = job.receive.as_ref().map(|receive| {
         let rx = lend(&mut queues.rx, receive.port)?;
-        Receiver::new(receive, queues.infos[receive.port], rx, signals, clock.stamp())
+        let epoch = Time::from_nanos(clock.stamp().nanos());
+        let stamping =
+            stamping(job.send.as_ref(), receive.port, &mut queues, signals, epoch, clock)?;
+        Receiver::new(receive, queues.infos[receive.port], rx, signals, stamping, epoch)
     });
     let mut receiver = receiver.transpose()?;
     let second = second_core.and_then(|core| {

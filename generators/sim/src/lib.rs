@@ -62,6 +62,7 @@ impl Lab {
             None => return refuse!("There is no port '{name}': use sim:1G, sim:10G or sim:100G."),
         };
         (port.info.name, port.info.source) = (name.to_owned(), Source::Simulated);
+        port.info.adopt_stamps(&options.port)?;
         Ok(port)
     }
 

@@ -1,13 +1,14 @@
 //! The `dpdk:` port: any PCI device or virtual device that the system's DPDK drives.
 #![allow(unsafe_code)]
 
+mod clock;
 mod compile;
 mod control;
 mod queues;
 mod shim;
 
 use std::ffi::{CStr, CString};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -15,8 +16,10 @@ use nix::errno::Errno;
 use crate::kernel::guard;
 use crate::pci::{PciAddress, PciFacts};
 use crate::{
-    Arguments, Context, Feature, MemoryFacts, Port, PortInfo, PortOptions, Result, fail, refuse,
+    Arguments, Context, Feature, MemoryFacts, Port, PortInfo, PortOptions, Result, StampOrigin,
+    fail, refuse,
 };
+use clock::{Counter, Timesync};
 pub use compile::{compiled_shim, dpdk_version};
 use control::{DpdkControl, Limiter};
 use queues::{DpdkRx, DpdkTx};
@@ -33,6 +36,7 @@ struct Device {
     shim: &'static Shim,
     handle: Handle,
     ring_size: u16,
+    counter: OnceLock<Option<Counter>>,
 }
 
 // SAFETY: DPDK lets any thread use a port. Each queue has one user, and so has the control.
@@ -65,8 +69,12 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
     let driver = driver.to_string_lossy().into_owned();
     let limiter = Limiter::of(&driver);
-    let features =
-        [limiter.map(|_| Feature::RateLimiter), facts.launch_time.then_some(Feature::LaunchTime)];
+    let features = [
+        limiter.map(|_| Feature::RateLimiter),
+        facts.launch_time.then_some(Feature::LaunchTime),
+        pci.is_some().then_some(Feature::StampLatch),
+        (pci.is_some() && facts.stamps_all).then_some(Feature::StampsAll),
+    ];
     let info = PortInfo {
         driver,
         features: features.into_iter().flatten().collect(),
@@ -81,11 +89,15 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         ..PortInfo::default()
     };
     let device = Arc::new(device);
-    let tx = (0..options.tx_queues).map(|index| Box::new(DpdkTx::new(&device, index, &info)) as _);
-    let rx = (0..options.rx_queues).map(|index| Box::new(DpdkRx::new(&device, index)) as _);
+    let tx = (0..options.tx_queues)
+        .map(|index| Box::new(DpdkTx::new(&device, index, &info, options)) as _);
+    let rx =
+        (0..options.rx_queues).map(|index| Box::new(DpdkRx::new(&device, index, options)) as _);
     let (tx, rx) = (tx.collect(), rx.collect());
+    let timesync = Timesync { device: Arc::clone(&device), stamps_all: options.stamps_all() };
+    let latch = info.pci.is_some().then(|| Box::new(timesync) as _);
     let control = Box::new(DpdkControl { device, info: info.clone(), limiter });
-    Ok(Port { tx, rx, info, control, latch: None })
+    Ok(Port { tx, rx, info, control, latch })
 }
 
 fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Result<u16> {
@@ -115,13 +127,23 @@ impl Device {
             ring_size: options.ring_size.unwrap_or(DEFAULT_RING) as u16,
             max_size: options.max_size as u16,
             launch_time: options.launch_time,
+            stamps_out: options.tx_stamps == StampOrigin::Latch,
+            stamps_all: options.stamps_all(),
         };
-        let mut facts =
-            Facts { driver: [0; 64], mac: [0; 6], max_size: 0, tx_ring: 0, launch_time: false };
+        let mut facts = Facts {
+            driver: [0; 64],
+            mac: [0; 6],
+            max_size: 0,
+            tx_ring: 0,
+            launch_time: false,
+            stamps_all: false,
+        };
         let (mut handle, mut step) = (std::ptr::null_mut(), c"open".as_ptr());
         // SAFETY: `id` names a port, and `PortOptions::with` has limited the queues.
         let status = unsafe { (shim.call.open)(id, &setup, &mut handle, &mut facts, &mut step) };
-        if status < 0 {
+        let (ring_size, counter) = (setup.ring_size, OnceLock::new());
+        let device = (!handle.is_null()).then(|| Device { shim, handle, ring_size, counter });
+        let Some(device) = device.filter(|_| status >= 0) else {
             // SAFETY: the shim sets `step` only to string constants.
             let step = unsafe { CStr::from_ptr(step) }.to_string_lossy();
             let cause = Errno::from_raw(-status).desc();
@@ -129,8 +151,8 @@ impl Device {
                 "DPDK cannot {step} the port ({cause}): ask for smaller frames, rings or fewer \
                  queues, or set GAPLAB_LOG=1 to see what it says."
             );
-        }
-        Ok((Device { shim, handle, ring_size: setup.ring_size }, facts))
+        };
+        Ok((device, facts))
     }
 
     fn wait_for_link(&self, name: &str, sends: bool) -> Result<Option<u64>> {

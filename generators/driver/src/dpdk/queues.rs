@@ -8,18 +8,20 @@ use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
 use gaplab_timestamping::Time;
-use gaplab_timestamping::clock::{raw_time, read_together};
 use gaplab_timestamping::ethernet::wire_time;
 
 use super::Device;
+use super::clock::Counter;
 use super::shim::{Functions, Handle};
 use crate::batch::Slot;
-use crate::{Claimed, Incoming, MAX_BATCH, PortInfo, Result, RxQueue, TxQueue, refuse};
+use crate::{
+    Claimed, Incoming, MAX_BATCH, PortInfo, PortOptions, Result, RxQueue, StampOrigin, TxQueue,
+    refuse,
+};
 
 /// DPDK cannot say, on every driver, when its ring is empty. So the last frames get this long,
 /// and on a wire also the time that a full ring takes.
 const LINGER: Duration = Duration::from_millis(20);
-const CLOCK_MEASURING_TIME: Duration = Duration::from_millis(200);
 
 /// Keeps the current thread known to DPDK.
 struct Registration(&'static Functions);
@@ -69,12 +71,17 @@ pub(super) struct DpdkTx {
     claimed: usize,
     /// Set by the first `is_busy` after a send.
     empty_at: Option<Instant>,
-    /// A reading of the port's clock, and the length of its tick.
-    launch_epoch: Option<(u64, Time)>,
+    launches: bool,
+    stamps: bool,
 }
 
 impl DpdkTx {
-    pub(super) fn new(device: &Arc<Device>, index: usize, info: &PortInfo) -> DpdkTx {
+    pub(super) fn new(
+        device: &Arc<Device>,
+        index: usize,
+        info: &PortInfo,
+        options: &PortOptions,
+    ) -> DpdkTx {
         DpdkTx {
             queue: Queue::new(device, index, true),
             capacity: info.max_size,
@@ -82,29 +89,16 @@ impl DpdkTx {
             slots: [Slot::EMPTY; MAX_BATCH],
             claimed: 0,
             empty_at: Some(Instant::now()),
-            launch_epoch: None,
+            launches: options.launch_time && info.features.contains(&crate::Feature::LaunchTime),
+            stamps: options.tx_stamps == StampOrigin::Latch,
         }
     }
 
-    fn ticks(&self) -> Option<u64> {
-        let mut ticks = 0;
-        // SAFETY: the queue is open.
-        (unsafe { (self.queue.call().clock)(self.queue.handle, &mut ticks) } == 0).then_some(ticks)
-    }
-
-    /// DPDK says neither the clock's unit nor its start, so the unit is measured.
-    fn launch_epoch(&mut self) -> Result<(u64, Time)> {
-        let measure = || {
-            let (then, first) = read_together(raw_time, || self.ticks());
-            std::thread::sleep(CLOCK_MEASURING_TIME);
-            let (now, last) = read_together(raw_time, || self.ticks());
-            Some((first?, (now - then) / last?.checked_sub(first?).filter(|&ticks| ticks > 0)?))
-        };
-        self.launch_epoch = self.launch_epoch.or_else(measure);
-        self.launch_epoch.map_or_else(
-            || refuse!("This DPDK port has no clock to launch by: use software rate control."),
-            Ok,
-        )
+    fn launch_counter(&self) -> Result<Counter> {
+        match self.queue.device.counter().filter(|_| self.launches) {
+            Some(counter) => Ok(counter),
+            None => refuse!("This DPDK port has no clock to launch by: use software rate control."),
+        }
     }
 }
 
@@ -128,21 +122,25 @@ impl TxQueue for DpdkTx {
     fn send(&mut self, count: usize) -> Result<usize> {
         assert!(count <= std::mem::take(&mut self.claimed));
         self.empty_at = None;
-        let send = self.queue.call().send;
+        let (call, handle, slots) = (self.queue.call(), self.queue.handle, self.slots.as_ptr());
         // SAFETY: the shim holds an mbuf for each of the claimed slots.
-        Ok(unsafe { send(self.queue.handle, self.slots.as_ptr(), count as u16) }.into())
+        unsafe {
+            if self.stamps {
+                (call.ask_stamps)(handle, slots, count as u16);
+            }
+            Ok((call.send)(handle, slots, count as u16).into())
+        }
     }
 
     fn launch_clock(&mut self) -> Result<Time> {
-        let (first, tick) = self.launch_epoch()?;
-        Ok(tick * self.ticks().unwrap_or(first).wrapping_sub(first))
+        self.launch_counter().map(|_| self.queue.device.counter_time().unwrap_or_default())
     }
 
     fn send_at(&mut self, times: &[Time]) -> Result<usize> {
         assert!(times.len() <= self.claimed);
-        let (first, tick) = self.launch_epoch()?;
-        let ticks = times.iter().map(|time| first.wrapping_add_signed(time.steps_of(tick)));
-        let ticks: ArrayVec<u64, MAX_BATCH> = ticks.collect();
+        let counter = self.launch_counter()?;
+        let ticks: ArrayVec<u64, MAX_BATCH> =
+            times.iter().map(|&at| counter.ticks_at(at)).collect();
         // SAFETY: the shim holds an mbuf for each of the claimed slots.
         unsafe {
             (self.queue.call().set_launch)(self.queue.handle, ticks.as_ptr(), ticks.len() as u16)
@@ -160,19 +158,37 @@ impl TxQueue for DpdkTx {
 pub(super) struct DpdkRx {
     queue: Queue,
     frames: [Incoming; MAX_BATCH],
+    stamps: bool,
+    /// None where the stamps are nanoseconds already.
+    counter: Option<Counter>,
 }
 
 impl DpdkRx {
-    pub(super) fn new(device: &Arc<Device>, index: usize) -> DpdkRx {
-        DpdkRx { queue: Queue::new(device, index, false), frames: [Incoming::EMPTY; MAX_BATCH] }
+    pub(super) fn new(device: &Arc<Device>, index: usize, options: &PortOptions) -> DpdkRx {
+        DpdkRx {
+            queue: Queue::new(device, index, false),
+            frames: [Incoming::EMPTY; MAX_BATCH],
+            stamps: options.stamps_arrivals_in_hardware(),
+            counter: options.stamps_all().then(|| device.counter()).flatten(),
+        }
     }
 }
 
 impl RxQueue for DpdkRx {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
-        let (receive, most) = (self.queue.call().receive, most.min(MAX_BATCH) as u16);
+        let (call, most) = (self.queue.call(), most.min(MAX_BATCH) as u16);
         // SAFETY: the shim fills at most `most` entries, and frees their mbufs on the next call.
-        let count = unsafe { receive(self.queue.handle, self.frames.as_mut_ptr(), most) };
-        Ok(&self.frames[..count.into()])
+        let count = unsafe { (call.receive)(self.queue.handle, self.frames.as_mut_ptr(), most) };
+        let frames = &mut self.frames[..count.into()];
+        if self.stamps {
+            // SAFETY: the shim holds an mbuf for each of these frames.
+            unsafe { (call.note_stamps)(self.queue.handle, frames.as_mut_ptr()) };
+        }
+        if let Some(counter) = self.counter {
+            for frame in frames.iter_mut() {
+                frame.set_stamp(frame.stamp().map(|ticks| counter.time_of(ticks.nanos() as u64)));
+            }
+        }
+        Ok(frames)
     }
 }

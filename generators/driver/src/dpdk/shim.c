@@ -21,6 +21,7 @@
 /* These mirror batch.rs and shim.rs. */
 #define MAX_BATCH 256
 #define MAX_QUEUES 16
+#define MARK_STAMP 2
 
 struct slot {
     uint8_t *data;
@@ -35,30 +36,37 @@ struct incoming {
 
 struct setup {
     uint16_t tx_queues, rx_queues, ring_size, max_size;
-    bool launch_time;
+    bool launch_time, stamps_out, stamps_all;
 };
 
 struct facts {
     char driver[64];
     uint8_t mac[6];
     uint16_t max_size, tx_ring;
-    bool launch_time;
+    bool launch_time, stamps_all;
 };
 
 struct queue {
     uint16_t port, index;
     uint16_t held, prefilled_len;
+    /* Which of an i40e's four latches the last PTP frame took. */
+    uint16_t latch;
     struct rte_mempool *pool;
     struct rte_mbuf *mbufs[MAX_BATCH];
 };
 
 struct port {
     uint16_t id;
+    bool timesync;
     struct queue tx[MAX_QUEUES], rx[MAX_QUEUES];
 };
 
-static int launch_field;
-static uint64_t launch_flag;
+/* One port may hold another's buffers, so the pools go when the last port has. */
+static struct rte_mempool *pools[RTE_MAX_ETHPORTS * 2 * MAX_QUEUES];
+static unsigned pool_count, open_ports;
+
+static int launch_field, arrival_field;
+static uint64_t launch_flag, arrival_flag;
 
 int gaplab_init(int argc, char **argv) {
     return rte_eal_init(argc, argv) < 0 ? -rte_errno : 0;
@@ -86,6 +94,11 @@ int gaplab_probe(const char *name, const char *devargs) {
     return find_port(name);
 }
 
+static void free_memory(struct rte_mempool_memhdr *chunk, void *memory) {
+    (void)chunk;
+    rte_free(memory);
+}
+
 /* Without huge pages, DPDK starts each mbuf on a page of its own. All of them then compete for the
  * same few cache sets, which costs most of the speed. Devices see virtual addresses in that mode,
  * so mbufs may as well lie across pages. */
@@ -98,7 +111,8 @@ static struct rte_mempool *packed_pool(const char *name, unsigned count, uint16_
     rte_pktmbuf_pool_init(pool, NULL);
     size_t bytes = (size_t)(count + 1) * (pool->header_size + pool->elt_size + pool->trailer_size);
     char *memory = rte_malloc(NULL, bytes, 4096);
-    if (!memory || rte_mempool_populate_iova(pool, memory, (uintptr_t)memory, bytes, NULL, NULL) < 0)
+    if (!memory ||
+        rte_mempool_populate_iova(pool, memory, (uintptr_t)memory, bytes, free_memory, memory) < 0)
         return NULL;
     rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
     return pool;
@@ -106,9 +120,10 @@ static struct rte_mempool *packed_pool(const char *name, unsigned count, uint16_
 
 static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned ring,
                      uint16_t max_size) {
-    static unsigned pools;
     char name[RTE_MEMPOOL_NAMESIZE];
-    snprintf(name, sizeof name, "gaplab%u", pools++);
+    snprintf(name, sizeof name, "gaplab%u", pool_count);
+    if (pool_count == RTE_DIM(pools))
+        return -ENOMEM;
     /* Drivers round the buffer down to whole kilobytes, and want room for two VLAN tags. */
     uint16_t room = RTE_PKTMBUF_HEADROOM + RTE_MAX(2048, RTE_ALIGN_CEIL(max_size + 8, 1024));
     unsigned count = ring + 4 * POOL_CACHE;
@@ -119,6 +134,7 @@ static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned 
         queue->pool = packed_pool(name, count, room);
     else if (!(queue->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0, room, node)))
         queue->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0, room, SOCKET_ID_ANY);
+    pools[pool_count++] = queue->pool;
     return queue->pool ? 0 : -ENOMEM;
 }
 
@@ -153,6 +169,14 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
     if (setup->launch_time && facts->launch_time) {
         conf.txmode.offloads = RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
         TRY("get launch times for", rte_mbuf_dyn_tx_timestamp_register(&launch_field, &launch_flag));
+    }
+    /* Any offload takes a driver off its fastest path, which ignores a request for a stamp. */
+    if (setup->stamps_out)
+        conf.txmode.offloads |= about.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
+    facts->stamps_all = about.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+    if (setup->stamps_all && facts->stamps_all) {
+        conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+        TRY("get stamps from", rte_mbuf_dyn_rx_timestamp_register(&arrival_field, &arrival_flag));
     }
     TRY("set the queues and frame size of", rte_eth_dev_configure(id, rx_queues, tx_queues, &conf));
 
@@ -191,14 +215,24 @@ int gaplab_open(uint16_t id, const struct setup *setup, struct port **out, struc
     struct port *port = *out = calloc(1, sizeof *port);
     TRY("find memory for", port ? 0 : -ENOMEM);
     port->id = id;
+    open_ports++;
     return start(port, setup, facts, step);
 }
 
-/* The pools stay: another port may still hold their buffers, and the process ends soon. */
+/* The device goes too, or it could not be opened again. */
 void gaplab_close(struct port *port) {
+    struct rte_eth_dev_info about = {0};
+    bool is_known = rte_eth_dev_info_get(port->id, &about) == 0;
+    if (port->timesync)
+        rte_eth_timesync_disable(port->id);
     rte_eth_dev_stop(port->id);
     rte_eth_dev_close(port->id);
+    if (is_known && rte_eth_find_next_of(0, about.device) == RTE_MAX_ETHPORTS)
+        rte_dev_remove(about.device);
     free(port);
+    if (--open_ports == 0)
+        while (pool_count)
+            rte_mempool_free(pools[--pool_count]);
 }
 
 struct queue *gaplab_queue(struct port *port, uint16_t index, bool transmit) {
@@ -254,8 +288,41 @@ int gaplab_shape(struct port *port, uint64_t bytes_per_second, bool at_root) {
     return status ? status : rte_tm_hierarchy_commit(port->id, 1, &error);
 }
 
-int gaplab_clock(struct queue *queue, uint64_t *ticks) {
-    return launch_flag ? rte_eth_read_clock(queue->port, ticks) : -ENOTSUP;
+int gaplab_ticks(struct port *port, uint64_t *ticks) { return rte_eth_read_clock(port->id, ticks); }
+
+int gaplab_start_timesync(struct port *port) {
+    int status = port->timesync ? 0 : rte_eth_timesync_enable(port->id);
+    port->timesync = status == 0;
+    return status;
+}
+
+/* Nanoseconds on the PTP clock: now (0), at the last departure (1) or at the last arrival (2). */
+int gaplab_timesync(struct port *port, uint8_t which, int64_t *nanos) {
+    struct timespec time = {0};
+    int status = which == 0   ? rte_eth_timesync_read_time(port->id, &time)
+                 : which == 1 ? rte_eth_timesync_read_tx_timestamp(port->id, &time)
+                              : rte_eth_timesync_read_rx_timestamp(port->id, &time, port->rx[0].latch);
+    *nanos = time.tv_sec * 1000000000LL + time.tv_nsec;
+    return status;
+}
+
+/* For the claimed mbufs, after their launch times. */
+void gaplab_ask_stamps(struct queue *queue, const struct slot *slots, uint16_t count) {
+    for (unsigned i = 0; i < count; i++) {
+        queue->mbufs[i]->ol_flags &= ~RTE_MBUF_F_TX_IEEE1588_TMST;
+        queue->mbufs[i]->ol_flags |= slots[i].marks & MARK_STAMP ? RTE_MBUF_F_TX_IEEE1588_TMST : 0;
+    }
+}
+
+/* For the frames just received. The stamps are in the port's own unit. */
+void gaplab_note_stamps(struct queue *queue, struct incoming *frames) {
+    for (unsigned i = 0; i < queue->held; i++) {
+        struct rte_mbuf *mbuf = queue->mbufs[i];
+        if (mbuf->ol_flags & RTE_MBUF_F_RX_IEEE1588_TMST)
+            queue->latch = mbuf->timesync & 3;
+        if (mbuf->ol_flags & arrival_flag)
+            frames[i].stamp_ns = *RTE_MBUF_DYNFIELD(mbuf, arrival_field, int64_t *);
+    }
 }
 
 /* For the claimed mbufs, just before `gaplab_send`. */

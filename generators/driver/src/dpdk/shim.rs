@@ -28,6 +28,8 @@ pub(super) struct Setup {
     pub ring_size: u16,
     pub max_size: u16,
     pub launch_time: bool,
+    pub stamps_out: bool,
+    pub stamps_all: bool,
 }
 
 #[repr(C)]
@@ -37,6 +39,7 @@ pub(super) struct Facts {
     pub max_size: u16,
     pub tx_ring: u16,
     pub launch_time: bool,
+    pub stamps_all: bool,
 }
 
 macro_rules! functions {
@@ -69,7 +72,11 @@ functions! {
     counters(Handle, &mut [u64; 3]) -> c_int;
     limit_queue(Handle, u16, u32) -> c_int;
     shape(Handle, u64, bool) -> c_int;
-    clock(Handle, &mut u64) -> c_int;
+    ticks(Handle, &mut u64) -> c_int;
+    start_timesync(Handle) -> c_int;
+    timesync(Handle, u8, &mut i64) -> c_int;
+    ask_stamps(Handle, *const Slot, u16);
+    note_stamps(Handle, *mut Incoming);
     set_launch(Handle, *const u64, u16);
     prefill(Handle, &Slot);
     claim(Handle, *mut Slot, u16) -> u16;

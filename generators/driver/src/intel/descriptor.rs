@@ -16,6 +16,8 @@ pub const TX_PAYLOAD_SHIFT: u32 = 46;
 // The second word of a receive descriptor, as the NIC writes it back.
 pub const RX_DONE: u64 = 1 << 0;
 pub const RX_END_OF_PACKET: u64 = 1 << 1;
+/// Only on the X550.
+pub const RX_STAMP_TRAILS: u64 = 1 << 15;
 pub const RX_STAMP_LATCHED: u64 = 1 << 16;
 pub const RX_LENGTH_SHIFT: u32 = 32;
 

@@ -74,7 +74,9 @@ pub fn open(
     route_interrupts(&nic);
     let link_bps = link::wait_for_speed(nic.hardware(), chip, top_speed_bps)?;
     let latch = Latch::new(&nic, &LATCH, counting(chip, link_bps));
-    Ok(queues.into_port(nic, "ixgbe", link_bps, latch, Some(limit_rate)))
+    let mut port = queues.into_port(nic, "ixgbe", link_bps, latch, Some(limit_rate));
+    port.info.features.extend((chip == Chip::X550).then_some(Feature::StampsAll));
+    Ok(port)
 }
 
 fn silence(hw: &dyn Hardware) {

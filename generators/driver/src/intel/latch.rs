@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use gaplab_timestamping::Time;
+use gaplab_timestamping::probe::PTP_PORT;
 
 use super::nic::Nic;
-use crate::{Hardware, StampLatch};
+use crate::{Hardware, Latched, Result, StampLatch};
 
 const VALID: u32 = 1 << 0;
 const ENABLE: u32 = 1 << 4;
 const VERSION_2_ON_LAYER_2_AND_UDP: u32 = 0x4;
+/// Tagged or not, into a trailer.
+const EVERY_FRAME: u32 = 0xFF80_0008;
 
 /// Each pair is a low word and a high one.
 pub(super) struct LatchRegisters {
@@ -80,19 +83,26 @@ impl Latch {
 }
 
 impl StampLatch for Latch {
-    fn start(&mut self, udp_port: u16) {
+    fn start(&mut self) -> Result<()> {
         let (hw, registers) = (self.nic.hardware(), self.registers);
         match self.counting {
             Counting::Binary { start: (register, value), .. } => hw.write(register, value),
             Counting::Decimal { stop: (register, bit), .. } => hw.clear(register, bit),
         }
-        (registers.set_filters)(hw, udp_port);
+        (registers.set_filters)(hw, PTP_PORT);
         hw.write(registers.tx_control, ENABLE);
-        hw.write(registers.rx_control, ENABLE | VERSION_2_ON_LAYER_2_AND_UDP);
+        let all = self.nic.options.port.stamps_all();
+        let frames = if all { EVERY_FRAME } else { VERSION_2_ON_LAYER_2_AND_UDP };
+        hw.write(registers.rx_control, ENABLE | frames);
         for freeing in [registers.tx_stamp[1], registers.rx_sequence, registers.rx_stamp[1]] {
             hw.read(freeing);
         }
-        self.last = (self.read_clock(), Time::ZERO);
+        self.last = match self.counting {
+            Counting::Binary { .. } => (self.read_clock(), Time::ZERO),
+            // From the counter's own zero, as the stamps in trailers are.
+            Counting::Decimal { .. } => (0, Time::ZERO),
+        };
+        Ok(())
     }
 
     fn clock(&mut self) -> Time {
@@ -101,14 +111,14 @@ impl StampLatch for Latch {
         self.last.1
     }
 
-    fn take_sent(&mut self) -> Option<Time> {
+    fn take_sent(&mut self) -> Option<Latched> {
         let (hw, registers) = (self.nic.hardware(), self.registers);
         let valid = hw.read(registers.tx_control) & VALID != 0;
         let stamp = valid.then(|| registers.tx_stamp.map(|register| hw.read(register)))?;
-        Some(self.time_of(stamp))
+        Some(Latched { time: self.time_of(stamp), sequence: None })
     }
 
-    fn take_received(&mut self) -> Option<(Time, u16)> {
+    fn take_received(&mut self) -> Option<Latched> {
         let (hw, registers) = (self.nic.hardware(), self.registers);
         if hw.read(registers.rx_control) & VALID == 0 {
             return None;
@@ -116,6 +126,7 @@ impl StampLatch for Latch {
         // The chip frees the latch at the high word, and QEMU at the sequence id.
         let order = [registers.rx_stamp[0], registers.rx_sequence, registers.rx_stamp[1]];
         let [low, sequence, high] = order.map(|register| hw.read(register));
-        Some((self.time_of([low, high]), ((sequence >> 16) as u16).swap_bytes()))
+        let sequence = Some(((sequence >> 16) as u16).swap_bytes().into());
+        Some(Latched { time: self.time_of([low, high]), sequence })
     }
 }

@@ -102,7 +102,8 @@ impl Nic {
 
     /// The NIC counts receive buffers in whole kilobytes.
     pub fn buffer_size(&self) -> usize {
-        (self.options.port.max_size + VLAN_TAG).next_multiple_of(1_024)
+        let trailer = if self.options.port.stamps_all() { super::rx::TRAILER } else { 0 };
+        (self.options.port.max_size + VLAN_TAG + trailer).next_multiple_of(1_024)
     }
 
     pub fn mac(&self) -> [u8; 6] {

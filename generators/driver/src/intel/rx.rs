@@ -5,10 +5,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
+use gaplab_timestamping::Time;
+
 use super::descriptor::*;
 use super::nic::{Nic, Ring, switch_queue};
 use crate::interrupt::Interrupt;
 use crate::{Incoming, MAX_BATCH, Result, RxQueue, fail};
+
+pub(super) const TRAILER: usize = 8;
 
 pub(super) struct RxRing {
     nic: Arc<Nic>,
@@ -45,6 +49,19 @@ impl RxRing {
         count & (self.ring.buffers.len() - 1)
     }
 
+    fn take_trailers(&mut self, count: usize) {
+        for index in 0..count {
+            let place = self.place(self.returned + index);
+            // SAFETY: the descriptor is within the ring, and is ours until it is given back.
+            let word: u64 = unsafe { self.ring.descriptors.load(2 * place + 1) };
+            let frame = &mut self.frames[index];
+            if let Some(stamp) = trailer(frame.data()).filter(|_| word & RX_STAMP_TRAILS != 0) {
+                frame.shorten(TRAILER);
+                frame.set_stamp(Some(stamp));
+            }
+        }
+    }
+
     #[inline]
     fn give_back(&mut self, count: usize) {
         for position in self.returned..self.returned + count {
@@ -59,6 +76,12 @@ impl RxRing {
         self.returned += count;
         self.nic.hardware().write(self.ring.registers + TAIL, self.place(self.returned - 1) as u32);
     }
+}
+
+/// Nanoseconds, and then seconds.
+fn trailer(frame: &[u8]) -> Option<Time> {
+    let words = u64::from_le_bytes(*frame.last_chunk::<TRAILER>()?);
+    Some(Time::from_seconds((words >> 32) as i64) + Time::from_nanos((words as u32).into()))
 }
 
 impl RxQueue for RxRing {
@@ -89,6 +112,9 @@ impl RxQueue for RxRing {
             count += 1;
         }
         fence(Ordering::Acquire);
+        if self.nic.options.port.stamps_all() {
+            self.take_trailers(count);
+        }
         self.lent = count;
         Ok(&self.frames[..count])
     }

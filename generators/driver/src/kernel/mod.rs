@@ -8,5 +8,6 @@ pub(crate) mod packet;
 mod packet_rx;
 mod packet_tx;
 pub(crate) mod snapshot;
+mod stamps;
 pub(crate) mod syscall;
 pub(crate) mod xdp;

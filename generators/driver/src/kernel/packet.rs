@@ -8,6 +8,7 @@ use super::interface::Interface;
 use super::max_rate::{self, MaxRate};
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
+use super::stamps::Abilities;
 use super::{guard, syscall};
 use crate::{
     Arguments, Context, Control, Counters, Feature, Port, PortInfo, PortOptions, Result,
@@ -35,23 +36,25 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         (Feature::RateLimiter, max_rate::DRIVERS.contains(&info.driver.as_str())),
         (Feature::LaunchTime, interface.has_etf()?),
     ];
-    info.features.extend(features.into_iter().filter_map(|(feature, has)| has.then_some(feature)));
+    let abilities = Abilities::of(name);
+    let all = features.into_iter().chain(abilities.features());
+    info.features.extend(all.filter_map(|(feature, has)| has.then_some(feature)));
     let (launch_time, too_late) = (options.launch_time && features[2].1, Arc::default());
     if options.rx_queues > 1 {
         return refuse!("A packet: port has one receive queue: ask for one, or use dpdk:.");
     }
-    let (mut tx, mut rx, mut receivers) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut tx, mut rx, mut senders, mut receivers) = (vec![], vec![], vec![], vec![]);
     for _ in 0..options.tx_queues {
-        tx.push(Box::new(PacketTx::open(
-            &interface,
-            info.max_size,
-            launch_time.then_some(&too_late),
-        )?) as _);
+        let queue = PacketTx::open(&interface, info.max_size, launch_time.then_some(&too_late))?;
+        senders.push(queue.socket.try_clone().context("copy a socket")?);
+        tx.push(Box::new(queue) as _);
     }
+    let latch = abilities.into_latch(name, senders, options)?;
     for _ in 0..options.rx_queues {
         let socket = raw_socket()?;
         let frames = options.ring_size.unwrap_or(DEFAULT_RING);
-        let queue = PacketRx::open(&socket, &interface, frames, info.max_size);
+        let in_hardware = options.stamps_arrivals_in_hardware();
+        let queue = PacketRx::open(&socket, &interface, frames, info.max_size, in_hardware);
         rx.push(Box::new(queue.context(format_args!("receive on {name}"))?) as _);
         receivers.push(socket);
     }
@@ -63,7 +66,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         too_late,
         limit: None,
     };
-    Ok(Port { info, tx, rx, control: Box::new(control), latch: None })
+    Ok(Port { info, tx, rx, control: Box::new(control), latch })
 }
 
 /// A socket that receives nothing until it is bound with a protocol.

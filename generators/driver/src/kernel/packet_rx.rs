@@ -27,6 +27,8 @@ pub(super) struct PacketRx {
     /// The first of the frames that are lent out, or else the next to come.
     head: usize,
     lent: Vec<Incoming>,
+    /// The status bits that a stamp must have. The kernel falls back on its own clock unasked.
+    stamped: u32,
 }
 
 impl PacketRx {
@@ -35,6 +37,7 @@ impl PacketRx {
         interface: &Interface,
         frames: usize,
         max_size: usize,
+        stamps_in_hardware: bool,
     ) -> io::Result<PacketRx> {
         let stride = (HEADROOM + max_size).next_power_of_two();
         let frames = frames.clamp(BLOCK / stride, MAX_RING_BYTES / stride);
@@ -58,11 +61,17 @@ impl PacketRx {
         set_option(socket, SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
         // Makes the kernel stamp a frame as it enters, and not as it reaches this socket.
         set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, &1)?;
+        let mut stamped = 0;
+        if stamps_in_hardware {
+            let raw = libc::SOF_TIMESTAMPING_RAW_HARDWARE;
+            set_option(socket, SOL_PACKET, libc::PACKET_TIMESTAMP, &raw)?;
+            stamped = libc::TP_STATUS_TS_RAW_HARDWARE;
+        }
         set_option(socket, SOL_PACKET, libc::PACKET_RX_RING, &request)?;
         set_option(socket, SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &promiscuous)?;
         let ring = MmapOptions::new().len(frames * stride).map_raw(socket)?;
         packet::bind(socket, interface, libc::ETH_P_ALL as u16)?;
-        Ok(PacketRx { ring, stride, frames, head: 0, lent: Vec::with_capacity(MAX_BATCH) })
+        Ok(PacketRx { ring, stride, frames, head: 0, lent: Vec::with_capacity(MAX_BATCH), stamped })
     }
 
     fn slot(&self, ahead: usize) -> *mut u8 {
@@ -78,12 +87,13 @@ impl PacketRx {
 
 /// # Safety
 /// The kernel must have handed `slot` to us, and it must stay ours while the frame is lent.
-unsafe fn take(slot: *mut u8) -> Incoming {
+unsafe fn take(slot: *mut u8, stamped: u32) -> Incoming {
     // SAFETY: the slot is ours, and its header says where in it the frame lies. `PACKET_RESERVE`
     // left room for a tag before the frame, which holds an Ethernet header if it had a tag.
     unsafe {
         let header = slot.cast::<tpacket2_hdr>().read();
         let stamp = i64::from(header.tp_sec) * 1_000_000_000 + i64::from(header.tp_nsec);
+        let stamp = (header.tp_status & stamped == stamped).then_some(stamp);
         let (mut frame, mut restored) = (slot.add(header.tp_mac.into()), 0);
         if header.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {
             // The kernel took the tag out of the frame.
@@ -92,7 +102,7 @@ unsafe fn take(slot: *mut u8) -> Incoming {
             let tag = [header.tp_vlan_tpid, header.tp_vlan_tci].map(u16::to_be_bytes);
             frame.add(ADDRESSES).cast::<[[u8; 2]; 2]>().write(tag);
         }
-        Incoming::new(frame, header.tp_snaplen + restored, header.tp_len + restored, Some(stamp))
+        Incoming::new(frame, header.tp_snaplen + restored, header.tp_len + restored, stamp)
     }
 }
 
@@ -108,7 +118,7 @@ impl RxQueue for PacketRx {
                 break;
             }
             // SAFETY: the status says that the slot is ours, and only the next call returns it.
-            self.lent.push(unsafe { take(self.slot(ahead)) });
+            self.lent.push(unsafe { take(self.slot(ahead), self.stamped) });
         }
         Ok(&self.lent)
     }

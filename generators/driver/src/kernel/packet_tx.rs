@@ -17,16 +17,32 @@ use super::{packet, syscall};
 use crate::batch::Slot;
 use crate::{Claimed, Context, MAX_BATCH, Marks, Result, TxQueue, refuse};
 
+/// A control message at the socket level.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Launch {
+struct Request<T> {
     header: libc::cmsghdr,
-    nanos: u64,
+    value: T,
+}
+
+impl<T> Request<T> {
+    fn new(kind: libc::c_int, value: T) -> Request<T> {
+        // SAFETY: a header is only integers.
+        let mut header: libc::cmsghdr = unsafe { std::mem::zeroed() };
+        (header.cmsg_level, header.cmsg_type) = (libc::SOL_SOCKET, kind);
+        header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<T>()) as _;
+        Request { header, value }
+    }
+
+    fn attach_to(&mut self, message: &mut libc::mmsghdr) {
+        message.msg_hdr.msg_control = std::ptr::from_mut(self).cast();
+        message.msg_hdr.msg_controllen = size_of::<Self>() as _;
+    }
 }
 
 pub(super) struct PacketTx {
     name: String,
-    socket: OwnedFd,
+    pub(super) socket: OwnedFd,
     buffers: Vec<u8>,
     stride: usize,
     prefilled_len: u16,
@@ -34,8 +50,9 @@ pub(super) struct PacketTx {
     pieces: Vec<libc::iovec>,
     messages: Vec<libc::mmsghdr>,
     /// For launch times: one for each message, and the count of frames that missed theirs.
-    launches: Vec<Launch>,
+    launches: Vec<Request<u64>>,
     too_late: Option<Arc<AtomicU64>>,
+    stamp: Box<Request<u32>>,
     /// Once set, it holds for the whole socket, and so every frame needs an FCS from us.
     no_fcs: bool,
 }
@@ -61,10 +78,8 @@ impl PacketTx {
         .and_then(|()| packet::bind(&socket, interface, 0))
         .context(format_args!("send on {}", interface.name))?;
         let stride = max_size.next_multiple_of(64);
-        // SAFETY: all zeros is valid for both: headers with no address and no data.
-        let (empty_message, mut launch): (libc::mmsghdr, Launch) = unsafe { std::mem::zeroed() };
-        (launch.header.cmsg_level, launch.header.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_TXTIME);
-        launch.header.cmsg_len = size_of::<Launch>() as _;
+        // SAFETY: all zeros is a header with no address and no data.
+        let empty_message: libc::mmsghdr = unsafe { std::mem::zeroed() };
         Ok(PacketTx {
             name: interface.name.clone(),
             socket,
@@ -74,7 +89,11 @@ impl PacketTx {
             slots: Vec::with_capacity(MAX_BATCH),
             pieces: vec![libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; MAX_BATCH],
             messages: vec![empty_message; MAX_BATCH],
-            launches: vec![launch; MAX_BATCH],
+            launches: vec![Request::new(libc::SCM_TXTIME, 0); MAX_BATCH],
+            stamp: Box::new(Request::new(
+                libc::SO_TIMESTAMPING,
+                libc::SOF_TIMESTAMPING_TX_HARDWARE,
+            )),
             too_late: too_late.cloned(),
             no_fcs: false,
         })
@@ -130,6 +149,11 @@ impl PacketTx {
             *piece = libc::iovec { iov_base: slot.data.as_ptr().cast(), iov_len: slot.len.into() };
             message.msg_hdr.msg_iov = piece;
             message.msg_hdr.msg_iovlen = 1;
+            if slot.marks.has(Marks::STAMP) {
+                self.stamp.attach_to(message);
+            } else if self.too_late.is_none() {
+                message.msg_hdr.msg_controllen = 0;
+            }
         }
         let (socket, messages) = (self.socket.as_raw_fd(), self.messages.as_mut_ptr());
         // SAFETY: each of the first `count` messages points to one piece within `buffers`.
@@ -156,8 +180,8 @@ impl TxQueue for PacketTx {
     }
 
     fn send(&mut self, count: usize) -> Result<usize> {
-        let send =
-            |this: &mut Self| if count == 1 { this.send_one() } else { this.send_many(count) };
+        let is_plain = count == 1 && !self.slots[0].marks.has(Marks::STAMP);
+        let send = |this: &mut Self| if is_plain { this.send_one() } else { this.send_many(count) };
         let outcome = self.append_fcs(count).and_then(|()| send(self));
         self.taken(outcome)
     }
@@ -173,9 +197,8 @@ impl TxQueue for PacketTx {
     fn send_at(&mut self, times: &[Time]) -> Result<usize> {
         for ((launch, message), time) in self.launches.iter_mut().zip(&mut self.messages).zip(times)
         {
-            launch.nanos = time.nanos() as u64;
-            message.msg_hdr.msg_control = std::ptr::from_mut(launch).cast();
-            message.msg_hdr.msg_controllen = size_of::<Launch>() as _;
+            launch.value = time.nanos() as u64;
+            launch.attach_to(message);
         }
         let outcome = self.send_many(times.len());
         self.taken(outcome)

@@ -50,21 +50,46 @@ pub(crate) enum EthtoolQuery {
     Settings = 0x1,
     Driver = 0x3,
     Channels = 0x3C,
+    Stamping = 0x41,
 }
 
-pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 256]> {
+/// # Safety
+/// `command` must touch no more than a `T`, and leave a valid one.
+unsafe fn ask_interface<T>(
+    interface: &str,
+    command: libc::c_ulong,
+    data: &mut T,
+) -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;
-    let mut data = [0; 256];
-    data[..4].copy_from_slice(&(query as u32).to_ne_bytes());
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: data.as_mut_ptr().cast() },
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: std::ptr::from_mut(data).cast() },
     };
     let letters = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes());
     letters.for_each(|(letter, byte)| *letter = byte as libc::c_char);
-    // SAFETY: the request points to `data`, which is larger than any of these queries' replies.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL, &mut request) })?;
+    // SAFETY: the request points to `data`, for which the caller vouches.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), command as _, &mut request) })?;
+    Ok(())
+}
+
+pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 256]> {
+    let mut data = [0; 256];
+    data[..4].copy_from_slice(&(query as u32).to_ne_bytes());
+    // SAFETY: `data` is larger than any of these queries' replies.
+    unsafe { ask_interface(interface, libc::SIOCETHTOOL, &mut data) }?;
     Ok(data)
+}
+
+/// Reads an interface's hardware stamping, or sets it and returns what the driver made of that.
+pub(crate) fn stamping(
+    interface: &str,
+    new: Option<libc::hwtstamp_config>,
+) -> io::Result<libc::hwtstamp_config> {
+    let command = if new.is_some() { libc::SIOCSHWTSTAMP } else { libc::SIOCGHWTSTAMP };
+    let mut setting = new.unwrap_or(libc::hwtstamp_config { flags: 0, tx_type: 0, rx_filter: 0 });
+    // SAFETY: both commands take this structure, which is three integers.
+    unsafe { ask_interface(interface, command, &mut setting) }?;
+    Ok(setting)
 }
 
 /// Lets any other task displace the calling thread. The scheduler then counts its core as idle.

@@ -67,6 +67,14 @@ impl Sender<'_> {
                 batch.resize(index, slot.len.into());
                 batch.mark(index, slot.marks);
             }
+            let places = || (0..claimed).filter(|&at| usize::from(slots[at].head) != FILLER_HEAD);
+            let at_most = self.report.sent..self.report.sent + claimed as u64;
+            self.frames.ask_for_stamps(
+                &mut batch,
+                at_most,
+                |n| places().nth(n),
+                &self.signals.gate,
+            );
             let taken = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
             if taken == 0 {
                 backlog.found_full(now);

@@ -51,7 +51,8 @@ impl Sender<'_> {
         {
             let mut batch = self.queue.claim((count - sent).min(self.job.batch as u64) as usize);
             // On a wire the frames wait in the ring, so that the present is not their departure.
-            self.frames.write(&mut batch, sent, (!self.port.has_wire).then(|| clock.stamp()));
+            let leaves = (!self.port.has_wire).then(|| clock.stamp());
+            self.frames.fill(&mut batch, sent, leaves, &self.signals.gate);
             let claimed = batch.len();
             let taken = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
             if taken == 0 {

@@ -45,7 +45,7 @@ impl Sender<'_> {
             }
             let mut batch = self.queue.claim(turns.len());
             self.frames.probe.warm_up = first.warm_up;
-            self.frames.write(&mut batch, first.sequence, None);
+            self.frames.fill(&mut batch, first.sequence, None, &self.signals.gate);
             // Those that the port does not take get new times, so the pacer moves on only afterwards.
             let launch = |pacer: &mut Pacer, turn: &Turn| {
                 let deadline = pacer.deadline(turn.departure);

@@ -7,10 +7,12 @@ use gaplab_timestamping::clock::Clock;
 use serde::Serialize;
 
 pub const HEADER: &str = "kind,sequence,end_ns,length_ns\n";
+/// Longer than this between two readings of the clock, the core has been doing something else.
+pub const STALL: Time = Time::from_micros(1);
 /// For each core. Those after it are counted.
 const MAX_ENTRIES: usize = 1 << 18;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Kind {
     /// The core did not run while it waited for this frame's time.
     Stall,
@@ -19,7 +21,7 @@ pub enum Kind {
     Late,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Entry {
     kind: Kind,
     sequence: u64,
@@ -27,7 +29,7 @@ struct Entry {
     length_ns: i64,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Log {
     stalls: u64,
     longest_stall_ns: Time,

@@ -19,6 +19,7 @@ use crate::background::Background;
 use crate::frames::Frames;
 use crate::job::{Method, SendJob};
 use crate::signals::Signals;
+use crate::stamps::Sampling;
 use log::{Kind, Log};
 pub use relay::{Relay, Role};
 
@@ -109,7 +110,7 @@ impl<'a> Sender<'a> {
         }
         let probe =
             Probe { tag: job.tag, source: port.source, warm_up: false, sequence: 0, sent: None };
-        let frames = Frames::new(&job.frame, probe)?;
+        let frames = Frames::new(&job.frame, probe, Sampling::of(job))?;
         let wire_time = port.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
         let timetable = job.load.as_ref().map(|load| {
             let schedule =

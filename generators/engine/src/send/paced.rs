@@ -7,6 +7,7 @@ use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::probe;
 
+use super::log::STALL;
 use super::{Kind, LEAD_IN, Role, Sender};
 use crate::background::Background;
 
@@ -14,8 +15,6 @@ use crate::background::Background;
 const MAX_FRAMES_UNPOLLED: u32 = 32;
 /// The standby's send is slow, since its caches are cold. So it leaves small delays alone.
 const STANDBY_DELAY: Time = Time::from_nanos(700);
-/// Longer than this between two readings of the clock, the core has been doing something else.
-const STALL: Time = Time::from_micros(1);
 /// Several of the slowest timer ticks.
 const LISTENING: Time = Time::from_millis(60);
 
@@ -53,7 +52,7 @@ impl Sender<'_> {
             while (now < quiet_from || unpolled > MAX_FRAMES_UNPOLLED) && !self.signals.is_stopped()
             {
                 if !background.poll(clock) {
-                    clock.idle(quiet_from);
+                    clock.idle(quiet_from.min(background.next_work()));
                 }
                 let before = std::mem::replace(&mut now, clock.now());
                 if now - before > STALL && !clock.is_virtual() {
@@ -67,7 +66,7 @@ impl Sender<'_> {
 
             self.frames.probe.warm_up = turn.warm_up;
             let mut batch = self.queue.claim(frames);
-            self.frames.write(&mut batch, turn.sequence, None);
+            self.frames.fill(&mut batch, turn.sequence, None, &self.signals.gate);
             let free_from = now.max(own_start + deadline);
             now = clock.spin_until(own_start + deadline);
             let caught_up = pacer.departed(
@@ -168,7 +167,8 @@ impl Sender<'_> {
         while !rest.is_empty() {
             self.wait_for_port(since, clock, background)?;
             let mut batch = self.queue.claim(rest.len());
-            self.frames.write(&mut batch, turn.sequence + rest.start as u64, None);
+            let sequence = turn.sequence + rest.start as u64;
+            self.frames.fill(&mut batch, sequence, None, &self.signals.gate);
             stamp(&mut batch, self.wire_time, clock);
             let claimed = batch.len();
             rest.start += if claimed > 0 { self.queue.send(claimed)? } else { 0 };

@@ -17,15 +17,14 @@ fn a_fibre_of_eight_and_a_half_metres_reads_as_it_did_on_the_real_chip() {
     let fibre = json!({ "kind": "cable", "length_m": 8.5, "velocity_factor": 0.72 });
     let (lab, mut ports) = open(json!({ "ports": [{ "stages": [fibre] }] }), &["sim:10G"]);
     let mut latch = ports[0].latch.take().unwrap();
-    latch.start(319);
+    latch.start().unwrap();
     let latencies: BTreeSet<_> = (0..100)
         .map(|sequence| {
             send(&lab, &mut ports[0], &sync_frame(sequence), Marks::STAMP);
             wait(&lab, 5);
-            let (sent, (received, id)) =
-                (latch.take_sent().unwrap(), latch.take_received().unwrap());
-            assert_eq!(id, sequence);
-            (received - sent).picos().unwrap()
+            let (sent, received) = (latch.take_sent().unwrap(), latch.take_received().unwrap());
+            assert_eq!(received.sequence, Some(sequence.into()));
+            (received.time - sent.time).picos().unwrap()
         })
         .collect();
     // Table 5.3 of Emmerich's dissertation has these two values.
@@ -36,11 +35,11 @@ fn a_fibre_of_eight_and_a_half_metres_reads_as_it_did_on_the_real_chip() {
 fn a_full_latch_keeps_its_first_stamp() {
     let (lab, mut ports) = open(json!({}), &["sim:10G"]);
     let mut latch = ports[0].latch.take().unwrap();
-    latch.start(319);
+    latch.start().unwrap();
     assert_eq!(latch.take_sent(), None);
     [7, 8].iter().for_each(|&id| send(&lab, &mut ports[0], &sync_frame(id), Marks::STAMP));
     wait(&lab, 5);
-    assert_eq!(latch.take_received().unwrap().1, 7);
+    assert_eq!(latch.take_received().unwrap().sequence, Some(7));
     assert_eq!(latch.take_received(), None);
 }
 
@@ -49,7 +48,7 @@ fn the_clock_drifts_and_runs_on_through_its_wrap() {
     for name in ["sim:10G", "sim:1G"] {
         let (lab, mut ports) = open(json!({ "ports": [{ "drift_ppm": 35 }] }), &[name]);
         let mut latch = ports[0].latch.take().unwrap();
-        latch.start(319);
+        latch.start().unwrap();
         // Three hours: at 10 Gbit/s the counter wraps after 2.4.
         let readings = (0..180).map(|_| (wait(&lab, 60_000_000), latch.clock()).1);
         let ppm = (readings.last().unwrap().nanos_f64() / 10_800e9 - 1.0) * 1e6;

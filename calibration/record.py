@@ -1,0 +1,137 @@
+"""The calibration file: what a tester adds to each latency, and for which set-up that holds."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import Field, ValidationError, computed_field
+
+from ..analysis.runs import write_json
+from ..schema.cable import Cable, delay_ns
+from ..schema.errors import InputError
+from ..schema.model import Record
+from ..schema.quantities import show_time
+from ..schema.source import Source
+from ..schema.trial import COVERAGE_95, Estimate
+
+FORMAT_VERSION = 1
+FILE_NAME = "calibration.json"
+_CLASSES = {"hardware devices": 100, "software devices": 1000}
+_MAX_BYTES = 10 << 20
+
+
+class Tester(Record):
+    """All that an offset depends on."""
+
+    source: Source
+    machine: str
+    sending_port: str
+    receiving_port: str
+    drivers: str
+    link_speed: str
+    stamps: str
+    rate_control: str
+
+    def differences(self, here: "Tester") -> list[str]:
+        return [
+            f"{name.replace('_', ' ')} was {value} and is {getattr(here, name)}"
+            for name, value in self
+            if value != getattr(here, name)
+        ]
+
+
+class Point(Record):
+    size: int
+    rate_pps: float = Field(gt=0)
+    offset_ns: Estimate
+    """k: without any cable."""
+    noise_ns: float
+    granularity_ns: float
+
+    @property
+    def error_ns(self) -> float:
+        """Of a single corrected sample, at 95 %."""
+        return math.hypot(self.offset_ns.uncertainty, COVERAGE_95 * self.noise_ns)
+
+
+class Calibration(Record):
+    format_version: int = FORMAT_VERSION
+    made: datetime = Field(default_factory=lambda: datetime.now(UTC).astimezone())
+    tester: Tester
+    cables: list[Cable]
+    """Those that it was measured with."""
+    velocity_factor: Estimate | None = None
+    points: list[Point] = Field(min_length=1)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fit_for(self) -> list[str]:
+        worst = max(point.error_ns for point in self.points)
+        return [name for name, limit in _CLASSES.items() if worst < limit]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fitness(self) -> str:
+        limits = [f"{name} (better than {show_time(_CLASSES[name])})" for name in self.fit_for]
+        worst = show_time(max(point.error_ns for point in self.points), 3)
+        verdict = " and ".join(limits) or "neither hardware devices nor software devices (1 µs)"
+        return f"95 % of single samples are good to {worst}. This set-up is fit for {verdict}."
+
+    def mismatch(self, tester: Tester, size: int) -> str | None:
+        differences = self.tester.differences(tester)
+        if not differences and not self._points_for(size):
+            sizes = ", ".join(map(str, sorted({point.size for point in self.points})))
+            differences = [f"frame size was {sizes} and is {size}"]
+        return "; ".join(differences) or None
+
+    def _points_for(self, size: int) -> list[Point]:
+        """NICs stamp a frame's first bit, so only their offset holds for other sizes."""
+        any_size = self.tester.stamps == "hardware out, hardware in"
+        return [one for one in self.points if one.size == size] or (self.points if any_size else [])
+
+    def correction(self, size: int, rate_pps: float, cables: Sequence[Cable]) -> Estimate:
+        """k at the nearest load, and the time through `cables`."""
+        point = min(self._points_for(size), key=lambda one: abs(math.log(one.rate_pps / rate_pps)))
+        return point.offset_ns.plus(delay_ns(cables, self.velocity_factor))
+
+
+def read_calibration(path: Path) -> Calibration:
+    """Takes the file, or the folder of the run that made it."""
+    file = path / FILE_NAME if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(
+            f"There is no calibration {file}: make one with `gaplab calibrate loopback`."
+        )
+    try:
+        with file.open("rb") as opened:
+            stored = json.loads(opened.read(_MAX_BYTES))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{file} was made by a later gaplab: upgrade to use it.")
+        return Calibration.model_validate(stored)
+    except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{file} is damaged, or no calibration: calibrate again.") from None
+
+
+def _shelf() -> Path:
+    home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path(home, "gaplab", "calibrations")
+
+
+def keep(calibration: Calibration) -> Path:
+    """Puts it where experiments look. Earlier ones stay."""
+    _shelf().mkdir(parents=True, exist_ok=True)
+    file = _shelf() / f"{calibration.made.astimezone(UTC):%Y-%m-%d-%H%M%S-%f}.json"
+    write_json(file, calibration)
+    return file
+
+
+def kept() -> Iterator[tuple[Path, Calibration | InputError]]:
+    """The newest first."""
+    for file in sorted(_shelf().glob("*.json"), reverse=True):
+        try:
+            yield file, read_calibration(file)
+        except InputError as error:
+            yield file, error

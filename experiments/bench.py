@@ -1,0 +1,116 @@
+"""A testbed's ports in an engine: opens a path, and tries on it what the ports only claim."""
+
+from ..generators.events import Received
+from ..generators.methods import RateControl
+from ..generators.plan import SendPlan, limit
+from ..generators.process import Engine
+from ..generators.stamps import Stamps, candidates, none_work
+from ..schema.errors import InputError
+from ..schema.host import PortInfo
+from ..schema.progress import Progress
+from ..schema.traffic import Traffic
+from .testbeds.testbed import Path
+
+_DRAIN_S = 0.5
+_TRIED_FRAMES = 8
+
+
+class Bench:
+    def __init__(self, engine: Engine, progress: Progress, seed: int, tx_queues: int) -> None:
+        self._engine, self._progress, self._seed, self._tx_queues = (
+            engine,
+            progress,
+            seed,
+            tx_queues,
+        )
+        self._opened: object = None
+        self._purpose: object = None
+        self._chosen: list[tuple[object, Stamps]] = []
+        self.ports: list[PortInfo] = []
+        """The sending port and the receiving one, which may be the same."""
+
+    def open(self, path: Path, size: int, control: RateControl, stamps: Stamps) -> list[PortInfo]:
+        out, into = stamps.port_options()
+        receiving = into | {"max_size": max(size, 1518)}
+        sending = out | control.port_options() | {"max_size": max(size, 1518)}
+        sending["tx_queues"] = self._tx_queues
+        requests = [{"name": path.rx, "options": receiving | {"tx_queues": 0}}]
+        if path.tx == path.rx and not path.simulation:
+            requests = [{"name": path.tx, "options": sending | receiving}]
+        elif path.tx:
+            requests.insert(0, {"name": path.tx, "options": sending | {"rx_queues": 0}})
+        if (path, requests) != self._opened:
+            self.forget_ports()
+            simulation = path.simulation and {**path.simulation, "seed": self._seed}
+            self.ports = self._engine.open(requests, simulation)
+            self._opened = (path, requests)
+            self._purpose = (path, max(size, 1518), control.port_options())
+        return self.ports
+
+    def forget_ports(self) -> None:
+        """Has the next `open` start them afresh."""
+        self._opened = self._purpose = None
+
+    def is_open(self, path: Path, size: int, control: RateControl) -> bool:
+        """With whatever stamps."""
+        return self._purpose == (path, max(size, 1518), control.port_options())
+
+    def receive_job(self, keep: dict[str, object]) -> dict[str, object]:
+        port = len(self.ports) - 1
+        return {"port": port, "keep": keep, "limit": limit(None, None), "quiet_ns": _DRAIN_S * 1e9}
+
+    def job(
+        self,
+        plan: SendPlan,
+        probes: dict[str, object] | None = None,
+        samples: str | None = None,
+        log: str | None = None,
+    ) -> dict[str, object]:
+        keep: dict[str, object] = {"what": "trial", "tag": plan.tag, "samples": samples}
+        return {"send": plan.job(log) | {"probes": probes}, "receive": self.receive_job(keep)}
+
+    def _try(self, plan: SendPlan, title: str, probes: dict[str, object] | None = None) -> Received:
+        done = self._engine.run(self.job(plan, probes), self._progress, title)
+        if done.interrupted:
+            raise KeyboardInterrupt
+        assert done.receive
+        return done.receive
+
+    def fillers_vanish(self, plan: SendPlan) -> bool:
+        """Sends a few frames with fillers between them, and sees that only the frames arrive."""
+        size, vary = plan.traffic.size, plan.traffic.vary
+        few = Traffic(rate="5%", count=_TRIED_FRAMES, size=size, seed=0, vary=vary)
+        control = plan.control.model_copy(update={"method": "crc-gap"})
+        trial = SendPlan(few, self.ports[0], plan.thresholds, control, cpu=plan.first_cpu)
+        received = self._try(trial, "Checking that fillers are dropped")
+        return received.received == _TRIED_FRAMES and not received.fillers
+
+    def choose_stamps(self, path: Path, plan: SendPlan, asked: Stamps | None) -> Stamps:
+        """The best that work with real probes on this path, which must be open."""
+        question = (path, plan.method, plan.traffic.size, asked)
+        if known := [stamps for earlier, stamps in self._chosen if earlier == question]:
+            return known[0]
+        tx, rx = self.ports[0], self.ports[-1]
+        for candidate in candidates(asked):
+            problem = candidate.obstacle(tx, rx, plan.knows_departures)
+            for way in [] if problem else candidate.ways(rx, plan.traffic.size):
+                if not way.needs_trying or not (problem := self._fault_of(way, path, plan)):
+                    self._chosen.append((question, way))
+                    return way
+        raise none_work(candidate, problem or "")
+
+    def _fault_of(self, stamps: Stamps, path: Path, plan: SendPlan) -> str | None:
+        try:
+            self.open(path, plan.traffic.size, plan.control, stamps)
+            spacing = plan.probe_spacing if stamps.samples else 1
+            few = {"count": _TRIED_FRAMES * spacing, "duration": None, "seed": 0}
+            trial = plan.sending(plan.traffic.model_copy(update=few), warm_up_s=0)
+            probes = stamps.job(spacing) if stamps.samples else None
+            received = self._try(trial, f"Trying {stamps} stamps", probes)
+        except InputError as refusal:
+            return f"they are refused ({str(refusal).partition(': ')[0]})"
+        if stamps.works(received):
+            return None
+        outcomes = received.probes.outcomes if received.probes else {}
+        fates = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        return f"real probes did not get them ({fates or f'{received.received} came back'})"

@@ -1,0 +1,171 @@
+//! `SO_TIMESTAMPING`: the kernel's stamps on what leaves, and a NIC's in both directions.
+
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::system_time;
+use gaplab_timestamping::probe::{PTP_UDP_LEN, Probe};
+use libc::{SOL_SOCKET, c_int, hwtstamp_config};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::time::TimeSpec;
+use nix::time::{ClockId, clock_gettime};
+
+use super::netlink::word;
+use super::syscall::{self, EthtoolQuery, set_option};
+use crate::{Context, Feature, Latched, PortOptions, Result, StampLatch, StampOrigin, refuse};
+
+/// Stamps wait in the socket's receive buffer.
+const BUFFER_BYTES: c_int = 16 << 20;
+
+/// What an interface says that it can stamp.
+pub(super) struct Abilities {
+    /// The NIC's clock, if we may read it.
+    clock: Option<File>,
+    stamps_all: bool,
+}
+
+impl Abilities {
+    pub fn of(interface: &str) -> Abilities {
+        let reply = syscall::ethtool(interface, EthtoolQuery::Stamping).ok();
+        let field = |at: usize| reply.and_then(|reply| word(&reply[at..]));
+        let clock = field(8).and_then(|index| File::open(format!("/dev/ptp{index}")).ok());
+        let takes_all =
+            field(28).is_some_and(|filters| filters >> libc::HWTSTAMP_FILTER_ALL & 1 != 0);
+        Abilities { stamps_all: clock.is_some() && takes_all, clock }
+    }
+
+    pub fn features(&self) -> [(Feature, bool); 3] {
+        [
+            (Feature::KernelStamps, true),
+            (Feature::StampLatch, self.clock.is_some()),
+            (Feature::StampsAll, self.stamps_all),
+        ]
+    }
+
+    /// `senders` are the sockets on which the frames leave.
+    pub fn into_latch(
+        self,
+        interface: &str,
+        senders: Vec<OwnedFd>,
+        options: &PortOptions,
+    ) -> Result<Option<Box<dyn StampLatch>>> {
+        let in_hardware = options.tx_stamps == StampOrigin::Latch;
+        let report = match options.tx_stamps {
+            StampOrigin::Software if self.clock.is_none() => return Ok(None),
+            StampOrigin::Software => 0,
+            _ if options.launch_time => {
+                return refuse!(
+                    "A socket cannot stamp frames that have launch times: use software rate control."
+                );
+            }
+            // Each frame asks for its hardware stamp itself.
+            _ if in_hardware => libc::SOF_TIMESTAMPING_RAW_HARDWARE,
+            _ => libc::SOF_TIMESTAMPING_TX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE,
+        };
+        for socket in senders.iter().filter(|_| report != 0) {
+            set_option(socket, SOL_SOCKET, libc::SO_RCVBUFFORCE, &BUFFER_BYTES)
+                .or_else(|_| set_option(socket, SOL_SOCKET, libc::SO_RCVBUF, &BUFFER_BYTES))
+                .and_then(|()| set_option(socket, SOL_SOCKET, libc::SO_TIMESTAMPING, &report))
+                .context(format_args!("have {interface} stamp what it sends"))?;
+        }
+        let changes =
+            self.clock.is_some() && (in_hardware || options.stamps_arrivals_in_hardware());
+        let setting = changes.then(|| Setting::change(interface, options)).transpose()?;
+        Ok(Some(Box::new(SocketStamps {
+            senders,
+            in_hardware,
+            clock: self.clock,
+            _setting: setting,
+        })))
+    }
+}
+
+/// A change that holds for the whole device, on which a PTP daemon may depend. Dropping undoes it.
+struct Setting {
+    interface: String,
+    before: hwtstamp_config,
+}
+
+impl Setting {
+    fn change(interface: &str, options: &PortOptions) -> Result<Setting> {
+        let changed = syscall::stamping(interface, None).and_then(|before| {
+            let mut wanted = before;
+            if options.tx_stamps == StampOrigin::Latch {
+                wanted.tx_type = libc::HWTSTAMP_TX_ON as c_int;
+            }
+            if options.stamps_all() {
+                wanted.rx_filter = libc::HWTSTAMP_FILTER_ALL as c_int;
+            } else if options.stamps_arrivals_in_hardware() {
+                wanted.rx_filter = libc::HWTSTAMP_FILTER_PTP_V2_EVENT as c_int;
+            }
+            syscall::stamping(interface, Some(wanted)).map(|_| before)
+        });
+        match changed {
+            Ok(before) => Ok(Setting { interface: interface.to_owned(), before }),
+            Err(cause) => refuse!(
+                "Cannot switch on the hardware stamps of {interface} ({cause}): run with sudo, or \
+                 use --stamps kernel."
+            ),
+        }
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        // It fails only if the interface has gone.
+        let _ = syscall::stamping(&self.interface, Some(self.before));
+    }
+}
+
+struct SocketStamps {
+    senders: Vec<OwnedFd>,
+    in_hardware: bool,
+    clock: Option<File>,
+    _setting: Option<Setting>,
+}
+
+fn time_of(reading: TimeSpec) -> Time {
+    Time::from_seconds(reading.tv_sec()) + Time::from_nanos(reading.tv_nsec())
+}
+
+impl SocketStamps {
+    /// The kernel hands back the frame with its stamp.
+    fn take_from(&self, socket: &OwnedFd) -> Option<Latched> {
+        let (mut frame, mut control) = ([0; PTP_UDP_LEN], [0; 256]);
+        let mut pieces = [IoSliceMut::new(&mut frame)];
+        let flags = MsgFlags::MSG_ERRQUEUE;
+        let message =
+            recvmsg::<()>(socket.as_raw_fd(), &mut pieces, Some(&mut control), flags).ok()?;
+        let stamps = message.cmsgs().ok()?.find_map(|part| match part {
+            ControlMessageOwned::ScmTimestampsns(stamps) => Some(stamps),
+            _ => None,
+        })?;
+        let time = time_of(if self.in_hardware { stamps.hw_raw } else { stamps.system });
+        Some(Latched { time, sequence: Probe::read(&frame).map(|probe| probe.sequence) })
+    }
+}
+
+impl StampLatch for SocketStamps {
+    /// The kernel keeps the clock running.
+    fn start(&mut self) -> Result<()> {
+        while self.take_sent().is_some() {}
+        Ok(())
+    }
+
+    fn clock(&mut self) -> Time {
+        let Some(device) = &self.clock else { return system_time() };
+        // A clock that has vanished shows as a wild reading.
+        clock_gettime(ClockId::from_raw(!device.as_raw_fd() << 3 | 3)).map_or(Time::ZERO, time_of)
+    }
+
+    fn take_sent(&mut self) -> Option<Latched> {
+        self.senders.iter().find_map(|socket| self.take_from(socket))
+    }
+
+    /// These come with their frames.
+    fn take_received(&mut self) -> Option<Latched> {
+        None
+    }
+}

@@ -1,0 +1,206 @@
+//! Owns the latches during a trial: collects each probe's two stamps, and readings of their clocks.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use gaplab_driver::StampLatch;
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::Clock;
+use serde::Serialize;
+
+use super::{Gate, Sampling};
+use crate::clocks::{Comparison, Follower};
+
+pub const HEADER: &str = "sequence,outcome,sent_ps,received_ps\n";
+const MOST_PROBES: usize = 1 << 20;
+/// Each look at a latch takes the sender's core about a microsecond.
+const LOOK_INTERVAL: Time = Time::from_micros(20);
+/// Linux fetches a departure stamp in a task of its own, perhaps after the frame has arrived.
+const GRACE: Time = Time::from_millis(50);
+
+#[derive(Clone, Copy, Default)]
+struct Row {
+    asked: bool,
+    arrived: bool,
+    sent: Option<Time>,
+    received: Option<Time>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct ProbesReport {
+    /// The clock of the departures, and that of the arrivals if it is another.
+    clocks: Vec<Comparison>,
+    outcomes: BTreeMap<&'static str, u64>,
+    /// The rows that follow `HEADER`. Each time is on its own clock.
+    #[serde(skip)]
+    pub csv: String,
+}
+
+/// One end of the path. Without a latch, its stamps go by the system time.
+struct End<'a> {
+    latch: Option<&'a mut dyn StampLatch>,
+    follower: Follower,
+}
+
+impl End<'_> {
+    fn follow(&mut self, clock: &impl Clock) -> bool {
+        let End { latch, follower } = self;
+        follower.follow(clock, || latch.as_mut().map_or_else(|| clock.stamp(), |one| one.clock()))
+    }
+}
+
+pub struct Prober<'a> {
+    sampling: Sampling,
+    gate: &'a Gate,
+    /// The sending end, and the receiving one unless one latch serves both.
+    ends: Vec<End<'a>>,
+    /// One for each block.
+    rows: Vec<Row>,
+    next_look: Time,
+    last_sent: Option<Time>,
+    /// The highest number that has arrived, and since when the gate's holder is known to have left.
+    highest: Option<u64>,
+    left_by: Option<Time>,
+    /// Times that the receive ring was found empty since the arrival latch was last read.
+    emptied: u8,
+    /// QEMU's latch takes its id from the wrong bytes.
+    pub trusts_ids: bool,
+}
+
+impl<'a> Prober<'a> {
+    /// Each of `ends` is a port's place and its started latch, or None for software or kernel stamps.
+    pub fn new(
+        sampling: Sampling,
+        gate: &'a Gate,
+        ends: Vec<Option<(usize, &'a mut dyn StampLatch)>>,
+        epoch: Time,
+        clock: &impl Clock,
+    ) -> Prober<'a> {
+        let start = clock.now();
+        let end = |end: Option<(usize, &'a mut dyn StampLatch)>| {
+            let (port, mut latch) = end.unzip();
+            let origin = latch.as_mut().map_or(epoch, |latch| latch.clock());
+            End { latch, follower: Follower::new(port, start, origin) }
+        };
+        Prober {
+            sampling,
+            gate,
+            ends: ends.into_iter().map(end).collect(),
+            rows: Vec::with_capacity(MOST_PROBES),
+            next_look: start,
+            last_sent: None,
+            highest: None,
+            left_by: None,
+            emptied: u8::MAX,
+            trusts_ids: true,
+        }
+    }
+
+    fn row(&mut self, sequence: u64) -> &mut Row {
+        let block = self.sampling.block_of(sequence) as usize;
+        self.rows.resize(self.rows.len().max(block + 1), Row::default());
+        &mut self.rows[block]
+    }
+
+    /// Reads at most one register's worth, so that the sender gets its core back soon.
+    pub fn poll(&mut self, emptied_ring: bool, clock: &impl Clock) {
+        self.emptied = self.emptied.saturating_add(emptied_ring.into());
+        let now = clock.now();
+        match self.gate.holder() {
+            Some(sequence) if now >= self.next_look => {
+                self.next_look = now + LOOK_INTERVAL;
+                self.look_for_departure(sequence, now);
+            }
+            _ => _ = self.ends.iter_mut().any(|end| end.follow(clock)),
+        }
+    }
+
+    fn look_for_departure(&mut self, sequence: u64, now: Time) {
+        self.row(sequence).asked = true;
+        let Some(latch) = &mut self.ends[0].latch else { return self.gate.open() };
+        // One driver hands out its last stamp again when it has no new one.
+        let fresh = latch.take_sent().filter(|stamp| Some(stamp.time) != self.last_sent);
+        let ours = fresh.filter(|stamp| stamp.sequence.is_none_or(|own| own == sequence as u32));
+        if self.highest >= Some(sequence) {
+            self.left_by.get_or_insert(now);
+        }
+        if let Some(stamp) = ours {
+            (self.last_sent, self.row(sequence).sent) = (Some(stamp.time), Some(stamp.time));
+        }
+        if ours.is_some() || self.left_by.is_some_and(|since| now > since + GRACE) {
+            self.left_by = None;
+            self.gate.open();
+        }
+    }
+
+    /// Takes any frame of the trial, with the stamps that it has without the latches.
+    #[inline]
+    pub fn arrived(&mut self, sequence: u64, sent: Option<Time>, stamp: Option<Time>, now: Time) {
+        self.highest = self.highest.max(Some(sequence));
+        // A device may have damaged the number.
+        let block = self.sampling.block_of(sequence);
+        if self.sampling.probe_in(block) != sequence || block >= MOST_PROBES as u64 {
+            return;
+        }
+        let mut row = *self.row(sequence);
+        (row.arrived, row.asked) = (true, row.asked || self.gate.holder() == Some(sequence));
+        if self.ends[0].latch.is_none() {
+            row.sent = sent;
+        }
+        row.received = match self.ends.last_mut().and_then(|end| end.latch.as_mut()) {
+            None => stamp.or(Some(now)),
+            Some(latch) if row.asked && stamp.is_none() => {
+                // A probe that was in the ring before the last reading found the latch full, and
+                // without an id it could now be given a later probe's stamp.
+                let came_later = std::mem::take(&mut self.emptied) > 1;
+                let latched = latch.take_received().filter(|one| match one.sequence {
+                    Some(id) if self.trusts_ids => id as u16 == sequence as u16,
+                    _ => came_later,
+                });
+                latched.map(|one| one.time)
+            }
+            Some(_) => stamp,
+        };
+        *self.row(sequence) = row;
+    }
+
+    /// When there is next something to do, if no frame arrives.
+    pub fn next_work(&self) -> Time {
+        let readings = self.ends.iter().map(|end| end.follower.due());
+        readings.chain(self.gate.holder().map(|_| self.next_look)).min().unwrap_or(Time::NEVER)
+    }
+
+    /// `sent` counts all frames of the trial.
+    pub fn finish(mut self, sent: u64, clock: &impl Clock) -> ProbesReport {
+        let give_up = clock.now() + GRACE;
+        while self.gate.holder().is_some() && clock.now() < give_up {
+            self.poll(false, clock);
+            clock.doze(self.next_work());
+        }
+        let origins = [0, self.ends.len() - 1].map(|end| self.ends[end].follower.origin);
+        let (mut csv, mut outcomes) = (String::new(), BTreeMap::new());
+        for sequence in self.sampling.among(0..sent) {
+            let row = *self.row(sequence);
+            let outcome = match row {
+                Row { arrived: false, .. } => "lost",
+                Row { asked: false, .. } => "latch-busy",
+                Row { sent: None, .. } => "no-departure-stamp",
+                Row { received: None, .. } => "no-arrival-stamp",
+                _ => "stamped",
+            };
+            let [sent, received] =
+                [(row.sent, origins[0]), (row.received, origins[1])].map(|(stamp, origin)| {
+                    stamp
+                        .and_then(|at| (at - origin).picos())
+                        .map_or(String::new(), |ps| ps.to_string())
+                });
+            *outcomes.entry(outcome).or_default() += 1;
+            writeln!(csv, "{sequence},{outcome},{sent},{received}").expect("a string grows");
+        }
+        ProbesReport {
+            clocks: self.ends.into_iter().map(|end| end.follower.comparison).collect(),
+            outcomes,
+            csv,
+        }
+    }
+}
