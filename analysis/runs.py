@@ -1,5 +1,6 @@
 """Stored runs: a folder that is written as the run goes, and never overwritten."""
 
+import glob
 import json
 import shutil
 from contextlib import suppress
@@ -48,6 +49,15 @@ class Setup(Record):
     job: dict[str, Any]
 
 
+class Summary(Record):
+    """What an experiment concludes from its trials."""
+
+    experiment: str
+    title: str
+    rows: list[dict[str, Any]]
+    remarks: list[str]
+
+
 def write_json(path: Path, record: Record) -> None:
     """The file appears whole or not at all."""
     partial = path.with_suffix(".partial")
@@ -60,6 +70,7 @@ class Run:
     path: Path
     info: RunInfo
     trials: list[Trial] = field(default_factory=list)
+    summaries: list[Summary] = field(default_factory=list)
 
     @property
     def source(self) -> Source:
@@ -120,10 +131,23 @@ class Run:
         write_json(self.folder(trial.number) / "trial.json", trial)
         self.trials.append(trial)
 
+    def add_summary(self, summary: Summary) -> None:
+        """It takes the place of one with its title, which a resumed run has from before."""
+        titles = [one.title for one in self.summaries]
+        place = titles.index(summary.title) if summary.title in titles else len(titles)
+        (self.path / "summaries").mkdir(exist_ok=True)
+        write_json(self.path / "summaries" / f"{place + 1:04}.json", summary)
+        self.summaries[place : place + 1] = [summary]
+
+    def forget_departures(self, number: int) -> None:
+        """For samples whose two stamps are on different clocks."""
+        np.load(self.samples_file(number), mmap_mode="r+")["sent_ps"] = _UNKNOWN
+
     def discard(self) -> None:
         """Takes back what `create_run` made, for a run that never finished a trial."""
         assert not self.trials
-        shutil.rmtree(self.path / "trials")
+        for folder in ("trials", "summaries"):
+            shutil.rmtree(self.path / folder, ignore_errors=True)
         (self.path / "run.json").unlink()
         with suppress(OSError):
             self.path.rmdir()
@@ -135,6 +159,7 @@ class Run:
             "testbed": self.info.testbed,
             "seed": self.info.seed,
             "trials": [trial.to_dict() for trial in self.trials],
+            "summaries": [summary.to_dict() for summary in self.summaries],
         }
 
 
@@ -193,7 +218,23 @@ def open_run(folder: str | Path) -> Run:
             # The verdict follows from the reasons.
             del stored["valid"]
             run.trials.append(Trial.model_validate(stored))
+        for file in sorted((path / "summaries").glob("*.json")):
+            run.summaries.append(Summary.model_validate_json(file.read_bytes()))
     except (ValidationError, ValueError, KeyError, TypeError):
         raise InputError(f"{file} is damaged: restore it, or move it away.") from None
     run.trials.sort(key=lambda trial: trial.number)
+    return run
+
+
+def resume_run(out: str | Path | None, name: str, testbed: str) -> Run:
+    """The run in `out`, or else the newest of this name in the default folder."""
+    if out is None:
+        earlier = (file.parent for file in _DEFAULT_PARENT.glob(f"*-{glob.escape(name)}*/run.json"))
+        if not (out := max(earlier, default=None)):
+            raise InputError(f"There is no run of {name} to resume: name its folder with --out.")
+    run = open_run(Path(out).absolute())
+    if (run.info.name, run.info.testbed) != (name, testbed):
+        raise InputError(
+            f"{out} holds {run.info.name} on {run.info.testbed}: resume it with the same command."
+        )
     return run

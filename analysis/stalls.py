@@ -39,11 +39,13 @@ def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
         return np.zeros(len(samples), bool)
     sent, received = samples["sent_ps"] / 1e3, samples["received_ps"] / 1e3
     if trial.stamps.endswith("software in"):
-        # At any moment of its flight, the frame may have been waiting in our ring.
         starts, ends = _stalls(run, trial, ["slow-send", "stall"])
         totals = np.cumsum(ends - starts)
         so_far = np.c_[starts, ends].ravel(), np.c_[totals - (ends - starts), totals].ravel()
-        stalled = np.interp(received, *so_far) - np.interp(sent, *so_far)
+        # The frames that gather in our ring during a stall are taken within as long again.
+        cleared = np.maximum.accumulate(2 * ends - starts + _LOG_LAG_NS)
+        since = np.maximum(sent, np.r_[starts, np.inf][np.searchsorted(cleared, received)])
+        stalled = np.interp(received, *so_far) - np.interp(since, *so_far)
     else:
         starts, ends = _stalls(run, trial, ["slow-send"])
         own = np.maximum(0, np.searchsorted(starts - _LOG_LAG_NS, sent) - 1)

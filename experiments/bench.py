@@ -1,6 +1,7 @@
 """A testbed's ports in an engine: opens a path, and tries on it what the ports only claim."""
 
 from ..generators.events import Received
+from ..generators.hosts import Host
 from ..generators.methods import RateControl
 from ..generators.plan import SendPlan, limit
 from ..generators.process import Engine
@@ -9,6 +10,8 @@ from ..schema.errors import InputError
 from ..schema.host import PortInfo
 from ..schema.progress import Progress
 from ..schema.traffic import Traffic
+from .osnt.rigs import rig_with_card
+from .rigs import Rig, TwoHosts
 from .testbeds.testbed import Path
 
 _DRAIN_S = 0.5
@@ -17,12 +20,11 @@ _TRIED_FRAMES = 8
 
 class Bench:
     def __init__(self, engine: Engine, progress: Progress, seed: int, tx_queues: int) -> None:
-        self._engine, self._progress, self._seed, self._tx_queues = (
-            engine,
-            progress,
-            seed,
-            tx_queues,
-        )
+        self._progress, self._seed, self._tx_queues = progress, seed, tx_queues
+        self._engines, self._own = {engine.host: engine}, engine
+        self.rig = Rig(engine, engine)
+        self.drain_limit_s: float | None = None
+        """Frames that come later than this after the last departure count as lost."""
         self._opened: object = None
         self._purpose: object = None
         self._chosen: list[tuple[object, Stamps]] = []
@@ -42,13 +44,31 @@ class Bench:
         if (path, requests) != self._opened:
             self.forget_ports()
             simulation = path.simulation and {**path.simulation, "seed": self._seed}
-            self.ports = self._engine.open(requests, simulation)
+            self.rig = self._rig_for(path)
+            self.ports = self.rig.open(requests, simulation)
             self._opened = (path, requests)
             self._purpose = (path, max(size, 1518), control.port_options())
         return self.ports
 
+    def engine_on(self, host: Host | None) -> Engine:
+        if host and host not in self._engines:
+            self._engines[host] = Engine(host)
+        return self._engines[host] if host else self._own
+
+    def _rig_for(self, path: Path) -> Rig:
+        sender, receiver = self.engine_on(path.tx_host), self.engine_on(path.rx_host)
+        rig = (Rig if sender is receiver else TwoHosts)(sender, receiver)
+        return rig_with_card(rig, path.card) if path.card else rig
+
+    def close(self) -> None:
+        for engine in self._engines.values():
+            if engine is not self._own:
+                engine.close()
+
     def forget_ports(self) -> None:
-        """Has the next `open` start them afresh."""
+        """Closes them, so that the next `open` starts them afresh."""
+        for engine in self._engines.values() if self._opened else ():
+            engine.open([])
         self._opened = self._purpose = None
 
     def is_open(self, path: Path, size: int, control: RateControl) -> bool:
@@ -57,7 +77,12 @@ class Bench:
 
     def receive_job(self, keep: dict[str, object]) -> dict[str, object]:
         port = len(self.ports) - 1
-        return {"port": port, "keep": keep, "limit": limit(None, None), "quiet_ns": _DRAIN_S * 1e9}
+        return {
+            "port": port,
+            "keep": keep,
+            "limit": limit(None, self.drain_limit_s),
+            "quiet_ns": _DRAIN_S * 1e9,
+        }
 
     def job(
         self,
@@ -70,7 +95,7 @@ class Bench:
         return {"send": plan.job(log) | {"probes": probes}, "receive": self.receive_job(keep)}
 
     def _try(self, plan: SendPlan, title: str, probes: dict[str, object] | None = None) -> Received:
-        done = self._engine.run(self.job(plan, probes), self._progress, title)
+        done = self.rig.run(self.job(plan, probes), self._progress, title, lambda _: None)
         if done.interrupted:
             raise KeyboardInterrupt
         assert done.receive
@@ -93,6 +118,8 @@ class Bench:
         tx, rx = self.ports[0], self.ports[-1]
         for candidate in candidates(asked):
             problem = candidate.obstacle(tx, rx, plan.knows_departures)
+            if candidate.needs_trying and not self.rig.has_one_engine:
+                problem = "the two ports are on different hosts"
             for way in [] if problem else candidate.ways(rx, plan.traffic.size):
                 if not way.needs_trying or not (problem := self._fault_of(way, path, plan)):
                     self._chosen.append((question, way))

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from hashlib import sha256
 from random import Random
+from typing import Any
 
 import numpy as np
 
-from ..analysis.runs import Run, Setup, write_json
+from ..analysis.runs import Run, Setup, Summary, write_json
 from ..analysis.trials import add_statistics
 from ..calibration.choice import Calibrations
 from ..calibration.probes import add_probes
@@ -54,7 +56,8 @@ class Lab:
         self.thresholds, self.cpus, self.stamps = thresholds, parse_cpus(cpu), stamps
         self.calibrations = calibrations or Calibrations()
         self.bench = Bench(engine, progress, run.info.seed, max(1, len(self.cpus)))
-        self._experiment = ""
+        self.repeats, self.repeat = 1, 1
+        self._experiment, self._earlier = "", list(run.trials)
 
     @contextmanager
     def named(self, experiment: str) -> Iterator[None]:
@@ -68,6 +71,21 @@ class Lab:
         outer, self.stamps = self.stamps, stamps
         yield
         self.stamps = outer
+
+    def recall(self, *asked: object) -> tuple[str, Trial | None]:
+        """The key for a trial, and the trial if the run has had it before it was resumed."""
+        key = sha256(repr((self._experiment, asked)).encode()).hexdigest()[:16]
+        for trial in self._earlier:
+            is_whole = all(reason.code != "interrupted" for reason in trial.reasons)
+            if (trial.key, trial.repeat) == (key, self.repeat) and is_whole:
+                self._earlier.remove(trial)
+                return key, trial
+        return key, None
+
+    def conclude(self, title: str, rows: list[dict[str, Any]], *remarks: str) -> None:
+        """Stores a table of what follows from the trials, for the terminal, JSON and the report."""
+        summary = Summary(experiment=self._experiment, title=title, rows=rows, remarks=remarks)
+        self.run.add_summary(summary)
 
     def ports(self, path: str, size: int, control: RateControl = _SOFTWARE) -> list[PortInfo]:
         """Opens a path. Returns the sending port and the receiving one, which may be the same."""
@@ -94,7 +112,9 @@ class Lab:
                 "Fillers reach the far end, or frames do not: check the path, choose another "
                 "filler, or use software rate control."
             )
-        if gaps:
+        if path.card:
+            stamps = Stamps()
+        elif gaps:
             stamps = Stamps.for_gaps(self.stamps, bench.ports[-1])
         else:
             stamps = bench.choose_stamps(path, plan, self.stamps)
@@ -125,6 +145,7 @@ class Lab:
         *,
         control: RateControl = _SOFTWARE,
         needs_gaps: bool = False,
+        counts_only: bool = False,
         attempts: int = 3,
         finish: Finish = lambda trial: None,
         **parameters: object,
@@ -132,24 +153,41 @@ class Lab:
         """Offers `traffic` to a path, and stores the trial with the given `parameters`.
 
         A device's latency is corrected if a calibration matches. `finish` may add results or
-        reasons first. A trial that a stall has spoilt is stored too, and repeated.
+        reasons first. A trial that a stall has spoilt is stored too, and repeated. With
+        `counts_only` there are no samples, and no warm-up.
         """
+        wants_latency = not needs_gaps and not counts_only
+        asked = traffic.model_dump(exclude={"seed"} - traffic.model_fields_set)
         for _ in range(attempts):
-            plan, stamps = self.prepare(path, traffic, control, needs_gaps)
-            offset, origin = self._correction(path, plan) if not needs_gaps else (None, None)
-            sampled = stamps.samples and not needs_gaps
-            fields = parameters | {"calibration": origin}
-            trial, done = self._attempt(path, plan, stamps if sampled else None, fields)
-            assert done.send and done.receive
-            if needs_gaps and (batched := judge.batched_stamps(done.receive)):
-                trial.reasons.append(batched)
-            if done.receive.received and not needs_gaps:
-                trial.reasons += judge.stamp_reasons(plan, stamps, done.receive)
-            self.store(trial, done, offset, finish)
+            plan, stamps = self.prepare(path, traffic, control, not wants_latency)
+            plan = plan.sending(plan.traffic, warm_up_s=0) if counts_only else plan
+            key, trial = self.recall(path, asked, control, str(stamps), counts_only, parameters)
+            if not trial:
+                offset, origin = self._correction(path, plan) if wants_latency else (None, None)
+                sampled = stamps if stamps.samples and wants_latency else None
+                fields = parameters | {"calibration": origin, "key": key}
+                trial, done = self._attempt(path, plan, sampled, fields, counts_only)
+                assert done.receive
+                if needs_gaps and (batched := judge.batched_stamps(done.receive)):
+                    trial.reasons.append(batched)
+                if wants_latency and done.receive.received:
+                    self._judge_stamps(trial, plan, stamps, done)
+                self.store(trial, done, offset, finish)
             codes = {reason.code for reason in trial.reasons}
-            if not codes or codes - _WORTH_REPEATING or done.send.ending == "overrun":
+            is_hopeless = any("ran out of time" in reason.problem for reason in trial.reasons)
+            if not codes or codes - _WORTH_REPEATING or is_hopeless:
                 break
+        assert trial
         return trial
+
+    def _judge_stamps(self, trial: Trial, plan: SendPlan, stamps: Stamps, done: Done) -> None:
+        assert done.receive
+        if not self.bench.rig.shares_clock:
+            problem = "Departures and arrivals are stamped by two clocks, so there is no latency"
+            remedy = "receive on the sending host, or give an OSNT card a tap before the device"
+            trial.reasons.append(Reason(code="stamps", problem=problem, remedy=remedy))
+        elif not self.testbed.path(trial.path).card:
+            trial.reasons += judge.stamp_reasons(plan, stamps, done.receive)
 
     def _correction(self, path: str, plan: SendPlan) -> tuple[Estimate | None, str | None]:
         if path == "loopback":
@@ -161,14 +199,20 @@ class Lab:
         return calibration.correction(size, plan.rate_pps or 1e9, cables), origin
 
     def store(self, trial: Trial, done: Done, offset: Estimate | None, finish: Finish) -> None:
-        add_statistics(self.run, trial, offset)
+        if self.run.samples_file(trial.number).exists():
+            add_statistics(self.run, trial, offset)
         finish(trial)
         self.run.add(trial)
         if done.interrupted:
             raise KeyboardInterrupt
 
     def _attempt(
-        self, path: str, plan: SendPlan, sampled: Stamps | None, parameters: dict[str, object]
+        self,
+        path: str,
+        plan: SendPlan,
+        sampled: Stamps | None,
+        parameters: dict[str, object],
+        counts_only: bool,
     ) -> tuple[Trial, Done]:
         number, traffic = self.run.begin_trial(), plan.traffic
         if "seed" not in traffic.model_fields_set:
@@ -176,17 +220,23 @@ class Lab:
             plan = plan.sending(traffic := traffic.model_copy(update={"seed": seed}))
         rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
         title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
-        host, folder = self.testbed.host, self.run.folder(number)
+        rig, folder = self.bench.rig, self.run.folder(number)
+        observe = self.testbed.device.observe if path == "device" else dict[str, float]
+        before = observe()
         with (
-            host.writing(self.run.samples_file(number)) as samples,
-            host.writing(folder / "stalls.csv") as log,
-            host.writing(folder / "probes.csv") as outcomes,
+            rig.receiver.host.writing(self.run.samples_file(number)) as samples,
+            rig.sender.host.writing(folder / "stalls.csv") as log,
+            rig.sender.host.writing(folder / "probes.csv") as outcomes,
         ):
             probes = sampled.job(plan.probe_spacing, outcomes) if sampled else None
-            job = self.bench.job(plan, probes, samples, log)
+            job = self.bench.job(plan, probes, None if counts_only else samples, log)
             write_json(folder / "setup.json", Setup(ports=self.bench.ports, job=job))
-            done = self.engine.run(job, self.progress, title, plan.forecast)
+            done = rig.run(job, self.progress, title, plan.forecast)
+            after = observe()
+        if not rig.shares_clock and not counts_only:
+            self.run.forget_departures(number)
         assert done.send and done.receive
+        loaded_s = plan.warm_up_s + done.send.elapsed_ns / 1e9 or 1
         results = {
             "reasons": list(judge.sender_reasons(plan, done, done.counters[0])),
             "notes": list(judge.sender_notes(plan, done.send)),
@@ -195,6 +245,8 @@ class Lab:
             "achieved_rate_pps": done.send.rate_pps,
             "late": done.send.pacing.late if done.send.pacing else 0,
             "stalls": done.send.stalls,
+            "fillers": done.send.fillers,
+            "observed": {name: (after[name] - before[name]) / loaded_s for name in after},
         }
         trial = self.new_trial(number, path, traffic, done, parameters | results)
         if sampled and (probed := done.receive.probes):
@@ -217,6 +269,8 @@ class Lab:
             "experiment": self._experiment,
             "source": Source.least_real([self.testbed.source, *(port.source for port in ports)]),
             "path": path,
+            "repeat": self.repeat,
+            "bad_frames": done.counters[-1].crc_errors,
             "stamps": _stamps_of(ports),
             "pattern": str(traffic.pattern),
             "size": traffic.size,

@@ -25,8 +25,7 @@ def experiment(
     cable: str | None = None,
     rate_control: str = "software",
 ) -> Calibration | None:
-    device = lab.testbed.paths.get("device")
-    sizes = sizes or sorted({64, 1518, device.queue.size if device and device.queue else 64})
+    sizes = sizes or sorted({64, 1518, lab.testbed.device.size})
     rates = rate or lab.testbed.background[:2]
     loads = [
         Traffic(rate=one, duration=duration, count=_MAX_PACKETS, size=size)

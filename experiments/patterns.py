@@ -1,36 +1,45 @@
-"""Loads the device with each pattern at the same mean rates, and measures every packet's latency."""
+"""Loads the device with each pattern at the same mean rates, and measures the latency."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ..analysis.theory import mean_wait
-from ..generators.methods import RateControl
-from ..schema.traffic import Traffic
-from . import loopback
-from .lab import Lab
+from gaplab import InputError, Traffic
+from gaplab.analysis.theory import mean_wait
+from gaplab.experiments.lab import Lab
+from gaplab.experiments.loopback import calibrate_for
+from gaplab.experiments.sweeps import sweep
+from gaplab.generators.methods import RateControl
 
 
 def experiment(
     lab: Lab,
     loads: Sequence[float] = (0.3, 0.5, 0.7),
-    patterns: Sequence[str] = ("cbr", "poisson"),
+    patterns: Sequence[str] = ("cbr", "poisson", "burst:2", "burst:8", "burst:32", "burst:128"),
+    size: int | None = None,
     duration: str = "3s",
     rate_control: str = "software",
 ) -> None:
-    queue, control = lab.testbed.queue(), RateControl(method=rate_control)
-    plan = [
-        (load, Traffic(rate=queue.pps(load), pattern=pattern, size=queue.size, duration=duration))
+    """A load is a share of the device's capacity or, if that is not known, of the line rate."""
+    device, control = lab.testbed.device, RateControl(method=rate_control)
+    size = size or device.size
+    capacity, queue = (device.capacity_pps, device.queue) if size == device.size else (None, None)
+    for load in loads:
+        if not 0 < load <= 100:
+            raise InputError(f"A load of {load} is out of range: give a share, such as 0.5.")
+    rates = {load: load * capacity if capacity else f"{100 * load:g}%" for load in loads}
+    points = [
+        (load, Traffic(rate=rates[load], pattern=pattern, size=size, duration=duration))
         for load in loads
         for pattern in patterns
     ]
-    loopback.calibrate_for(lab, "device", plan[0][1], control)
-    for load, traffic in plan:
-        wait_ns = mean_wait(traffic.pattern.name, load, queue.service_time_ns)
-        lab.measure(
-            "device",
-            traffic,
-            control=control,
-            load=load,
-            service_time_ns=queue.service_time_ns,
-            idle_latency_ns=queue.idle_latency_ns,
-            theory_ns=None if wait_ns is None else queue.idle_latency_ns + wait_ns,
-        )
+    calibrate_for(lab, "device", points[0][1], control)
+    for load, traffic in sweep(lab, points):
+        theory: dict[str, Any] = {}
+        if queue:
+            wait_ns = mean_wait(traffic.pattern.name, load, queue.service_time_ns)
+            theory = {
+                "service_time_ns": queue.service_time_ns,
+                "idle_latency_ns": queue.idle_latency_ns,
+                "theory_ns": None if wait_ns is None else queue.idle_latency_ns + wait_ns,
+            }
+        lab.measure("device", traffic, control=control, load=load, device=device.name, **theory)

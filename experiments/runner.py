@@ -1,7 +1,7 @@
 """Runs experiments on a testbed, into a stored run with its report."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,9 @@ def open_lab(
             progress.begin(f"Building the {testbed} testbed")
             with open_testbed(testbed) as bed, Engine(bed.host) as engine:
                 stored = create_run(out, name, bed.name, bed.source, engine.describe(), seed)
-                yield Lab(bed, engine, stored, progress, *choices)
+                lab = Lab(bed, engine, stored, progress, *choices)
+                with closing(lab.bench):
+                    yield lab
         except KeyboardInterrupt:
             if stored and stored.trials:
                 raise Interrupted(stored) from None
@@ -105,7 +107,7 @@ def demo(
     steps: dict[str, dict[str, object]] = {
         "loopback": {"sizes": [64], "rate": ["5kpps"]},
         "precision": {"search": False},
-        "patterns": {},
+        "patterns": {"patterns": ["cbr", "poisson"]},
     }
     with open_lab("demo", out=out, cpu=cpu, stamps=stamps, calibration="fresh", quiet=quiet) as lab:
         for step, parameters in steps.items():

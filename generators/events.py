@@ -53,6 +53,7 @@ class Received(Record):
     stale: int
     foreign: int
     fillers: int
+    warm_up: int
     unrecorded: int
     batched: int
     unstamped: int

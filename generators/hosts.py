@@ -1,12 +1,16 @@
 """Where an engine runs."""
 
+import shlex
 import shutil
-from collections.abc import Iterator
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path, PurePosixPath
+from typing import IO
 from uuid import uuid4
 
 from ..schema.errors import GaplabError
@@ -28,6 +32,9 @@ class SharedFolder:
     there: PurePosixPath
 
 
+_COMMAND_LIMIT_S = 120
+
+
 @dataclass(frozen=True)
 class Host:
     """A machine, reached by putting `prefix` before a command."""
@@ -37,22 +44,86 @@ class Host:
     """Its path there. Default: the installed one."""
     shared: SharedFolder | None = None
     """For a host that cannot write to our files."""
+    name: str = "this machine"
+    has_own_files: bool = False
+    """With no shared folder, so that files must be fetched."""
+    has_shell: bool = False
+    """It hands the command to a shell, as ssh does."""
+
+    def command(self, words: Sequence[str]) -> list[str]:
+        return [*self.prefix, *([shlex.join(words)] if self.has_shell else words)]
 
     def engine_command(self) -> list[str]:
-        return [*self.prefix, self.engine or str(installed_engine())]
+        return self.command([self.engine or str(installed_engine())])
+
+    def run(self, *words: str, into: IO[bytes] | None = None) -> str:
+        """Returns what the command prints, unless that goes `into` a file."""
+        try:
+            done = subprocess.run(
+                self.command(words),
+                stdin=subprocess.DEVNULL,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                timeout=None if into else _COMMAND_LIMIT_S,
+                start_new_session=True,
+            )
+        except subprocess.TimeoutExpired:
+            raise GaplabError(f"`{words[-1].strip()}` does not end on {self.name}.") from None
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise GaplabError(
+                f"`{words[-1].strip()}` failed on {self.name}: {said or f'status {done.returncode}'}"
+            )
+        return (done.stdout or b"").decode(errors="replace")
+
+    @contextmanager
+    def running(self, script: str, ending: str = "TERM") -> Iterator["subprocess.Popen[bytes]"]:
+        """Runs a shell's `script`, whose processes all get the signal when the block or we end."""
+        # Only the end of its input reaches a command through every kind of host.
+        guard = (
+            'exec 3<&0; { read -r _ <&3; kill -s "$1" 0; } >/dev/null 2>&1 & '
+            'trap : "$1"; exec env --default-signal sh -ec "$0" </dev/null'
+        )
+        with (
+            tempfile.TemporaryFile() as log,
+            subprocess.Popen(
+                self.command(["setsid", "--wait", "sh", "-c", guard, script, ending]),
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                if process.poll():
+                    log.seek(0)
+                    said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                    raise GaplabError(f"`{script.strip()}` ended early on {self.name}: {said}")
 
     @contextmanager
     def writing(self, file: Path) -> Iterator[str]:
         """The path to which the engine must write, for `file` to be here after the block."""
-        if not self.shared:
-            yield str(file.absolute())
-            return
         name = uuid4().hex + file.suffix
-        try:
-            yield str(self.shared.there / name)
-        finally:
-            if (self.shared.here / name).exists():
-                shutil.move(self.shared.here / name, file)
+        if self.shared:
+            try:
+                yield str(self.shared.there / name)
+            finally:
+                if (self.shared.here / name).exists():
+                    shutil.move(self.shared.here / name, file)
+        elif self.has_own_files:
+            yield (there := f"/var/tmp/gaplab-{name}")
+            self.fetch(there, file)
+        else:
+            yield str(file.absolute())
+
+    def fetch(self, there: str, file: Path) -> None:
+        """Moves a file here, if there is one."""
+        with file.open("wb") as copy:
+            self.run("sh", "-c", 'if [ -e "$0" ]; then cat "$0" && rm "$0"; fi', there, into=copy)
+        if not file.stat().st_size:
+            file.unlink()
 
 
 LOCAL = Host()

@@ -21,6 +21,8 @@ Event = dict[str, Any]
 
 _HEARTBEAT_S = 1.0
 _ANSWER_LIMIT_S = 60.0
+# A running job reports five times a second.
+_PROGRESS_LIMIT_S = 20.0
 _EXIT_LIMIT_S = 5.0
 
 
@@ -28,6 +30,7 @@ class Engine:
     """An engine process. It ends with this object's `with` block, or with Python."""
 
     def __init__(self, host: Host = LOCAL) -> None:
+        self.host = host
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         self._process = subprocess.Popen(
             host.engine_command(),
@@ -43,6 +46,8 @@ class Engine:
         self._unread = b""
         self._spoke = time.monotonic()
         self._awaiting_answer = False
+        self.received = 0
+        """So far, in the running job."""
 
     def describe(self) -> HostFacts:
         return HostFacts.model_validate(self.ask("host", "describe"))
@@ -77,6 +82,15 @@ class Engine:
         finally:
             os.sched_setaffinity(0, allowed)
 
+    def stop(self) -> None:
+        """Ends the job that another thread runs."""
+        self._tell("stop")
+
+    def registers(self, card: str, accesses: Sequence[tuple[int, int | None]]) -> list[int]:
+        """Writes each address that has a value, and returns what the others hold."""
+        values: list[int] = self.ask("read", "registers", card=card, accesses=accesses)["values"]
+        return values
+
     def _tell(self, command: str, **arguments: object) -> None:
         self._spoke = time.monotonic()
         line = memoryview(json.dumps({"command": command, **arguments}).encode() + b"\n")
@@ -94,17 +108,19 @@ class Engine:
         return event
 
     def _await(self, wanted: str, progress: Progress | None = None) -> Event:
-        while (event := self._next_event())["event"] != wanted:
+        limit_s = _PROGRESS_LIMIT_S if progress and self.host.has_own_files else _ANSWER_LIMIT_S
+        while (event := self._next_event(limit_s))["event"] != wanted:
             if event["event"] == "refused":
                 raise InputError(event["message"])
             if event["event"] == "failed":
                 raise GaplabError(event["message"])
             if event["event"] == "progress" and progress:
                 counts = [f"{event[what]:,} {what}" for what in ("sent", "received") if event[what]]
+                self.received = event["received"]
                 progress.update(", ".join(counts) or "no packets yet")
         return event
 
-    def _next_event(self) -> Event:
+    def _next_event(self, limit_s: float) -> Event:
         silent_beats = 0
         while b"\n" not in self._unread:
             if time.monotonic() - self._spoke >= _HEARTBEAT_S:
@@ -113,8 +129,11 @@ class Engine:
                 if not (data := self._events.read(1 << 16)):
                     raise self._death()
                 self._unread += data
-            elif (silent_beats := silent_beats + 1) * _HEARTBEAT_S > _ANSWER_LIMIT_S:
-                raise GaplabError("The engine has stopped answering: check its host.")
+            elif (silent_beats := silent_beats + 1) * _HEARTBEAT_S > limit_s:
+                raise GaplabError(
+                    f"The engine on {self.host.name} has stopped answering, and stops sending by "
+                    "itself: check that host."
+                )
         line, _, self._unread = self._unread.partition(b"\n")
         event: Event = json.loads(line)
         return event
@@ -124,7 +143,8 @@ class Engine:
         self._log.seek(0)
         said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return GaplabError(": ".join([f"The engine {how}", *said]).rstrip(".") + ".")
+        where = f" on {self.host.name}" if self.host.has_own_files else ""
+        return GaplabError(": ".join([f"The engine{where} {how}", *said]).rstrip(".") + ".")
 
     def close(self) -> None:
         self._tell("quit")

@@ -18,6 +18,12 @@ class HostFacts(Record):
     free_huge_pages: dict[int, int]
     dpdk: str | None
     raw_sockets: bool
+    boot_id: str | None = None
+    """Hosts that have the same one have one kernel, and one clock."""
+    node_cpus: dict[int, list[int]] = {}
+    isolated_cpus: list[int] = []
+    irq_cpus: dict[int, int] = {}
+    """How many interrupts each CPU may be given."""
 
 
 class PciFacts(Record):

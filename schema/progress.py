@@ -17,14 +17,16 @@ class Progress:
         self._quiet = quiet
         self._rewrites = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._title = ""
+        self.context = ""
+        """Goes before each title."""
         self._shown = 0
         self._logged = 0.0
 
     def begin(self, title: str) -> None:
         """An empty title keeps the last."""
         if title:
-            self._title = title
-            self._show(title)
+            self._title = self.context + title
+            self._show(self._title)
 
     def say(self, line: str) -> None:
         """A line that stays."""

@@ -96,6 +96,9 @@ class Trial(Judged):
     source: Source
     path: str
     """Which of the testbed's paths the load took."""
+    key: str = ""
+    """The same for trials that were asked the same, by which a resumed run knows them."""
+    repeat: int = 1
     generator: str = "gaplab"
     rate_control: str
     stamps: str
@@ -110,6 +113,11 @@ class Trial(Judged):
     stalls: int = 0
     """Of the sender; `stalls.csv` lists them."""
     packets: Accounting
+    fillers: int = 0
+    bad_frames: int = 0
+    """That the receiving port has counted, such as fillers."""
+    observed: dict[str, float] = {}
+    """How fast each of the device's counters rose, in a second."""
     epoch_ns: int
     """The date from which the samples' times count."""
 

@@ -38,7 +38,7 @@ def test_seeded_runs_repeat_exactly():
 
 
 def test_the_simulated_queue_behaves_as_theory_says():
-    result = HERE.gaplab("run patterns --testbed sim --seed 1 --out run")
+    result = HERE.gaplab("run patterns --patterns cbr,poisson --testbed sim --seed 1 --out run")
     assert {trial["source"] for trial in result["trials"]} == {result["source"]} == {"simulated"}
     loaded = [trial for trial in result["trials"] if trial["experiment"] == "patterns"]
     assert len(loaded) == 6

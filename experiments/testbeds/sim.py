@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ...generators.hosts import LOCAL
 from ...schema.cable import Cable
 from ...schema.source import Source
-from .testbed import Path, Queue, Testbed
+from ..osnt.settings import Card
+from .testbed import Device, Path, Queue, Testbed
 
 _SERVICE_TIME_NS = 10_000
 
@@ -15,11 +17,11 @@ def _fibre(length_m: float) -> dict[str, object]:
     return {"kind": "cable", "length_m": length_m, "velocity_factor": 0.72}
 
 
-def _through(*stages: dict[str, object], queue: Queue | None = None, to: str = "sim:10G") -> Path:
+def _through(*stages: dict[str, object], to: str = "sim:10G") -> Path:
     ports = [{"to": 1, "stages": stages}, {"stages": [], "drift_ppm": 20}]
     fibres = [stage for stage in stages if stage["kind"] == "cable"]
     cables = [Cable(length_m=one["length_m"], velocity_factor=0.72) for one in fibres]
-    return Path("sim:10G", to, queue=queue, simulation={"ports": ports}, cables=cables)
+    return Path("sim:10G", to, simulation={"ports": ports}, cables=cables)
 
 
 @contextmanager
@@ -29,11 +31,11 @@ def sim_testbed() -> Iterator[Testbed]:
         "service_time_ns": _SERVICE_TIME_NS,
         "buffer": 512,
     }
-    queue = Queue(64, _SERVICE_TIME_NS, idle_latency_ns=_SERVICE_TIME_NS)
+    queue = Queue(_SERVICE_TIME_NS, idle_latency_ns=_SERVICE_TIME_NS)
     paths = {
         "loopback": _through(_fibre(2)),
-        "monitor": _through(_fibre(2), to="sim:osnt,ideal"),
-        "device": _through(_fibre(1), device, _fibre(1), queue=queue),
+        "monitor": replace(_through(_fibre(2), to="sim:osnt,on=nf0,ideal"), card=Card()),
+        "device": _through(_fibre(1), device, _fibre(1)),
     }
     yield Testbed(
         "sim",
@@ -42,5 +44,6 @@ def sim_testbed() -> Iterator[Testbed]:
         paths,
         rates=["1Mpps", "4Mpps"],
         background=["5kpps", "100kpps", "1Mpps", "4Mpps"],
+        device=Device("queue", 64, 1e5, queue),
         connect=lambda length_m: _through(_fibre(length_m)),
     )

@@ -1,27 +1,36 @@
 """What an experiment may know of its lab: paths from a sending port to a receiving one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from ...generators.hosts import Host
 from ...schema.cable import Cable
 from ...schema.errors import InputError
 from ...schema.source import Source
+from ..osnt.settings import Card
 
 
 @dataclass(frozen=True)
 class Queue:
-    """A device that serves frames of one size in a known, fixed time."""
+    """A device that serves frames of its size in a known, fixed time."""
 
-    size: int
     service_time_ns: float
     idle_latency_ns: float = 0
     """Of a frame that need not wait. A token bucket lets it through at once."""
 
-    def pps(self, load: float) -> float:
-        if not 0 < load <= 100:
-            raise InputError(f"A load of {load} is out of range: give a share, such as 0.5.")
-        return load * 1e9 / self.service_time_ns
+
+@dataclass(frozen=True)
+class Device:
+    """The one under test."""
+
+    name: str
+    size: int = 64
+    """Of the frames that its capacity is stated for."""
+    capacity_pps: float | None = None
+    queue: Queue | None = None
+    observe: Callable[[], dict[str, float]] = dict
+    """Reads its counters, such as its interrupts."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +40,14 @@ class Path:
     rx: str
     headers: Mapping[str, str] = field(default_factory=dict)
     """What frames must carry to get through."""
-    queue: Queue | None = None
     simulation: Mapping[str, object] | None = None
     """What stands between two simulated ports."""
     cables: Sequence[Cable] = ()
+    tx_host: Host | None = None
+    rx_host: Host | None = None
+    """None for the testbed's own."""
+    card: Card | None = None
+    """Set if the path ends at an OSNT card."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,17 @@ class Outside:
 
 
 @dataclass(frozen=True)
+class Forwarder:
+    """Where gaplab itself can be the device, for experiments on its driver and its memory."""
+
+    host: Host
+    feeds: Mapping[str, str]
+    """For each port that it may use, the generator's port at the other end of its cable."""
+    iotlb_misses: Callable[[], int] | None = None
+    without_iommu: Callable[[], AbstractContextManager["Testbed"]] | None = None
+
+
+@dataclass(frozen=True)
 class Testbed:
     name: str
     source: Source
@@ -65,7 +89,9 @@ class Testbed:
     """Suitable for comparing generators."""
     background: Sequence[str] = ("5kpps", "20kpps", "100kpps")
     """Rising loads, under which to try the stamps."""
+    device: Device = Device("device")
     outside: Outside | None = None
+    forwarder: Forwarder | None = None
     twins: Mapping[str, str] = field(default_factory=dict)
     """For a virtual port, the one in the loopback that is its like, and whose calibration it takes."""
     connect: Callable[[float], Path] | None = None
@@ -83,8 +109,3 @@ class Testbed:
             return False
         twins = [self.twins.get(port) for port in (path.tx, path.rx)]
         return bool(path.simulation) or twins == [loopback.tx, loopback.rx]
-
-    def queue(self) -> Queue:
-        if not (queue := self.path("device").queue):
-            raise InputError(f"The device in {self.name} has no known capacity: use another.")
-        return queue

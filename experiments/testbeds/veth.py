@@ -18,9 +18,9 @@ from ...schema.quantities import FCS
 from ...schema.source import Source
 from . import veth_wiring as wiring
 from .namespaces import namespace, not_allowed
-from .testbed import Outside, Path, Queue, Testbed
+from .testbed import Device, Outside, Path, Queue, Testbed
 
-_QUEUE = Queue(wiring.QUEUE_PACKET + FCS, 8e9 * wiring.QUEUE_PACKET / wiring.QUEUE_BPS)
+_QUEUE = Queue(8e9 * wiring.QUEUE_PACKET / wiring.QUEUE_BPS)
 
 
 @contextmanager
@@ -54,6 +54,7 @@ def veth_testbed() -> Iterator[Testbed]:
                 server=wiring.SERVER,
             ),
             twins={"packet:out": "packet:loop0", "packet:back": "packet:loop1"},
+            device=Device("queue", wiring.QUEUE_PACKET + FCS, 1e9 / _QUEUE.service_time_ns, _QUEUE),
             paths={
                 "outside": Path(None, "packet:tap"),
                 "loopback": Path("packet:loop0", "packet:loop1"),
@@ -61,7 +62,6 @@ def veth_testbed() -> Iterator[Testbed]:
                     "packet:out",
                     "packet:back",
                     headers={"eth.dst": wiring.ROUTER_MAC},
-                    queue=_QUEUE,
                 ),
             },
         )

@@ -15,6 +15,8 @@ mod hardware;
 pub mod intel;
 mod interrupt;
 pub mod kernel;
+mod loose;
+pub mod osnt;
 pub mod pci;
 mod port;
 pub mod vfio;
@@ -30,6 +32,7 @@ use gaplab_timestamping::probe::Source;
 pub use hardware::Hardware;
 pub use interrupt::sleep_until_interrupt;
 pub use kernel::syscall::give_way;
+pub use loose::Loose;
 pub use port::{
     Control, Counters, Feature, Latched, NicOptions, Port, PortInfo, PortOptions, RxQueue,
     StampLatch, StampOrigin, TxQueue,
@@ -43,6 +46,7 @@ const KINDS: &[(&str, &str, Open)] = &[
     ("xdp", "xdp:eth1", kernel::xdp::open),
     ("dpdk", "dpdk:0000:03:00.0", dpdk::open),
     ("vfio", "vfio:0000:03:00.0", vfio::open),
+    ("osnt", "osnt:nf0", osnt::open),
 ];
 
 /// Opens a port by its public name, such as `packet:eth1`. The `sim` crate opens its own.

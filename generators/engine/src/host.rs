@@ -24,6 +24,11 @@ pub struct HostFacts {
     free_huge_pages: BTreeMap<u64, u64>,
     dpdk: Option<String>,
     raw_sockets: bool,
+    boot_id: Option<String>,
+    node_cpus: BTreeMap<usize, Vec<usize>>,
+    isolated_cpus: Vec<usize>,
+    /// How many interrupts each CPU may be given.
+    irq_cpus: BTreeMap<usize, usize>,
 }
 
 fn read(path: &str) -> Option<String> {
@@ -51,6 +56,36 @@ fn free_huge_pages() -> BTreeMap<u64, u64> {
     entries(FOLDER).filter_map(pool).collect()
 }
 
+/// From a file with a list such as `0-3,8`.
+fn cpu_list(path: &str) -> Vec<usize> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    read(path).unwrap_or_default().split(',').filter_map(range).flatten().collect()
+}
+
+fn node_cpus() -> BTreeMap<usize, Vec<usize>> {
+    const FOLDER: &str = "/sys/devices/system/node";
+    let node = |name: String| {
+        Some((
+            name.strip_prefix("node")?.parse().ok()?,
+            cpu_list(&format!("{FOLDER}/{name}/cpulist")),
+        ))
+    };
+    entries(FOLDER).filter_map(node).collect()
+}
+
+fn irq_cpus() -> BTreeMap<usize, usize> {
+    let mut counts = BTreeMap::new();
+    for irq in entries("/proc/irq") {
+        for cpu in cpu_list(&format!("/proc/irq/{irq}/effective_affinity_list")) {
+            *counts.entry(cpu).or_default() += 1;
+        }
+    }
+    counts
+}
+
 impl HostFacts {
     pub fn gather(clock: &TscClock, cpus: &Cpus) -> HostFacts {
         const CAP_NET_RAW: u64 = 1 << 13;
@@ -58,7 +93,7 @@ impl HostFacts {
         let has = |flag| flags.split(' ').any(|one| one == flag);
         let capabilities = entry("/proc/self/status", "CapEff");
         let capabilities = capabilities.and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-        let nodes = entries("/sys/devices/system/node").filter(|name| name.starts_with("node"));
+        let node_cpus = node_cpus();
         HostFacts {
             kernel: read("/proc/sys/kernel/osrelease"),
             cpu: entry("/proc/cpuinfo", "model name"),
@@ -69,11 +104,15 @@ impl HostFacts {
             tsc_hz: clock.refined().hertz(),
             invariant_tsc: cfg!(target_arch = "aarch64")
                 || has("constant_tsc") && has("nonstop_tsc"),
-            numa_nodes: nodes.count().max(1),
+            numa_nodes: node_cpus.len().max(1),
             iommu: entries("/sys/kernel/iommu_groups").next().is_some(),
             free_huge_pages: free_huge_pages(),
             dpdk: gaplab_driver::dpdk_version(),
             raw_sockets: capabilities.is_some_and(|bits| bits & CAP_NET_RAW != 0),
+            boot_id: read("/proc/sys/kernel/random/boot_id"),
+            node_cpus,
+            isolated_cpus: cpu_list("/sys/devices/system/cpu/isolated"),
+            irq_cpus: irq_cpus(),
         }
     }
 }

@@ -32,6 +32,11 @@ pub enum Command {
         /// What stands around them, if they are simulated.
         simulation: Option<LabSpec>,
     },
+    /// Writes each of an OSNT card's addresses that has a value, and reads the others.
+    Registers {
+        card: String,
+        accesses: Vec<(u32, Option<u32>)>,
+    },
     Job {
         job: Box<Job>,
     },
@@ -58,6 +63,7 @@ pub enum Event<'a> {
     Listed { nics: Vec<Entry> },
     Moved(PciFacts),
     Opened { ports: Vec<&'a PortInfo> },
+    Read { values: Vec<u32> },
     Ready { misplaced_share: Option<f64>, spare_cpus: Vec<usize> },
     Progress { sent: u64, received: u64 },
     Done(&'a JobReport),

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use gaplab_driver::osnt::Registers;
 use gaplab_driver::vfio::binding::{bind, unbind};
 use gaplab_driver::{Port, Result, refuse};
 use gaplab_sim::{Lab, LabSpec};
@@ -69,6 +70,10 @@ impl Session {
                 let ports = self.ports.iter().map(|port| &port.info).collect();
                 controller.events.emit(&Event::Opened { ports });
             }
+            Ok(Command::Registers { card, accesses }) => {
+                let values = self.access_registers(&card, &accesses)?;
+                controller.events.emit(&Event::Read { values });
+            }
             Ok(Command::Job { job }) => {
                 self.clock = self.clock.refined();
                 let run = Run { job: &job, ports: &mut self.ports, cpus: &self.cpus, controller };
@@ -83,6 +88,22 @@ impl Session {
             Err(error) => return refuse!("The engine does not understand its command: {error}."),
         }
         Ok(())
+    }
+
+    fn access_registers(&self, card: &str, accesses: &[(u32, Option<u32>)]) -> Result<Vec<u32>> {
+        let access: Box<dyn Fn(u32, Option<u32>) -> Result<u32>> = match &self.lab {
+            Some(lab) => Box::new(|address, value| lab.access_card(address, value)),
+            None => {
+                let registers = Registers::open(card)?;
+                Box::new(move |address, value| registers.access(address, value))
+            }
+        };
+        let mut values = Vec::new();
+        for &(address, value) in accesses {
+            let read = access(address, value)?;
+            values.extend(value.is_none().then_some(read));
+        }
+        Ok(values)
     }
 
     fn open(&mut self, requests: &[PortRequest], simulation: &LabSpec) -> Result<()> {

@@ -41,24 +41,23 @@ impl Lab {
     /// Builds a lab around ports with names such as `sim:10G`, and opens them.
     pub fn open(spec: &LabSpec, requests: &[(&str, &PortOptions)]) -> Result<(Lab, Vec<Port>)> {
         let lab = Lab(Arc::new(Mutex::new(World::new(spec, requests.len())?)));
-        let open = |(index, &(name, options))| lab.open_port(index, name, options);
-        let ports = requests.iter().enumerate().map(open).collect::<Result<_>>();
+        let ports: Result<_> =
+            requests.iter().map(|(name, options)| lab.open_port(name, options)).collect();
         lab.check()?;
         Ok((lab, ports?))
     }
 
-    fn open_port(&self, index: usize, name: &str, options: &PortOptions) -> Result<Port> {
+    fn open_port(&self, name: &str, options: &PortOptions) -> Result<Port> {
         let mut arguments = Arguments::parse(&name[PREFIX.len()..]);
         let options = NicOptions::new(&options.with(&mut arguments)?, &mut arguments)?;
-        let ideal = arguments.switch("ideal")?.unwrap_or(false);
-        arguments.finish()?;
         let speed = SPEEDS.iter().find(|speed| speed.0.eq_ignore_ascii_case(arguments.name));
         let mut port = match speed {
             Some(&(_, link_bps)) => {
+                arguments.finish()?;
                 let top_speed_bps = link_bps.max(ixgbe::TOP_SPEED_BPS);
                 ixgbe::open(self.add_nic(link_bps), Chip::Fibre82599, top_speed_bps, &options)?
             }
-            None if arguments.name.eq_ignore_ascii_case("osnt") => osnt::open(self, index, ideal),
+            None if arguments.name.eq_ignore_ascii_case("osnt") => osnt::open(self, arguments)?,
             None => return refuse!("There is no port '{name}': use sim:1G, sim:10G or sim:100G."),
         };
         (port.info.name, port.info.source) = (name.to_owned(), Source::Simulated);
@@ -69,6 +68,14 @@ impl Lab {
     /// The next port's NIC, as it is after power-on.
     pub fn add_nic(&self, link_bps: u64) -> Box<dyn Hardware> {
         Box::new(SimulatedNic { lab: self.clone(), index: self.world().add_nic(link_bps) })
+    }
+
+    /// Writes a register of the OSNT card, or reads it if there is no value.
+    pub fn access_card(&self, address: u32, value: Option<u32>) -> Result<u32> {
+        let mut world = self.world();
+        let now = world.spend(REGISTER_READ);
+        value.inspect(|&value| world.card.write(address, value, now));
+        Ok(world.card.read(address))
     }
 
     fn world(&self) -> MutexGuard<'_, World> {

@@ -4,7 +4,7 @@ use gaplab_driver::{Result, refuse};
 use gaplab_timestamping::Time;
 
 use crate::nic::Nic82599;
-use crate::osnt::Monitor;
+use crate::osnt::Card;
 use crate::stages::{Passing, Running};
 use crate::{LabSpec, PortSpec, Stage};
 
@@ -19,7 +19,8 @@ pub trait Tap: Send {
 
 enum Node {
     Nic(Box<Nic82599>),
-    Monitor(Monitor),
+    /// One of the OSNT card's ports.
+    Card(usize),
 }
 
 struct Link {
@@ -29,6 +30,7 @@ struct Link {
 }
 
 pub(crate) struct World {
+    pub card: Card,
     now: Time,
     seed: u64,
     specs: Vec<PortSpec>,
@@ -67,6 +69,7 @@ impl World {
         });
         let links = links.collect();
         Ok(World {
+            card: Card::default(),
             now: Time::ZERO,
             seed: spec.seed,
             specs,
@@ -83,21 +86,24 @@ impl World {
         index
     }
 
-    pub fn add_monitor(&mut self, host_keeps_up: bool) {
-        self.nodes.push(Node::Monitor(Monitor::new(&self.specs[self.nodes.len()], host_keeps_up)));
+    pub fn add_card_port(&mut self, port: usize, host_keeps_up: bool) -> Result<()> {
+        let Some(spec) = self.specs.get(self.nodes.len()) else {
+            return refuse!(
+                "The simulation has no port for the card's tap: add one after the card's."
+            );
+        };
+        if spec.drift_ppm != 0.0 {
+            self.card.drift = spec.drift_ppm * 1e-6;
+        }
+        self.card.host_keeps_up |= host_keeps_up;
+        self.nodes.push(Node::Card(port));
+        Ok(())
     }
 
     pub fn nic(&mut self, index: usize) -> &mut Nic82599 {
         match &mut self.nodes[index] {
             Node::Nic(nic) => nic,
-            Node::Monitor(_) => unreachable!("port {index} was added as a NIC"),
-        }
-    }
-
-    pub fn monitor(&mut self, index: usize) -> &mut Monitor {
-        match &mut self.nodes[index] {
-            Node::Monitor(monitor) => monitor,
-            Node::Nic(_) => unreachable!("port {index} was added as a monitor"),
+            Node::Card(_) => unreachable!("port {index} was added as a NIC"),
         }
     }
 
@@ -119,7 +125,7 @@ impl World {
     pub fn next_event(&self) -> Time {
         let next = |node: &Node| match node {
             Node::Nic(nic) => nic.next_fetch().min(nic.next_write_back()),
-            Node::Monitor(monitor) => monitor.next_delivery(),
+            Node::Card(_) => self.card.next_event(),
         };
         self.nodes.iter().map(next).min().unwrap_or(Time::NEVER)
     }
@@ -130,8 +136,10 @@ impl World {
         let mut frame = std::mem::take(&mut self.frame);
         // Nothing that arrives makes a NIC send, so all sending can be settled first.
         for index in 0..self.nodes.len() {
-            while let Node::Nic(nic) = &mut self.nodes[index] {
-                let Some(passing) = nic.fetch(self.now, &mut frame) else { break };
+            while let Some(passing) = match &mut self.nodes[index] {
+                Node::Nic(nic) => nic.fetch(self.now, &mut frame),
+                Node::Card(port) => self.card.fetch(*port, self.now, &mut frame),
+            } {
                 self.carry(index, passing);
             }
         }
@@ -151,7 +159,10 @@ impl World {
         }
         let mut deliver = |to: usize, frame: &Passing| match self.nodes.get_mut(to) {
             Some(Node::Nic(nic)) => nic.arrive(frame),
-            Some(Node::Monitor(monitor)) => monitor.arrive(frame),
+            Some(Node::Card(port)) => {
+                let first_bit = frame.first_bit + self.specs[to].phy_delay_ns;
+                self.card.arrive(*port, &Passing { first_bit, ..*frame });
+            }
             None => {}
         };
         for stage in stages {

@@ -59,6 +59,10 @@ fn the_clock_drifts_and_runs_on_through_its_wrap() {
 #[test]
 fn the_monitor_stamps_word_seven_in_steps_of_28_and_drops_on_the_way_to_its_host() {
     let (lab, mut ports) = open(json!({ "ports": [{ "to": 1 }] }), &["sim:10G", "sim:osnt"]);
+    // An all-zero rule, stamps in word seven, and traffic let through.
+    for (address, value) in [(0x7500_8020, 0), (0x7900_1050, 7), (0x7500_0000, 0)] {
+        lab.access_card(address, Some(value)).unwrap();
+    }
     let seen = watch(&lab);
     send(&lab, &mut ports[0], &[0x33; 64], Marks::OWN_FCS);
     for _ in 0..300 {
@@ -78,8 +82,7 @@ fn the_monitor_stamps_word_seven_in_steps_of_28_and_drops_on_the_way_to_its_host
     }
     (0..1_000).for_each(|_| send(&lab, &mut ports[0], &[0x22; 60], Marks::NONE));
     wait(&lab, 2_000);
-    let (kept, counters) =
-        (drain(&mut ports[1], 0).len() as u64, ports[1].control.counters().unwrap());
-    assert_eq!((stamps.len(), counters.crc_errors, kept + counters.missed), (300, 1, 1_000));
-    assert!(counters.missed > 500);
+    let [good, at_mac] = [0x7500_0008, 0x7900_0008].map(|at| lab.access_card(at, None).unwrap());
+    assert_eq!((stamps.len(), good, at_mac), (300, 1_300, 1_301));
+    assert!(drain(&mut ports[1], 0).len() < 500);
 }

@@ -1,0 +1,97 @@
+"""Runs a job whose frames end at an OSNT card, and accounts for what the card drops."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+
+from ...generators.events import Done
+from ...generators.plan import limit
+from ...schema.errors import InputError
+from ...schema.host import PortInfo
+from ...schema.progress import Progress
+from ..rigs import Forecast, Job, Requests, Rig
+from .controller import DELAY_TICK_NS, Controller
+from .settings import Card, Rule
+
+
+def card_ports(name: str) -> list[int]:
+    """The numbers in a name such as osnt:nf1,before=nf0: where the path ends, and then its tap."""
+    if not (numbers := [int(one) for one in re.findall(r"\bnf([0-3])\b", name)]):
+        raise InputError(f"'{name}' names none of the card's ports: write it like osnt:nf0.")
+    return numbers
+
+
+class CardRig(Rig):
+    has_one_engine = False
+
+    def __init__(self, inner: Rig, card: Card) -> None:
+        super().__init__(inner.sender, inner.receiver)
+        self._inner, self._card = inner, card
+        self._ports: list[int] = []
+        self._generator: int | None = None
+
+    def _device(self, simulated: bool) -> str:
+        return "sim" if simulated else "nf0"
+
+    def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
+        name, source = requests[-1]["name"], requests[0]["name"]
+        self._ports = card_ports(name)
+        self._generator = card_ports(source)[0] if "osnt" in source else None
+        self.controller = Controller(
+            partial(self.receiver.registers, self._device(bool(simulation))), self._card
+        )
+        self.shares_clock = len(self._ports) > 1
+        stamped = {**requests[-1], "name": f"{name},word={self._card.stamp_word}"}
+        *ports, last = self._inner.open([*requests[:-1], stamped], simulation)
+        if self.shares_clock:
+            ports = [port.model_copy(update={"tx_stamps": "card"}) for port in ports]
+        return [*ports, last.model_copy(update={"name": name, "rx_stamps": "card"})]
+
+    def run(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
+        with self.controller.capturing(self._ports):
+            if self._generator is None:
+                done = self._capture(job, progress, title, forecast)
+            else:
+                done = self._generate(self._generator, job, progress, title)
+            counts = self.controller.counts(self._ports[0])
+        assert done.receive
+        got, counters = done.receive, done.counters[-1]
+        at_host = (
+            got.received + got.duplicates + got.stale + got.foreign + got.fillers + got.warm_up
+        )
+        counters.crc_errors = counts.bad
+        # The card counts before its filter. What a narrow one has kept back is taken for dropped.
+        on_the_way = (counts.good - at_host) % 2**32
+        if self._card.filter != [Rule()] and done.send:
+            on_the_way = min(on_the_way, max(0, done.send.sent - got.received))
+        counters.missed = on_the_way
+        return done
+
+    def _capture(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
+        return self._inner.run(job, progress, title, forecast)
+
+    def _generate(self, port: int, job: Job, progress: Progress, title: str) -> Done:
+        """The card sends: the job's frames go into its memory first."""
+        send, size = job["send"], len(job["send"]["frame"]["template"]) // 2 + 4
+        if not (load := send["load"]) or load["pattern"]["name"] != "cbr":
+            raise InputError("OSNT's generator keeps one gap: ask it for cbr at a stated rate.")
+        seconds = (send["limit"]["duration_ns"] or 1e18) / 1e9
+        frames = min(send["limit"]["count"] or 2**32, round(load["rate_pps"] * seconds))
+        frames = min(frames, self.controller.room(size))
+        ticks = round(1e9 / load["rate_pps"] / DELAY_TICK_NS)
+        loading = {**send, "load": None, "limit": limit(frames, None), "warm_up_ns": 0}
+        receive = {**job["receive"], "limit": limit(frames, None)}
+        if self.receiver is not self.sender:
+            receive["port"] = 0
+        with self.controller.generating(port, frames, size, ticks):
+            loaded = self.sender.run({"send": loading}, progress, title)
+            self.controller.start(port)
+            done = self.receiver.run({"receive": receive}, progress, title)
+        assert loaded.send
+        pps = 1e9 / (ticks * DELAY_TICK_NS)
+        facts = {"limited_pps": pps, "elapsed_ns": loaded.send.sent / pps * 1e9}
+        return done.model_copy(update={"send": loaded.send.model_copy(update=facts)})
+
+
+def rig_with_card(inner: Rig, card: Card) -> Rig:
+    return CardRig(inner, card)

@@ -1,0 +1,85 @@
+"""What runs a job on a path: one engine, or one at each end. `osnt/rigs.py` adds the cards."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from ..generators.events import Done
+from ..generators.plan import limit
+from ..generators.process import Engine, Event
+from ..schema.host import PortInfo
+from ..schema.progress import Progress
+
+Job = Mapping[str, Any]
+Forecast = Callable[[Event], str | None]
+Requests = Sequence[Mapping[str, Any]]
+# The receiver reports five times a second.
+_LOOK_S = 0.05
+
+
+class Rig:
+    """One engine has both ports."""
+
+    shares_clock = True
+    """Whether a departure's stamp and an arrival's can be subtracted."""
+    has_one_engine = True
+
+    def __init__(self, sender: Engine, receiver: Engine) -> None:
+        self.sender, self.receiver = sender, receiver
+
+    def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
+        return self.sender.open(requests, simulation)
+
+    def run(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
+        return self.sender.run(job, progress, title, forecast)
+
+
+class TwoHosts(Rig):
+    has_one_engine = False
+
+    def __init__(self, sender: Engine, receiver: Engine) -> None:
+        super().__init__(sender, receiver)
+        # Containers and namespaces have their kernel's clock.
+        self.shares_clock = sender.describe().boot_id == receiver.describe().boot_id
+
+    def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
+        return [*self.sender.open(requests[:-1]), *self.receiver.open(requests[-1:])]
+
+    def run(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
+        ready, quiet_s = threading.Event(), job["receive"]["quiet_ns"] / 1e9
+        receive = {
+            "receive": {**job["receive"], "port": 0, "quiet_ns": None, "limit": limit(None, None)}
+        }
+        self.receiver.received = 0
+        with ThreadPoolExecutor(1) as pool:
+            receiving = pool.submit(
+                self.receiver.run, receive, Progress(True), "", lambda _: ready.set()
+            )
+            try:
+                while not ready.wait(_LOOK_S):
+                    if receiving.done():
+                        receiving.result()
+                sent = self.sender.run({"send": job["send"]}, progress, title, forecast)
+                assert sent.send
+                self._drain(
+                    sent.send.sent, quiet_s, job["receive"]["limit"]["duration_ns"] or math.inf
+                )
+            finally:
+                self.receiver.stop()
+            received = receiving.result()
+        counters = sent.counters + received.counters
+        return sent.model_copy(update={"receive": received.receive, "counters": counters})
+
+    def _drain(self, sent: int, quiet_s: float, limit_ns: float) -> None:
+        seen, since = -1, time.monotonic()
+        end = since + limit_ns / 1e9
+        while (
+            self.receiver.received < sent
+            and (left_s := min(end, since + quiet_s) - time.monotonic()) > 0
+        ):
+            if self.receiver.received > seen:
+                seen, since = self.receiver.received, time.monotonic()
+            time.sleep(min(_LOOK_S, left_s))

@@ -1,0 +1,120 @@
+//! The `osnt:` port: an OSNT-SUME interface, whose frames carry the card's stamps in their bytes.
+#![allow(unsafe_code)]
+
+mod registers;
+
+use gaplab_timestamping::Time;
+use gaplab_timestamping::clock::system_time;
+use gaplab_timestamping::probe::{self, Probe};
+pub use registers::Registers;
+
+use crate::kernel::packet;
+use crate::{Arguments, Incoming, MAX_BATCH, Port, PortOptions, Result, RxQueue, StampOrigin};
+
+pub const LINK_BPS: u64 = 10_000_000_000;
+/// So many frames can be between the tap and the end.
+const SLOTS: usize = 1 << 20;
+
+pub(crate) fn open(mut arguments: Arguments, options: &PortOptions) -> Result<Port> {
+    let word = stamp_word(&mut arguments)?;
+    let before = arguments.take("before", "an interface", |name| Some(name.to_owned()))?;
+    let mut port = packet::open(arguments, options)?;
+    let listening = PortOptions { tx_queues: 0, ..options.clone() };
+    let tap = before.map(|name| packet::open(Arguments::parse(&name), &listening)).transpose()?;
+    // The card counts from its reset, and a trial's samples from a date.
+    read_stamps(&mut port, word, tap.and_then(|mut tap| tap.rx.pop()), system_time());
+    Ok(port)
+}
+
+pub fn stamp_word(arguments: &mut Arguments) -> Result<usize> {
+    Ok(arguments.number("word", 1..=128)?.unwrap_or(7))
+}
+
+/// Has the port take each arrival from the frame's eight bytes at `word`, counted from 1.
+///
+/// With the queue of a `tap` before the device, each probe gets its stamp there as its departure.
+pub fn read_stamps(port: &mut Port, word: usize, tap: Option<Box<dyn RxQueue>>, epoch: Time) {
+    let info = &mut port.info;
+    (info.driver, info.link_bps, info.has_wire) = ("osnt-sume".into(), Some(LINK_BPS), true);
+    // With a tap both stamps come with the frame and are on one clock, as the kernel's are.
+    info.rx_stamps = if tap.is_some() { StampOrigin::Kernel } else { StampOrigin::Card };
+    (info.features, port.latch) = (Vec::new(), None);
+    let tap = tap.map(|queue| Tap { queue, slots: vec![(0, 0, None); SLOTS].into() });
+    if let Some(queue) = port.rx.pop() {
+        let (place, heads) =
+            (Place { offset: 8 * (word - 1), epoch }, Vec::with_capacity(MAX_BATCH));
+        port.rx.push(Box::new(Stamped { queue, place, tap, heads, lent: Vec::new() }));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    offset: usize,
+    epoch: Time,
+}
+
+impl Place {
+    /// None for a word that is no stamp: the counter gains 28 at a time.
+    fn stamp(self, frame: &[u8]) -> Option<i64> {
+        let count = u64::from_le_bytes(*frame.get(self.offset..)?.first_chunk()?);
+        let time = self.epoch + Time::from_ticks(count, 1 << 32) + Time::from_picos(500);
+        (count > 0 && count % 28 == 0).then_some(time.nanos())
+    }
+}
+
+struct Tap {
+    queue: Box<dyn RxQueue>,
+    /// A probe's tag, its number and its stamp, in the slot that its number gives.
+    slots: Box<[(u16, u32, Option<i64>)]>,
+}
+
+impl Tap {
+    fn catch_up(&mut self, place: Place) -> Result<()> {
+        while let frames @ [_, ..] = self.queue.receive(MAX_BATCH)? {
+            for frame in frames.iter().map(Incoming::data) {
+                if let Some(Probe { tag, sequence, warm_up: false, .. }) = Probe::read(frame) {
+                    self.slots[sequence as usize % SLOTS] = (tag, sequence, place.stamp(frame));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn departure(&self, frame: &[u8]) -> Option<i64> {
+        let Probe { tag, sequence, .. } = Probe::read(frame)?;
+        let slot = self.slots[sequence as usize % SLOTS];
+        slot.2.filter(|_| (slot.0, slot.1) == (tag, sequence))
+    }
+}
+
+struct Stamped {
+    queue: Box<dyn RxQueue>,
+    place: Place,
+    tap: Option<Tap>,
+    heads: Vec<[u8; probe::END]>,
+    lent: Vec<Incoming>,
+}
+
+impl RxQueue for Stamped {
+    fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
+        self.lent.clear();
+        self.heads.clear();
+        let frames = self.queue.receive(most.min(MAX_BATCH))?;
+        // After these, since a frame passes the tap first.
+        self.tap.as_mut().map(|tap| tap.catch_up(self.place)).transpose()?;
+        for frame in frames {
+            let (mut data, stamp) = (frame.data(), self.place.stamp(frame.data()));
+            if let Some((tap, &(mut head))) = self.tap.as_ref().zip(data.first_chunk()) {
+                probe::write_sent(&mut head, Time::from_nanos(tap.departure(data).unwrap_or(0)));
+                self.heads.push(head);
+                data = self.heads.last().expect("it has just been added");
+            }
+            // SAFETY: the inner queue keeps its frames until the next call. So does `heads`, which
+            // has room for a whole batch and never moves.
+            let lent =
+                unsafe { Incoming::new(data.as_ptr(), data.len() as u32, frame.wire_len(), stamp) };
+            self.lent.push(lent);
+        }
+        Ok(&self.lent)
+    }
+}
