@@ -49,13 +49,22 @@ class Setup(Record):
     job: dict[str, Any]
 
 
+class Plot(Record):
+    x: str | None
+    """None: a bar for each row."""
+    y: str
+    series: list[str] = []
+
+
 class Summary(Record):
     """What an experiment concludes from its trials."""
 
     experiment: str
     title: str
+    source: Source
     rows: list[dict[str, Any]]
     remarks: list[str]
+    plot: Plot | None = None
 
 
 def write_json(path: Path, record: Record) -> None:

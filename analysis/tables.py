@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..schema.quantities import show_pps, show_time
@@ -77,6 +78,12 @@ _LATENCY: Columns = {
     **_YIELD,
     "lost": lambda trial: f"{trial.packets.lost:,}",
 }
+_COUNTS: Columns = {
+    "size": lambda trial: f"{trial.size} B",
+    "rate": _LOAD["rate"],
+    "sent": lambda trial: f"{trial.packets.sent:,}",
+    "lost": _LATENCY["lost"],
+}
 _FLOOR: Columns = {
     "rate": _LOAD["rate"],
     "offset (95 %)": lambda trial: show_estimate(trial.offset_ns),
@@ -109,9 +116,14 @@ _EXPERIMENTS: dict[str, tuple[str, Columns]] = {
             "distance": lambda trial: _NONE if trial.distance is None else f"{trial.distance:.3f}",
         },
     ),
+    "validate": (
+        "The trials",
+        {"method": contender} | _LOAD | {"MSE": lambda trial: show_mse(trial.mse_ns2)},
+    ),
+    **dict.fromkeys(["throughput", "driver", "pages", "numa"], ("The trials", _COUNTS)),
     "patterns": (
         "Latency of the device",
-        {"load": lambda trial: f"{trial.load:g}", "pattern": _LOAD["pattern"]}
+        {"load": lambda trial: f"{trial.load or 0:g}", "pattern": _LOAD["pattern"]}
         | {"theory": lambda trial: _time(trial.theory_ns)}
         | _LATENCY,
     ),
@@ -163,6 +175,10 @@ def _ceiling_table(trials: Sequence[Trial]) -> Table:
     return Table(title, ["generator", "rate"], rows, [meaning])
 
 
+def _observed(name: str, trial: Trial) -> str:
+    return f"{trial.observed[name]:,.0f}" if name in trial.observed else _NONE
+
+
 def _trial_table(trials: Sequence[Trial]) -> Table:
     title, columns = _EXPERIMENTS.get(
         trials[0].experiment, (trials[0].experiment, _LOAD | _LATENCY)
@@ -170,6 +186,7 @@ def _trial_table(trials: Sequence[Trial]) -> Table:
     columns = (
         {"#": lambda trial: str(trial.number)}
         | columns
+        | {f"{name}/s": partial(_observed, name) for name in trials[0].observed}
         | {"verdict": lambda trial: "valid" if trial.valid else "NOT VALID"}
     )
     sources = ", ".join(dict.fromkeys(trial.source for trial in trials))

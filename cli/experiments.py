@@ -12,16 +12,23 @@ from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Sta
 from .output import conclude, print_table
 
 if TYPE_CHECKING:
+    from ..analysis.runs import Run
     from ..calibration.cables_file import CablesResult
     from ..experiments.calibrate import LoopbackResult
     from ..experiments.doctor import Diagnosis
     from ..schema.trial import Trial
 
 
-def _show_trials(trials: "list[Trial]", folder: Path) -> None:
+def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) -> None:
+    from ..analysis.summaries import summary_table
     from ..analysis.tables import by_experiment, trial_tables
 
-    for table in (table for own in by_experiment(trials).values() for table in trial_tables(own)):
+    summaries = run.summaries if run else []
+    # Where an experiment draws its own conclusions, its many trials are left to the report.
+    told = {one.experiment for one in summaries if one.title != "Across repeats"}
+    groups = [own for name, own in by_experiment(trials).items() if name not in told]
+    tables = [table for own in groups for table in trial_tables(own)]
+    for table in [*tables, *(summary_table(one) for one in summaries)]:
         print_table(table)
         print()
     print(f"Report: {folder / 'report.html'}")
@@ -48,7 +55,7 @@ def demo(
     """Calibrate a private lab, and load a real queue with CBR and Poisson. Needs no NIC."""
     conclude(
         lambda: gaplab.demo(out=out, cpu=cpu, stamps=stamps, quiet=quiet),
-        lambda stored: _show_trials(stored.trials, stored.path),
+        lambda stored: _show_trials(stored.trials, stored.path, stored),
         as_json,
     )
 
@@ -56,10 +63,15 @@ def demo(
 def run(
     context: Context,
     experiment: Annotated[
-        str, Argument(metavar="EXPERIMENT", help="precision, patterns or timestamps.")
+        str, Argument(metavar="EXPERIMENT", help="One of those above, or FILE.py.")
     ],
     testbed: Testbed = "veth",
+    device: Annotated[str | None, Option(metavar="NAME", help="One of the testbed's.")] = None,
     out: RunFolder = None,
+    repeats: Annotated[int, Option(metavar="N", help="Each in another order.")] = 1,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the run in --out, or the newest.")
+    ] = False,
     seed: Seed = None,
     cpu: Cpu = None,
     stamps: Stamps = "auto",
@@ -75,7 +87,14 @@ def run(
     precision  --rates 10kpps,100kpps --patterns cbr,poisson --methods software,crc-gap
                --generators gaplab,sockperf,tcpreplay,trafgen,iperf3,d-itg --command TEMPLATE
                --size 64 --duration 1.5s --filler bad-fcs --min-filler 64 --search no
-    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson --duration 3s --rate-control software
+    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson,burst:32 --size N --duration 3s
+               --rate-control software
+    throughput --sizes 64,1518 --losses 0,0.01 --parts throughput,latency,loss,back-to-back
+               --duration 2s --width 0.005 --rate-control auto
+    driver     --batches 1,32 --rings 64,4096 --interrupts 0us,50us --size 64 --duration 1s
+    pages      --pages 4K,2M,1G --sizes 64,1518 --batches 8,32 --ring 4096 --duration 1s
+    numa       --nodes 0,1 --size 64 --batch 32 --duration 1s
+    validate   --rate 100kpps --frames 20000
     timestamps --methods hardware,kernel,software --rates 5kpps,100kpps --duration 1s
                --size 64
     """
@@ -83,6 +102,9 @@ def run(
         lambda: gaplab.run(
             experiment,
             testbed=testbed,
+            device=device,
+            repeats=repeats,
+            resume=resume,
             out=out,
             seed=seed,
             cpu=cpu,
@@ -91,7 +113,7 @@ def run(
             quiet=quiet,
             **_parameters(context),
         ),
-        lambda stored: _show_trials(stored.trials, stored.path),
+        lambda stored: _show_trials(stored.trials, stored.path, stored),
         as_json,
     )
 

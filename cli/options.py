@@ -18,7 +18,9 @@ Force = Annotated[
 Cpu = Annotated[str | None, Option(metavar="N", help="The core to run on. Default: a free one.")]
 Duration = Annotated[str | None, Option(metavar="TIME", help="Such as 10s, 500ms or forever.")]
 Count = Annotated[str | None, Option(metavar="N", help="Stop after this many packets.")]
-Testbed = Annotated[str, Option(metavar="NAME", help="Where to run: veth, sim or qemu.")]
+Testbed = Annotated[
+    str, Option(metavar="NAME", help="Where to run: veth, sim, qemu, docker or FILE.toml.")
+]
 RunFolder = Annotated[
     Path | None,
     Option(metavar="DIR", help="Gets the run and report.html. Default: new, in gaplab-runs."),

@@ -16,6 +16,7 @@ from .testbeds.testbed import Path
 
 _DRAIN_S = 0.5
 _TRIED_FRAMES = 8
+_MOST_WAITS = 50
 
 
 class Bench:
@@ -83,6 +84,18 @@ class Bench:
             "limit": limit(None, self.drain_limit_s),
             "quiet_ns": _DRAIN_S * 1e9,
         }
+
+    def let_empty(self) -> None:
+        """Waits until what is still inside the device has come out."""
+        keep: dict[str, object] = {"what": "arrivals", "udp_port": 0, "samples": None}
+        job = self.receive_job(keep) | {"limit": limit(None, _DRAIN_S / 5)}
+        job["port"] = job["port"] if self.rig.receiver is self.rig.sender else 0
+        for _ in range(_MOST_WAITS):
+            done = self.rig.receiver.run({"receive": job}, self._progress, "")
+            if done.interrupted:
+                raise KeyboardInterrupt
+            if not done.receive or done.receive.foreign <= _TRIED_FRAMES:
+                return
 
     def job(
         self,

@@ -63,7 +63,9 @@ class ClocksResult(Judged):
 def _compare(testbed: Testbed, seconds: float, progress: Progress) -> tuple[list[str], Done]:
     path = testbed.path("loopback")
     names = [path.tx, path.rx] if path.tx and (path.simulation or path.tx != path.rx) else [path.rx]
-    with Engine(testbed.host) as engine:
+    if path.tx_host != path.rx_host:
+        raise InputError("The loopback's ports are on two hosts, whose clocks cannot be compared.")
+    with Engine(path.tx_host or testbed.host) as engine:
         engine.open([{"name": name} for name in names], path.simulation)
         done = engine.run({"compare_clocks_ns": seconds * 1e9}, progress, "Comparing clocks")
     return [f"port {place}, {name}" for place, name in enumerate(names)], done

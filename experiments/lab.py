@@ -57,14 +57,14 @@ class Lab:
         self.calibrations = calibrations or Calibrations()
         self.bench = Bench(engine, progress, run.info.seed, max(1, len(self.cpus)))
         self.repeats, self.repeat = 1, 1
-        self._experiment, self._earlier = "", list(run.trials)
+        self.experiment, self._earlier = "", list(run.trials)
 
     @contextmanager
     def named(self, experiment: str) -> Iterator[None]:
         """Stores the trials of this block as that experiment's."""
-        outer, self._experiment = self._experiment, experiment
+        outer, self.experiment = self.experiment, experiment
         yield
-        self._experiment = outer
+        self.experiment = outer
 
     @contextmanager
     def stamping(self, stamps: Stamps) -> Iterator[None]:
@@ -74,7 +74,7 @@ class Lab:
 
     def recall(self, *asked: object) -> tuple[str, Trial | None]:
         """The key for a trial, and the trial if the run has had it before it was resumed."""
-        key = sha256(repr((self._experiment, asked)).encode()).hexdigest()[:16]
+        key = sha256(repr((self.experiment, asked)).encode()).hexdigest()[:16]
         for trial in self._earlier:
             is_whole = all(reason.code != "interrupted" for reason in trial.reasons)
             if (trial.key, trial.repeat) == (key, self.repeat) and is_whole:
@@ -82,9 +82,26 @@ class Lab:
                 return key, trial
         return key, None
 
-    def conclude(self, title: str, rows: list[dict[str, Any]], *remarks: str) -> None:
-        """Stores a table of what follows from the trials, for the terminal, JSON and the report."""
-        summary = Summary(experiment=self._experiment, title=title, rows=rows, remarks=remarks)
+    def conclude(
+        self,
+        title: str,
+        rows: list[dict[str, Any]],
+        *remarks: str,
+        plot: object = None,
+        source: Source | None = None,
+    ) -> None:
+        """Stores a table of what follows from the trials, for the terminal, JSON and the report.
+
+        `plot` names the columns `x` and `y` of a figure, and those that tell its `series` apart.
+        """
+        summary = Summary(
+            experiment=self.experiment,
+            title=title,
+            rows=rows,
+            remarks=remarks,
+            plot=plot,
+            source=source or self.run.source,
+        )
         self.run.add_summary(summary)
 
     def ports(self, path: str, size: int, control: RateControl = _SOFTWARE) -> list[PortInfo]:
@@ -219,7 +236,7 @@ class Lab:
             seed = Random(f"{self.run.info.seed} {number}").getrandbits(32)
             plan = plan.sending(traffic := traffic.model_copy(update={"seed": seed}))
         rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
-        title = f"{self._experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
+        title = f"{self.experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
         rig, folder = self.bench.rig, self.run.folder(number)
         observe = self.testbed.device.observe if path == "device" else dict[str, float]
         before = observe()
@@ -266,7 +283,7 @@ class Lab:
         sent = done.send.sent if done.send else received.received
         common = {
             "number": number,
-            "experiment": self._experiment,
+            "experiment": self.experiment,
             "source": Source.least_real([self.testbed.source, *(port.source for port in ports)]),
             "path": path,
             "repeat": self.repeat,

@@ -1,10 +1,14 @@
 """Goes through an experiment's points: again and again if asked, and with the time that is left."""
 
+import statistics
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from random import Random
 from typing import TypeVar
 
+from scipy.special import stdtrit
+
+from ..schema.trial import Trial
 from .lab import Lab
 
 Point = TypeVar("Point")
@@ -28,3 +32,39 @@ def sweep(lab: Lab, points: Iterable[Point]) -> Iterator[Point]:
             if len(lab.run.trials) > trials:
                 took.append(time.monotonic() - start)
     lab.repeat, lab.progress.context = 1, ""
+
+
+_ACROSS_REPEATS: dict[str, Callable[[Trial], float | None]] = {
+    "mean_latency_ns": lambda trial: getattr(trial.latency_ns, "mean", None),
+    "p99_latency_ns": lambda trial: getattr(trial.latency_ns, "p99", None),
+    "mse_ns2": lambda trial: trial.mse_ns2 if trial.precise is not None else None,
+}
+
+
+def across(values: Sequence[float]) -> dict[str, float] | float:
+    """The mean of independent repeats, and from two on its 95 % interval."""
+    if len(values) == 1:
+        return values[0]
+    error = stdtrit(len(values) - 1, 0.975) * statistics.stdev(values) / len(values) ** 0.5
+    return {"value": statistics.fmean(values), "uncertainty": float(error)}
+
+
+def conclude_repeats(lab: Lab, experiment: str) -> None:
+    groups: dict[str, dict[int, Trial]] = {}
+    for trial in lab.run.trials:
+        if trial.valid and trial.experiment == experiment and trial.gaps_ns and not trial.searching:
+            groups.setdefault(trial.key, {})[trial.repeat] = trial
+    rows = []
+    for repeats in (list(group.values()) for group in groups.values() if len(group) > 1):
+        first = repeats[0]
+        row: dict[str, object] = {"trials": " ".join(str(trial.number) for trial in repeats)}
+        row |= first.model_dump(include={"pattern", "size", "rate_pps", "load"}, exclude_none=True)
+        for name, read in _ACROSS_REPEATS.items():
+            if values := [value for trial in repeats if (value := read(trial)) is not None]:
+                row[name] = across(values)
+        rows.append(row)
+    if rows:
+        rows.sort(key=lambda row: (row.get("rate_pps", 0), row["pattern"]))
+        lab.conclude(
+            "Across repeats", rows, "Each is a mean of the valid repeats, with its 95 % interval."
+        )

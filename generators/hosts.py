@@ -77,7 +77,13 @@ class Host:
         return (done.stdout or b"").decode(errors="replace")
 
     @contextmanager
-    def running(self, script: str, ending: str = "TERM") -> Iterator["subprocess.Popen[bytes]"]:
+    def running(
+        self,
+        script: str,
+        ending: str = "TERM",
+        preamble: str = ":",
+        title: str = "The device's command",
+    ) -> Iterator["subprocess.Popen[bytes]"]:
         """Runs a shell's `script`, whose processes all get the signal when the block or we end."""
         # Only the end of its input reaches a command through every kind of host.
         guard = (
@@ -87,7 +93,9 @@ class Host:
         with (
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
-                self.command(["setsid", "--wait", "sh", "-c", guard, script, ending]),
+                self.command(
+                    ["setsid", "--wait", "sh", "-c", guard, f"{preamble}\n{script}", ending]
+                ),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -100,7 +108,7 @@ class Host:
                 if process.poll():
                     log.seek(0)
                     said = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                    raise GaplabError(f"`{script.strip()}` ended early on {self.name}: {said}")
+                    raise GaplabError(f"{title} ended early on {self.name}: {said}")
 
     @contextmanager
     def writing(self, file: Path) -> Iterator[str]:

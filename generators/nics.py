@@ -64,3 +64,12 @@ def unbind(nic: str, *, host: Host = LOCAL) -> PciFacts:
     """Gives a NIC back to the kernel, with its name, MTU, addresses and routes. Needs root."""
     with Engine(host) as engine:
         return PciFacts.model_validate(engine.ask("moved", "unbind", nic=nic))
+
+
+def node_of(names: list[str], engine: Engine) -> dict[str, int | None]:
+    """The NUMA node of each port's NIC. One with no PCI device has none."""
+    nics = [nic.pci for nic in Nics.model_validate(engine.ask("listed", "list")).nics if nic.pci]
+    # The kernel gives no node where there is only one.
+    known = {name: pci.numa_node or 0 for pci in nics for name in (pci.address, *pci.interfaces)}
+    devices = {name: name.partition(":")[2].partition(",")[0] for name in names}
+    return {name: known.get(one, known.get(f"0000:{one}")) for name, one in devices.items()}

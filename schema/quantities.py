@@ -143,3 +143,8 @@ def show_pps(pps: float, digits: int = 6) -> str:
 
 def show_bps(bps: float, digits: int = 5) -> str:
     return _scaled(bps, ["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Tbit/s"], digits)
+
+
+def show_bytes(count: int) -> str:
+    step = min(3, (count.bit_length() - 1) // 10) if count else 0
+    return f"{count / 1024**step:g} {['B', 'KiB', 'MiB', 'GiB'][step]}"

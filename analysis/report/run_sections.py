@@ -6,8 +6,9 @@ from collections.abc import Callable
 from ...schema.quantities import show_bps
 from ...schema.trial import Trial
 from ..runs import Run
+from ..summaries import summary_table
 from ..tables import Table, accounting_table, by_experiment, trial_tables
-from . import cables, loopback, patterns, precision, timestamps
+from . import cables, loopback, patterns, precision, summary, timestamps
 from .figure import Figure
 from .page import Section
 
@@ -41,11 +42,11 @@ def _setup_table(run: Run) -> Table:
 
 
 def run_sections(run: Run) -> list[Section]:
-    sections = []
+    sections = [Section(summary_table(one), figures=summary.figures(one)) for one in run.summaries]
     for name, trials in by_experiment(run.trials).items():
         introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
         # Where the generator is what is measured, its failures are results, and are drawn as such.
-        excused = {"rate", "late", "dry"} if name == "precision" else set()
+        excused = {"rate", "late", "dry", "receiver-dropped"} if name == "precision" else set()
         usable = [t for t in trials if t.gaps_ns and {one.code for one in t.reasons} <= excused]
         first, *more = trial_tables(trials)
         sections.append(Section(first, introduction, draw(run, usable) if usable else []))

@@ -16,7 +16,7 @@ from .settings import Card, Rule
 
 def card_ports(name: str) -> list[int]:
     """The numbers in a name such as osnt:nf1,before=nf0: where the path ends, and then its tap."""
-    if not (numbers := [int(one) for one in re.findall(r"\bnf([0-3])\b", name)]):
+    if not (numbers := [int(one) for one in re.findall(r"\bnf([0-3])\b", name.lower())]):
         raise InputError(f"'{name}' names none of the card's ports: write it like osnt:nf0.")
     return numbers
 
@@ -36,7 +36,9 @@ class CardRig(Rig):
     def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
         name, source = requests[-1]["name"], requests[0]["name"]
         self._ports = card_ports(name)
-        self._generator = card_ports(source)[0] if "osnt" in source else None
+        self._generator = (
+            card_ports(source)[0] if "osnt" in source.lower() and len(requests) > 1 else None
+        )
         self.controller = Controller(
             partial(self.receiver.registers, self._device(bool(simulation))), self._card
         )

@@ -7,12 +7,16 @@
 It sees this machine's files read-only, and has no other network.
 """
 
+import json
+import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -47,7 +51,7 @@ def _require_qemu() -> None:
 def _machine(iommu: bool) -> Iterator[str]:
     """QEMU's options, for a process that runs in the guest's folder."""
     yield "-M q35 -accel tcg -cpu max -smp 2,sockets=2 -m 2G -nodefaults -display none -no-reboot"
-    yield "-serial file:console.log"
+    yield "-serial file:console.log -D trace -qmp unix:monitor.socket,server=on,wait=off"
     if iommu:
         yield "-device intel-iommu,intremap=on,caching-mode=on"
     virtio = "virtio-net-pci,disable-legacy=on,iommu_platform=on,rx_queue_size=1024"
@@ -80,13 +84,54 @@ def _await_boot(qemu: "subprocess.Popen[bytes]", folder: Path) -> None:
         time.sleep(0.05)
 
 
+class IotlbTrace:
+    """Has QEMU log each translation that its IOMMU had to look up."""
+
+    folder: Path
+
+    def _switch(self, on: bool) -> None:
+        arguments = {"name": "vtd_iotlb_page_update", "enable": on}
+        commands = [
+            {"execute": "qmp_capabilities"},
+            {"execute": "trace-event-set-state", "arguments": arguments},
+        ]
+        with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile("rw") as lines:
+            monitor.connect(str(self.folder / "monitor.socket"))
+            for command in commands:
+                print(json.dumps(command), file=lines, flush=True)
+                if "error" in next(
+                    one for one in map(json.loads, lines) if {"return", "error"} & set(one)
+                ):
+                    raise GaplabError("This QEMU cannot trace its IOMMU: use Debian's build.")
+
+    @contextmanager
+    def counting(self) -> Iterator[Counter[str]]:
+        misses: Counter[str] = Counter()
+        with (self.folder / "trace").open(encoding="utf-8") as log:
+            log.seek(0, os.SEEK_END)
+            self._switch(True)
+            try:
+                yield misses
+            finally:
+                self._switch(False)
+            found = (re.search(r"sid 0x(\w+)", line) for line in log)
+            requesters = (int(one[1], 16) for one in found if one)
+            misses.update(
+                f"0000:{one >> 8:02x}:{one >> 3 & 31:02x}.{one & 7}" for one in requesters
+            )
+
+
 @contextmanager
-def start_guest(iommu: bool = True, qemu_options: Sequence[str] = ()) -> Iterator[Host]:
+def start_guest(
+    iommu: bool = True, qemu_options: Sequence[str] = (), trace: IotlbTrace | None = None
+) -> Iterator[Host]:
     """Commands run in it as root, up to four at a time."""
     _require_qemu()
     kernel, initramfs = cached_image()
     with tempfile.TemporaryDirectory(prefix="gaplab-guest-") as name:
         folder = Path(name)
+        if trace:
+            trace.folder = folder
         (shared := folder / "shared").mkdir()
         # Any user of the guest may write here. On this machine, the folder above keeps others out.
         shared.chmod(0o777)

@@ -1,5 +1,6 @@
 """What an experiment may know of its lab: paths from a sending port to a receiving one."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -71,10 +72,11 @@ class Forwarder:
     """Where gaplab itself can be the device, for experiments on its driver and its memory."""
 
     host: Host
+    feeder: Host
     feeds: Mapping[str, str]
-    """For each port that it may use, the generator's port at the other end of its cable."""
-    iotlb_misses: Callable[[], int] | None = None
-    without_iommu: Callable[[], AbstractContextManager["Testbed"]] | None = None
+    """For each port that it may use, the feeder's port at the other end of its cable."""
+    count_iotlb_misses: Callable[[], AbstractContextManager[Counter[str]]] | None = None
+    """After the block, it has them by PCI address."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ class Testbed:
     """Rising loads, under which to try the stamps."""
     device: Device = Device("device")
     outside: Outside | None = None
-    forwarder: Forwarder | None = None
+    forwarders: Sequence[Callable[[], Forwarder]] = ()
+    """Each may have to start its host."""
     twins: Mapping[str, str] = field(default_factory=dict)
     """For a virtual port, the one in the loopback that is its like, and whose calibration it takes."""
     connect: Callable[[float], Path] | None = None
@@ -101,6 +104,11 @@ class Testbed:
         if name not in self.paths:
             raise InputError(f"The testbed {self.name} has no {name} path: use one that has.")
         return self.paths[name]
+
+    def forwarder(self) -> Forwarder:
+        if not self.forwarders:
+            raise InputError(f"The testbed {self.name} has no forwarders: use one that has.")
+        return self.forwarders[0]()
 
     def loopback_serves(self, name: str) -> bool:
         """Whether the loopback has that path's ports or their twins, with no cable to be moved."""

@@ -47,6 +47,7 @@ const KINDS: &[(&str, &str, Open)] = &[
     ("dpdk", "dpdk:0000:03:00.0", dpdk::open),
     ("vfio", "vfio:0000:03:00.0", vfio::open),
     ("osnt", "osnt:nf0", osnt::open),
+    ("memory", "memory:a", vfio::memory::open),
 ];
 
 /// Opens a port by its public name, such as `packet:eth1`. The `sim` crate opens its own.

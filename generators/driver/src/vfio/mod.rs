@@ -3,6 +3,7 @@
 pub mod binding;
 mod container;
 mod device;
+pub(crate) mod memory;
 mod pages;
 mod unguarded;
 

@@ -71,16 +71,40 @@ impl Pages {
         })
     }
 
+    /// With no device to address them, transparent huge pages will do where none are reserved.
+    pub fn allocate_for_cpu(bytes: usize, request: MemoryRequest) -> Result<Pages> {
+        Pages::allocate(bytes, request, None).or_else(|refusal| {
+            let policy = request.node.map(|node| (libc::MPOL_BIND, node));
+            let merged = (request.page_size == Some(HUGE))
+                .then(|| Pages::map_as(bytes, HUGE, false, policy));
+            merged
+                .and_then(io::Result::ok)
+                .filter(|pages| pages.confirmed_page_size().is_ok())
+                .ok_or(refusal)
+        })
+    }
+
     fn map(bytes: usize, page_size: usize, policy: Option<(i32, usize)>) -> io::Result<Pages> {
+        Pages::map_as(bytes, page_size, page_size > SMALL, policy)
+    }
+
+    fn map_as(
+        bytes: usize,
+        page_size: usize,
+        reserved: bool,
+        policy: Option<(i32, usize)>,
+    ) -> io::Result<Pages> {
         let mut options = MmapOptions::new();
         options.len(bytes.max(1).next_multiple_of(page_size));
-        if page_size > SMALL {
+        if reserved {
             options.huge(Some(page_size.ilog2() as u8));
         }
         let memory = options.map_anon()?;
         if page_size == SMALL {
             // Else the kernel may merge them. Without transparent huge pages there is no such advice.
             let _ = memory.advise(Advice::NoHugePage);
+        } else if !reserved {
+            memory.advise(Advice::HugePage)?;
         }
         // After a fork, a write would move a page away from the address that the NIC has.
         memory.advise(Advice::DontFork)?;
@@ -120,7 +144,13 @@ impl Pages {
             Some(kilobytes.trim().parse::<usize>().ok()? << 10)
         };
         match (bytes("KernelPageSize:"), bytes("AnonHugePages:")) {
-            (Some(size), None | Some(0)) => Ok(size),
+            (Some(size), None | Some(0)) if size == self.page_size => Ok(size),
+            // The two ends of a mapping need not be aligned.
+            (_, Some(merged))
+                if self.page_size == HUGE && merged > 0 && merged + HUGE >= self.memory.len() =>
+            {
+                Ok(HUGE)
+            }
             _ => fail!(
                 "The kernel does not confirm the page size: switch transparent huge pages off."
             ),
