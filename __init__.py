@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .experiments.doctor import doctor as doctor
     from .experiments.runner import demo as demo
     from .experiments.runner import run as run
+    from .experiments.starters import init as init
     from .generators.capture import capture as capture
     from .generators.forward import forward as forward
     from .generators.nics import bind as bind
@@ -36,6 +37,7 @@ _HOMES = {
     "calibrate_loopback": "experiments.calibrate",
     "demo": "experiments.runner",
     "run": "experiments.runner",
+    "init": "experiments.starters",
     "capture": "generators.capture",
     "forward": "generators.forward",
     "bind": "generators.nics",

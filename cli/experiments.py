@@ -9,7 +9,7 @@ import gaplab
 
 from ..schema.errors import InputError
 from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Stamps, Testbed
-from .output import conclude, print_table
+from .output import conclude, print_json, print_table
 
 if TYPE_CHECKING:
     from ..analysis.runs import Run
@@ -29,7 +29,7 @@ def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) 
     groups = [own for name, own in by_experiment(trials).items() if name not in told]
     tables = [table for own in groups for table in trial_tables(own)]
     for table in [*tables, *(summary_table(one) for one in summaries)]:
-        print_table(table)
+        print_table(table, left=any(len(cell) > 30 for row in table.rows for cell in row))
         print()
     print(f"Report: {folder / 'report.html'}")
 
@@ -237,3 +237,19 @@ def doctor(
 ) -> None:
     """Say what this machine can do, and what to change. Sends nothing."""
     conclude(lambda: gaplab.doctor(port, force=force), _show_diagnosis, as_json)
+
+
+def init(
+    path: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: testbed.toml.")] = None,
+    example: Annotated[
+        str | None, Option(metavar="NAME", help="loopback, device or osnt; or veth, sim or qemu.")
+    ] = None,
+    experiment: Annotated[
+        str | None, Option(metavar="NAME", help="Copy its script instead.")
+    ] = None,
+    docker: Annotated[bool, Option("--docker", help="Write the images' folder instead.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a commented testbed to start from."""
+    written = gaplab.init(path, example=example, experiment=experiment, docker=docker)
+    print_json({"file": str(written)}) if as_json else print(f"Wrote {written}")

@@ -20,6 +20,7 @@ _WITH_PARAMETERS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app.command()(experiments.demo)
 app.command()(experiments.doctor)
+app.command()(experiments.init)
 app.command()(traffic.send)
 app.command()(traffic.capture)
 app.command()(traffic.forward)

@@ -13,6 +13,8 @@ x-engine: &engine
       GAPLAB_BASE_IMAGE: ${GAPLAB_BASE_IMAGE:-debian:12-slim}
   init: true
   cap_drop: [ALL]
+  # With no default route, nothing that is sent here has a way out.
+  command: [sh, -c, "ip route del default; exec sleep infinity"]
 
 x-private: &private
   driver_opts:

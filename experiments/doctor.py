@@ -1,14 +1,26 @@
 """`gaplab doctor`: what this machine can do, and what to change where it cannot."""
 
+import fcntl
+import socket
+import struct
+from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
+from ..generators.plan import SendPlan
 from ..generators.process import Engine
 from ..schema.errors import GaplabError
 from ..schema.host import HostFacts, PortInfo
 from ..schema.model import Record
-from ..schema.quantities import show_bps
+from ..schema.progress import Progress
+from ..schema.quantities import show_bps, show_time
+from ..schema.traffic import Traffic
+from ..schema.verdict import Thresholds
 from .testbeds import open_testbed
+
+_LISTENING_S, _HARMLESS_NS = 0.5, 10_000
+_ETHTOOL, _GET_PAUSE = 0x8946, 0x12
 
 
 class Check(Record):
@@ -61,6 +73,27 @@ def _host_checks(host: HostFacts) -> Iterator[Check]:
         host.governor or "none",
         "Run `sudo cpupower frequency-set -g performance`.",
     )
+    cpu = max(host.isolated_cpus or host.cpus)
+    yield _check(
+        "isolation",
+        host.isolated_cpus,
+        f"CPUs {', '.join(map(str, host.isolated_cpus))}"
+        if host.isolated_cpus
+        else "no CPU is isolated",
+        f"Boot with isolcpus={cpu} nohz_full={cpu} rcu_nocbs={cpu}, and give --cpu {cpu}.",
+    )
+    yield _check(
+        "interrupts",
+        not host.irq_cpus.get(cpu),
+        f"{host.irq_cpus.get(cpu, 0)} may come to CPU {cpu}",
+        "Stop irqbalance, and boot with irqaffinity=0 or write 0 to /proc/irq/*/smp_affinity_list.",
+    )
+    yield _check(
+        "NUMA",
+        host.numa_nodes == 1,
+        f"{host.numa_nodes} node" + "s" * (host.numa_nodes > 1),
+        "Give --cpu a core on the NIC's node; `doctor --port` says which.",
+    )
     yield _check(
         "raw sockets",
         host.raw_sockets,
@@ -96,7 +129,52 @@ def _veth_check() -> Check:
         return Check(name="veth lab", status="advice", found="cannot be built", remedy=str(error))
 
 
-def _port_checks(port: PortInfo) -> Iterator[Check]:
+def _stall_check(engine: Engine, cpu: int) -> Check:
+    """Paces frames into plain memory, and sees how often the core is taken away meanwhile."""
+    (port,) = engine.open([{"name": "memory:doctor,ring=64"}])
+    plan = SendPlan(Traffic(rate="500pps", duration=_LISTENING_S), port, Thresholds(), cpu=cpu)
+    sent = engine.run({"send": plan.job()}, Progress(quiet=True), "").send
+    assert sent
+    return _check(
+        "stalls",
+        sent.longest_stall_ns < _HARMLESS_NS,
+        f"{sent.stalls / _LISTENING_S:,.0f} a second on CPU {cpu}, "
+        f"up to {show_time(sent.longest_stall_ns, 3)}",
+        "Follow the advice above, add a standby core, or use a method that the NIC keeps: crc-gap.",
+    )
+
+
+def _flow_control_check(port: PortInfo) -> Check:
+    kind = port.name.lower().partition(":")[0]
+    interface = port.name.partition(":")[2].partition(",")[0]
+    obeys = kind in ("packet", "xdp") and _obeys_pause(interface)
+    return _check(
+        "flow control",
+        not obeys,
+        "on" if obeys else "off",
+        f"Run `sudo ethtool -A {interface} autoneg off rx off tx off`.",
+    )
+
+
+def _obeys_pause(interface: str) -> bool:
+    reply = array("I", [_GET_PAUSE, 0, 0, 0])
+    request = struct.pack("16sP16x", interface.encode(), reply.buffer_info()[0])
+    # A driver with no flow control refuses the question.
+    with socket.socket(socket.AF_UNIX) as any_socket, suppress(OSError):
+        fcntl.ioctl(any_socket, _ETHTOOL, request)
+    return bool(reply[2])
+
+
+def _port_checks(port: PortInfo, host: HostFacts) -> Iterator[Check]:
+    yield _flow_control_check(port)
+    if port.pci and (near := host.node_cpus.get(port.pci.numa_node or 0)):
+        found = f"node {port.pci.numa_node or 0}"
+        yield _check(
+            "the NIC's node",
+            max(host.cpus) in near,
+            found,
+            f"Give --cpu {max(near)}, which is on it.",
+        )
     speed = show_bps(port.link_bps) if port.link_bps else "no stated speed"
     yield _check(
         port.name,
@@ -110,6 +188,12 @@ def doctor(port: str | None = None, *, force: bool = False) -> Diagnosis:
     """Checks this machine and, if one is named, opens a port. It sends nothing."""
     with Engine() as engine:
         host = engine.describe()
+        stalls = _stall_check(engine, max(host.isolated_cpus or host.cpus))
         info = engine.open([{"name": port, "options": {"force": force}}])[0] if port else None
-    checks = [*_host_checks(host), _veth_check(), *(_port_checks(info) if info else ())]
+    checks = [
+        *_host_checks(host),
+        stalls,
+        _veth_check(),
+        *(_port_checks(info, host) if info else ()),
+    ]
     return Diagnosis(host=host, port=info, checks=checks)

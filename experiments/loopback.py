@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..calibration.loopback import MIN_SAMPLES, estimate_loopback
-from ..calibration.record import Calibration, Point
-from ..generators.methods import RateControl
-from ..schema.cable import Cable, delay_ns
-from ..schema.errors import InputError
-from ..schema.quantities import parse_length
-from ..schema.traffic import Traffic
-from ..schema.trial import Trial
-from ..schema.verdict import Reason
-from .lab import Lab
+from gaplab.calibration.loopback import MIN_SAMPLES, estimate_loopback
+from gaplab.calibration.record import Calibration, Point
+from gaplab.experiments.lab import Lab
+from gaplab.experiments.sweeps import once, sweep
+from gaplab.generators.methods import RateControl
+from gaplab.schema.cable import Cable, delay_ns
+from gaplab.schema.errors import InputError
+from gaplab.schema.quantities import parse_length
+from gaplab.schema.traffic import Traffic
+from gaplab.schema.trial import Trial
+from gaplab.schema.verdict import Reason
 
 _MAX_PACKETS = 500_000
 
@@ -39,7 +40,9 @@ def experiment(
             "The loopback's cable is no part of the offset: give its length, as --cable 2m."
         )
     finish = partial(add_offset, lab, cables)
-    trials = [lab.measure("loopback", load, control=control, finish=finish) for load in loads]
+    trials = [
+        lab.measure("loopback", load, control=control, finish=finish) for load in sweep(lab, loads)
+    ]
     tester = lab.tester(trials[-1].rate_control)
     points = [point_of(trial) for trial in trials if trial.valid and trial.stamps == tester.stamps]
     if not points:
@@ -73,5 +76,5 @@ def calibrate_for(lab: Lab, path: str, traffic: Traffic, control: RateControl) -
     if lab.calibrations.find(lab.tester(plan.method), traffic.size)[0]:
         return
     if lab.calibrations.may_measure and lab.testbed.loopback_serves(path):
-        with lab.named("loopback"), lab.stamping(stamps.asked):
+        with lab.named("loopback"), lab.stamping(stamps.asked), once(lab):
             experiment(lab, [traffic.size], lab.testbed.background[:1], rate_control=plan.method)

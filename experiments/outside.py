@@ -180,6 +180,9 @@ def measure_outside(
     if not (pps := traffic.rate.pps(traffic.size, ports[0].link_bps)):
         raise InputError(f"{generator.name} needs a rate: give one in place of max.")
     duration_s = min(traffic.duration or math.inf, (traffic.count or math.inf) / pps)
+    key, earlier = lab.recall(generator, pps, traffic.size, duration_s, parameters)
+    if earlier:
+        return earlier
     number, own_cpu = lab.run.begin_trial(), (lab.cpus or cpus[::-1])[0]
     other_cpu = next((cpu for cpu in cpus if cpu != own_cpu), own_cpu)
 
@@ -188,21 +191,25 @@ def measure_outside(
         return {"port": 0, "cpu": other_cpu, "keep": keep, "limit": limit(count, within_s)}
 
     # What the last generator has left in the ring.
-    lab.engine.run({"receive": receive(2**32, 0.02, None)}, lab.progress, "")
+    lab.bench.rig.receiver.run({"receive": receive(2**32, 0.02, None)}, lab.progress, "")
     title = f"{generator.name} at {show_pps(pps)}, {traffic.size} B"
     with running(generator, outside, pps, traffic.size, duration_s + 1.5, own_cpu) as log:
-        first = lab.engine.run({"receive": receive(2, _START_LIMIT_S, None)}, lab.progress, title)
+        first = lab.bench.rig.receiver.run(
+            {"receive": receive(2, _START_LIMIT_S, None)}, lab.progress, title
+        )
         if not first.interrupted and not (first.receive and first.receive.received):
             said = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise GaplabError(f"{generator.name} sent nothing to UDP port {{port}}: {said}")
-        settled = lab.engine.run({"receive": receive(2**32, _SETTLING_S, None)}, lab.progress, "")
+        settled = lab.bench.rig.receiver.run(
+            {"receive": receive(2**32, _SETTLING_S, None)}, lab.progress, ""
+        )
         if first.interrupted or settled.interrupted:
             raise KeyboardInterrupt
         samples = str(lab.run.samples_file(number))
         job = {"receive": receive(2**32, duration_s, samples), "command": generator.command}
         write_json(lab.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
-        done = lab.engine.run({"receive": job["receive"]}, lab.progress, "")
-    fields = {"generator": generator.name, "rate_control": "its own", "rate_pps": pps}
+        done = lab.bench.rig.receiver.run({"receive": job["receive"]}, lab.progress, "")
+    fields = {"generator": generator.name, "rate_control": "its own", "rate_pps": pps, "key": key}
     trial = lab.new_trial(number, "outside", traffic, done, parameters | fields)
 
     def judge_rate(trial: Trial) -> None:

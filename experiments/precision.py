@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ..generators.methods import METHODS, RateControl
-from ..schema.errors import InputError
-from ..schema.quantities import wire_bits
-from ..schema.traffic import Traffic
-from ..schema.trial import Trial
-from .lab import Lab
-from .outside import Generator, find_generator, measure_outside
+from gaplab.experiments.lab import Lab
+from gaplab.experiments.outside import Generator, find_generator, measure_outside
+from gaplab.experiments.sweeps import sweep
+from gaplab.generators.methods import METHODS, RateControl
+from gaplab.schema.errors import InputError
+from gaplab.schema.quantities import wire_bits
+from gaplab.schema.traffic import Traffic
+from gaplab.schema.trial import Trial
 
 _MAX_PACKETS = 300_000
 _SEARCH_DURATION = "0.3s"
@@ -40,7 +41,7 @@ def experiment(
         for pattern in patterns
         for rate in rates or lab.testbed.rates
     ]
-    others = [find_generator(name) for name in generators if name.lower() != "gaplab"]
+    others = [find_generator(name) for name in generators if name.lower() not in ("gaplab", "osnt")]
     others += [find_generator("command", command)] if command else []
     if others and not any(load.pattern.name == "cbr" for load in loads):
         raise InputError("Outside generators are measured on cbr: add it to --patterns.")
@@ -54,6 +55,9 @@ def experiment(
         smooth = trial.gaps_ns and (trial.micro_bursts or 0) < _MICRO_BURSTS * trial.gaps_ns.count
         trial.precise = bool(trial.valid and on_rate and smooth)
 
+    if "osnt" in map(str.lower, generators):
+        for load in sweep(lab, [load for load in loads if load.pattern.name == "cbr"]):
+            lab.measure("reference", load, needs_gaps=True, finish=finish, generator="osnt")
     contenders: list[RateControl | Generator] = [*controls, *others]
     for contender in contenders:
         if isinstance(contender, Generator):
@@ -68,7 +72,9 @@ def experiment(
                 for load in loads
                 if methods or not contender.obstacle(contender.method, port, load.pattern)
             ]
-        precise = [t for t in map(measure, possible) if t.pattern == "cbr" and t.precise]
+        precise = [
+            t for t in map(measure, sweep(lab, possible)) if t.pattern == "cbr" and t.precise
+        ]
         if search and precise:
             _search(measure, max(precise, key=lambda trial: trial.rate_pps or 0))
 

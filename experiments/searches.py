@@ -16,6 +16,8 @@ from .lab import Lab
 _FIRST_LOOK_S = 0.05
 # A load that the tester cannot offer lowers the search's ceiling to this share of it.
 _BACK_OFF, _MOST_BACK_OFFS = 0.7, 12
+# A stall spoils a short trial easily, and must not be taken for that.
+_ATTEMPTS = 5
 _LOWEST_SHARE = 1e-4
 # Software paces up to here, and then stamps every frame or many probes.
 _SOFTWARE_PPS = 2e6
@@ -52,7 +54,13 @@ class Searches:
         lab.bench.drain_limit_s = wait_s
         try:
             trial = lab.measure(
-                "device", traffic, control=control, counts_only=True, searching=True, part=part
+                "device",
+                traffic,
+                control=control,
+                counts_only=True,
+                attempts=_ATTEMPTS,
+                searching=True,
+                part=part,
             )
         finally:
             lab.bench.drain_limit_s = None

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from random import Random
 from typing import TypeVar
 
@@ -12,6 +13,15 @@ from ..schema.trial import Trial
 from .lab import Lab
 
 Point = TypeVar("Point")
+
+
+@contextmanager
+def once(lab: Lab) -> Iterator[None]:
+    """For a step on the way, which is not repeated and leaves the sweep around it as it was."""
+    around = (lab.repeats, lab.repeat, lab.progress.context)
+    lab.repeats = 1
+    yield
+    lab.repeats, lab.repeat, lab.progress.context = around
 
 
 def sweep(lab: Lab, points: Iterable[Point]) -> Iterator[Point]:

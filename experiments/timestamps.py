@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-from ..generators.stamps import ORIGINS, Stamps
-from ..schema.errors import InputError
-from ..schema.traffic import Traffic
-from .lab import Lab
-from .loopback import add_offset
+from gaplab.experiments.lab import Lab
+from gaplab.experiments.loopback import add_offset
+from gaplab.experiments.sweeps import sweep
+from gaplab.generators.stamps import ORIGINS, Stamps
+from gaplab.schema.errors import InputError
+from gaplab.schema.traffic import Traffic
 
 _MAX_PACKETS = 500_000
 
@@ -36,5 +37,5 @@ def experiment(
                     raise
                 lab.progress.say(f"{str(refusal).rpartition(': ')[0]}.")
                 continue
-            for load in loads:
+            for load in sweep(lab, loads):
                 lab.measure("loopback", load, finish=finish)
