@@ -18,7 +18,13 @@ _UNITS: dict[str, Callable[[float], str]] = {
 
 def heading(column: str) -> str:
     unit = next((unit for unit in _UNITS if column.endswith(unit)), "")
-    return column.removesuffix(unit).replace("_per_s", " a second").replace("_", " ")
+    return (
+        column.removesuffix(unit)
+        .replace("_per_s", " a second")
+        .replace("_", " ")
+        .replace("iotlb", "IOTLB")
+        .replace("iommu", "IOMMU")
+    )
 
 
 def cell(column: str, value: Any) -> str:
@@ -35,7 +41,9 @@ def cell(column: str, value: Any) -> str:
         if show
         else f"{value:,.0f}"
         if abs(value) >= 1000 and value % 1
-        else f"{value:g}"
+        else f"{value:.6g}"
+        if value % 1 == 0
+        else f"{value:.3g}"
     )
 
 

@@ -38,7 +38,7 @@ class Bench:
         sending = out | control.port_options() | {"max_size": max(size, 1518)}
         sending["tx_queues"] = self._tx_queues
         requests = [{"name": path.rx, "options": receiving | {"tx_queues": 0}}]
-        if path.tx == path.rx and not path.simulation:
+        if (path.tx, path.tx_host) == (path.rx, path.rx_host) and not path.simulation:
             requests = [{"name": path.tx, "options": sending | receiving}]
         elif path.tx:
             requests.insert(0, {"name": path.tx, "options": sending | {"rx_queues": 0}})

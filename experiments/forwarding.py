@@ -50,7 +50,8 @@ def disjoint_ports(forwarder: Forwarder) -> list[str]:
 class Forwarding:
     """Gathers the rows of a summary. A setting that the host refuses gets a row with the reason."""
 
-    def __init__(self, lab: Lab, duration: str) -> None:
+    def __init__(self, lab: Lab, duration: str, counts_misses: bool = False) -> None:
+        self._counts_misses = counts_misses
         self._lab, self._duration, self._stack = lab, duration, ExitStack()
         self._engines: dict[object, Engine] = {}
         self._opened: dict[object, tuple[object, list[PortInfo]]] = {}
@@ -142,11 +143,8 @@ class Forwarding:
         lab.testbed = replace(lab.testbed, paths={**lab.testbed.paths, "forwarder": path})
         traffic = Traffic(rate="max", size=setting.size, duration=self._duration)
         lab.prepare("forwarder", traffic, gaps=True)
-        counting = (
-            forwarder.count_iotlb_misses
-            if ports[0].memory and ports[0].memory.iommu_page_size
-            else None
-        )
+        is_mapped = ports[0].memory and ports[0].memory.iommu_page_size
+        counting = forwarder.count_iotlb_misses if self._counts_misses and is_mapped else None
         with ExitStack() as during:
             misses = during.enter_context(counting() if counting else nullcontext(Counter[str]()))
             result = during.enter_context(_running(engine, self._job(setting, None)))

@@ -30,7 +30,7 @@ def experiment(
             for page, size, batch in product(pages, sizes, batches)
         ]
 
-    with Forwarding(lab, duration) as forwarding:
+    with Forwarding(lab, duration, counts_misses=True) as forwarding:
         for forwarder in (start() for start in lab.testbed.forwarders):
             ports = disjoint_ports(forwarder)
             for setting in sweep(lab, settings(ports, iommu="no-iommu" not in ports[0])):
