@@ -37,7 +37,9 @@ class Bench:
         receiving = into | {"max_size": max(size, 1518)}
         sending = out | control.port_options() | {"max_size": max(size, 1518)}
         sending["tx_queues"] = self._tx_queues
-        requests = [{"name": path.rx, "options": receiving | {"tx_queues": 0}}]
+        requests: list[dict[str, object]] = [
+            {"name": path.rx, "options": receiving | {"tx_queues": 0}}
+        ]
         if (path.tx, path.tx_host) == (path.rx, path.rx_host) and not path.simulation:
             requests = [{"name": path.tx, "options": sending | receiving}]
         elif path.tx:
