@@ -15,7 +15,7 @@ from .lab import Lab
 
 _FIRST_LOOK_S = 0.05
 # A load that the tester cannot offer lowers the search's ceiling to this share of it.
-_BACK_OFF, _MOST_BACK_OFFS = 0.7, 12
+_BACK_OFF, _MOST_STARTS, _HEADROOM = 0.7, 16, 1.2
 # A stall spoils a short trial easily, and must not be taken for that.
 _ATTEMPTS = 5
 _LOWEST_SHARE = 1e-4
@@ -27,10 +27,16 @@ class _TooFast(Exception):
     pass
 
 
+def _load(bound: Any) -> float | None:
+    return None if bound is None else float(bound)
+
+
 class Searches:
     def __init__(self, lab: Lab, size: int, control: RateControl, wait_s: float) -> None:
         self._lab, self._size, self._control, self._wait_s = lab, size, control, wait_s
-        flood = self._count(Traffic(rate="max", size=size, duration=_FIRST_LOOK_S), "ceiling")
+        flood = self._count(
+            Traffic(rate="max", size=size, duration=_FIRST_LOOK_S), "ceiling", _FIRST_LOOK_S
+        )
         self._line_pps = (flood.link_bps or math.inf) / wire_bits(size)
         self._flood_pps = min(flood.achieved_rate_pps or 0, self._line_pps)
         if not self._flood_pps or not flood.packets.received:
@@ -40,6 +46,8 @@ class Searches:
         self._ceiling_pps = (
             self._line_pps if self._flood_pps > 0.99 * self._line_pps else self._flood_pps
         )
+
+        self._through_pps = flood.packets.received / _FIRST_LOOK_S
 
     @property
     def has_line_rate(self) -> bool:
@@ -90,21 +98,25 @@ class Searches:
             SearchGoal(loss, 0, width, duration_sum=seconds, fail_fast=False, **times)
             for loss in losses
         ]
-        for _ in range(_MOST_BACK_OFFS):
-            lowest = max(
-                _LOWEST_SHARE * self._ceiling_pps, min(10 / seconds, self._ceiling_pps / 4)
-            )
-            config = Config(goals, lowest, self._ceiling_pps, math.inf, warmup_duration=0)
+        # Loads far above what got through are hard to offer, and tell nothing. A device that does
+        # worse under overload shows itself by meeting this one.
+        enough_pps = _HEADROOM * self._through_pps
+        for _ in range(_MOST_STARTS):
+            highest = min(self._ceiling_pps, enough_pps)
+            lowest = max(_LOWEST_SHARE * highest, min(10 / seconds, highest / 4))
             try:
+                config = Config(goals, lowest, highest, math.inf, warmup_duration=0)
                 results = MultipleLossRatioSearch(config).search(self)
             except _TooFast as error:
                 reason = error
                 continue
-            bounds = (
-                (one.relevant_lower_bound, one.relevant_upper_bound) for one in results.values()
-            )
-            pairs = ((low and float(low), high and float(high)) for low, high in bounds)
-            return dict(zip((goal.loss_ratio for goal in results), pairs, strict=True))
+            found = {
+                goal.loss_ratio: (_load(one.relevant_lower_bound), _load(one.relevant_upper_bound))
+                for goal, one in results.items()
+            }
+            if highest == self._ceiling_pps or all(above for _, above in found.values()):
+                return found
+            enough_pps *= 10
         raise GaplabError(f"The tester cannot offer a valid load. {reason}")
 
     def frame_loss(self, seconds: float) -> Iterator[tuple[int, Trial]]:
