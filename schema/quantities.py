@@ -37,7 +37,7 @@ def _split(text: str, what: str, example: str) -> tuple[Decimal, str]:
     return Decimal(match[1].replace(",", ".")), match[2]
 
 
-def wire_bits(size: int) -> int:
+def wire_bits(size: float) -> float:
     return 8 * (size + WIRE_OVERHEAD)
 
 
@@ -71,7 +71,7 @@ class Rate:
             return Rate(value, "pps")
         return Rate(value, "bps-l2" if match[3] == "2" else "bps")
 
-    def pps(self, size: int, link_bps: int | None) -> float | None:
+    def pps(self, size: float, link_bps: int | None) -> float | None:
         """None for `max`."""
         match self.unit:
             case "max":
