@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .schema.errors import GaplabError as GaplabError
     from .schema.errors import InputError as InputError
     from .schema.errors import Interrupted as Interrupted
+    from .schema.flow import Flow as Flow
     from .schema.traffic import Traffic as Traffic
     from .schema.verdict import Thresholds as Thresholds
 
@@ -47,6 +48,7 @@ _HOMES = {
     "GaplabError": "schema.errors",
     "InputError": "schema.errors",
     "Interrupted": "schema.errors",
+    "Flow": "schema.flow",
     "Traffic": "schema.traffic",
     "Thresholds": "schema.verdict",
 }
