@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..generators.forward import ForwardResult
     from ..generators.send import SendResult
 
+_FLOWS_SHOWN = 16
 _PATTERNS = (
     "cbr, poisson, poisson-idle, burst:32, on-off:1ms:4ms, uniform, normal, gamma:2, weibull:2, "
     "pareto:2.5, self-similar:0.8 or file:GAPS.csv."
@@ -23,8 +24,9 @@ _PATTERNS = (
 
 
 def _show_sent(result: "SendResult") -> None:
+    size = f"{result.mean_size:.5g} bytes" + " on average" * (result.mean_size != result.size)
     print(
-        f"Sent {result.sent:,} frames of {result.size} bytes on {result.port} in "
+        f"Sent {result.sent:,} frames of {size} on {result.port} in "
         f"{show_time(result.duration_s * 1e9)} ({result.source})"
     )
     asked = show_pps(result.asked_rate_pps) if result.asked_rate_pps else "max"
@@ -40,19 +42,58 @@ def _show_sent(result: "SendResult") -> None:
         how.append(f"{result.late:,} late, by {show_time(result.max_lateness_ns)} at most")
         how.append(f"{result.stalls:,} stalls")
     print(f"  pacing    {'; '.join(how)}")
+    for flow in result.flows[:_FLOWS_SHOWN] if len(result.flows) > 1 else []:
+        print(f"  flow      {flow.name}: {flow.sent:,} frames, {flow.bytes:,} bytes")
+    if len(result.flows) > _FLOWS_SHOWN:
+        print(f"  --json has all {len(result.flows):,} flows.")
     print_verdict(result)
+
+
+Rate = Annotated[str | None, Option("--rate", metavar="RATE", help="1Mpps, 2.5Gbps, 40% or max.")]
+Pattern = Annotated[str | None, Option(metavar="NAME", help=_PATTERNS)]
+Cpus = Annotated[
+    str | None,
+    Option(metavar="N[,N]", help="The core and a standby for its stalls, or one for each queue."),
+]
+RateControl = Annotated[
+    str, Option(metavar="METHOD", help="auto, software, hardware, crc-gap or launch-time.")
+]
+Filler = Annotated[str, Option(metavar="KIND", help="For crc-gap: bad-fcs, pause or foreign-mac.")]
+MinFiller = Annotated[int, Option(metavar="BYTES", help="The shortest filler, from 17.")]
+CatchUp = Annotated[
+    float | None, Option(metavar="SHARE", help="How much of a gap a delay may take, up to 1.")
+]
+Log = Annotated[Path | None, Option(metavar="FILE", help="Write each stall and late frame as CSV.")]
+Batch = Annotated[
+    int | None, Option(metavar="N", help="Let so many overdue frames go in one call.")
+]
+Record = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a sim: port's wire, FCS and all.")
+]
 
 
 def send(
     port: Port,
-    rate: Annotated[
-        str | None, Option("--rate", metavar="RATE", help="1Mpps, 2.5Gbps, 40% or max.")
+    traffic: Annotated[
+        Path | None, Option(metavar="FILE", help="Traffic in TOML, which the options change.")
     ] = None,
+    rate: Rate = None,
     duration: Duration = None,
     count: Count = None,
-    size: Annotated[str, Option(metavar="BYTES", help="Frame size with the FCS.")] = "64",
-    pattern: Annotated[str, Option(metavar="NAME", help=_PATTERNS)] = "cbr",
+    size: Annotated[
+        str | None,
+        Option(
+            metavar="BYTES",
+            help="With the FCS: 64, 64-1518, random:64-1518, imix or 64:7,1518:1. "
+            "Default: the smallest.",
+        ),
+    ] = None,
+    pattern: Pattern = None,
     seed: Seed = None,
+    template: Annotated[
+        str | None,
+        Option(metavar="HEADERS", help="udp, tcp, icmp, vxlan, vlan/ipv6/udp, or hex:BYTES."),
+    ] = None,
     vary: Annotated[
         list[str] | None,
         Option(
@@ -62,36 +103,38 @@ def send(
             help="Such as ip.src=198.18.0.0/24, udp.dst=random:1-99 or eth.dst=MAC. Repeatable.",
         ),
     ] = None,
-    cpu: Annotated[
-        str | None, Option(metavar="N[,N]", help="The core, and a standby for its stalls.")
+    probe: Annotated[
+        bool | None, Option(help="Frames with no probe can be smaller, but not counted.")
     ] = None,
-    rate_control: Annotated[
-        str, Option(metavar="METHOD", help="auto, software, hardware, crc-gap or launch-time.")
-    ] = "auto",
-    filler: Annotated[
-        str, Option(metavar="KIND", help="For crc-gap: bad-fcs, pause or foreign-mac.")
-    ] = "bad-fcs",
-    min_filler: Annotated[int, Option(metavar="BYTES", help="The shortest filler, from 17.")] = 64,
-    catch_up: Annotated[
-        float | None, Option(metavar="SHARE", help="How much of a gap a delay may take, up to 1.")
+    udp_checksum: Annotated[bool | None, Option(help="Over IPv4, where it is optional.")] = None,
+    flow: Annotated[
+        list[str] | None,
+        Option(metavar="'KEY=VALUE ...'", help="Such as 'rate=1Mpps ip.dscp=46'. Repeatable."),
     ] = None,
-    log: Annotated[
-        Path | None, Option(metavar="FILE", help="Write each stall and late frame as CSV.")
+    script: Annotated[
+        Path | None, Option(metavar="FILE", help="Lua, to shape each packet.")
     ] = None,
-    batch: Annotated[
-        int | None, Option(metavar="N", help="Let so many overdue frames go in one call.")
+    gateway: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Ask this router for its MAC, and send to that.")
     ] = None,
-    record: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a sim: port's wire, FCS and all.")
-    ] = None,
+    queues: Annotated[int | None, Option(metavar="N", help="Send from so many cores.")] = None,
+    cpu: Cpus = None,
+    rate_control: RateControl = "auto",
+    filler: Filler = "bad-fcs",
+    min_filler: MinFiller = 64,
+    catch_up: CatchUp = None,
+    log: Log = None,
+    batch: Batch = None,
+    record: Record = None,
     force: Force = False,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Send UDP frames with known timing."""
+    """Send frames with known timing."""
     conclude(
         lambda: gaplab.send(
             port,
+            traffic,
             rate=rate,
             duration=duration,
             count=count,
@@ -99,6 +142,13 @@ def send(
             pattern=pattern,
             seed=seed,
             vary=vary,
+            template=template,
+            probe=probe,
+            udp_checksum=udp_checksum,
+            flows=flow,
+            script=script,
+            gateway=gateway,
+            queues=queues,
             cpu=cpu,
             rate_control=rate_control,
             filler=filler,
@@ -131,6 +181,9 @@ def capture(
     snap: Annotated[int, Option(metavar="BYTES", help="Keep this much of each frame.")] = 9600,
     max_size: MaxSize = 1518,
     stamps: Annotated[str, Option(metavar="KIND", help="hardware, kernel or software.")] = "auto",
+    answer: Annotated[
+        str, Option(metavar="ADDRESSES", help="Answer ARP and neighbour discovery for these.")
+    ] = "",
     cpu: Cpu = None,
     force: Force = False,
     as_json: Json = False,
@@ -145,6 +198,7 @@ def capture(
             count=count,
             snap=snap,
             stamps=stamps,
+            answer=answer,
             max_size=max_size,
             cpu=cpu,
             force=force,

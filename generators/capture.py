@@ -1,14 +1,17 @@
 """`gaplab capture`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..schema.errors import InputError, Interrupted
+from ..schema.fields import as_text
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count, parse_duration
 from ..schema.source import Source
 from ..schema.traffic import MAX_SIZE, parse_size
 from ..schema.verdict import Judged
 from .judge import batched_stamps, receiver_reasons
+from .neighbours import answered
 from .plan import DEFAULT_DURATION_S, Cpus, limit, one_cpu
 from .process import Engine
 from .stamps import Stamps
@@ -33,6 +36,7 @@ def capture(
     snap: int = MAX_SIZE,
     max_size: int = 1518,
     stamps: str = "auto",
+    answer: str | Iterable[str] = "",
     cpu: Cpus = None,
     force: bool = False,
     quiet: bool = False,
@@ -40,7 +44,7 @@ def capture(
     """Writes all that arrives on `port` to a nanosecond pcap, or pcapng if `out` ends so.
 
     It runs for ten seconds unless told otherwise. With only a `count`, it also ends after ten
-    seconds without a packet.
+    seconds without a packet. It answers ARP and neighbour discovery for the addresses in `answer`.
     """
     if snap < 1:
         raise InputError(f"A snap length of {snap} keeps nothing: give 1 or more.")
@@ -50,6 +54,7 @@ def capture(
     job = {
         "port": 0,
         "cpu": one_cpu(cpu),
+        "answer": (addresses := answered(as_text(answer))),
         "keep": {"what": "frames", "path": str(path), "snap": snap},
         "limit": limit(
             None if count is None else parse_count(count),
@@ -57,7 +62,8 @@ def capture(
         ),
         "quiet_ns": DEFAULT_DURATION_S * 1e9 if duration is None else None,
     }
-    options: dict[str, object] = {"tx_queues": 0, "max_size": parse_size(max_size), "force": force}
+    options: dict[str, object] = {"max_size": parse_size(max_size), "force": force}
+    options |= {"tx_queues": int(bool(addresses)), "neighbours": bool(addresses)}
     if asked := Stamps.parse(stamps):
         options["rx_stamps"] = asked.into
     with Engine() as engine, Progress(quiet) as progress:

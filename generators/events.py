@@ -12,8 +12,14 @@ class Pacing(Record):
     caught_up: int
 
 
+class SentFlow(Record):
+    sent: int
+    bytes: int
+
+
 class Sent(Record):
     sent: int
+    flows: list[SentFlow]
     ending: Literal["complete", "stopped", "overrun"]
     elapsed_ns: float
     pacing: Pacing | None
@@ -26,6 +32,8 @@ class Sent(Record):
     longest_stall_ns: float
     unlogged: int
     failure: str | None
+    unmade: str | None
+    """Why the script or the file gave no more frames."""
 
     @property
     def rate_pps(self) -> float | None:
@@ -46,11 +54,16 @@ class Probed(Record):
     outcomes: dict[str, int]
 
 
-class Received(Record):
+class Arrivals(Record):
     received: int
     duplicates: int
     reordered: int
     stale: int
+
+
+class Received(Arrivals):
+    flows: list[Arrivals]
+    answered: int
     foreign: int
     fillers: int
     warm_up: int
@@ -88,7 +101,10 @@ class ClockReport(Record):
 class Done(Record):
     send: Sent | None
     receive: Received | None
+    send_back: Sent | None
+    receive_back: Received | None
     forward: Forwarded | None
+    resolved: list[list[int] | None]
     clocks: list[Comparison]
     counters: list[Counters]
     cpus: list[int]
@@ -96,3 +112,9 @@ class Done(Record):
     fell_silent: bool
     interrupted: bool = False
     """Ctrl-C ended the job."""
+
+    @property
+    def back(self) -> "Done":
+        """As if the other direction had been the only one."""
+        back = {"send": self.send_back, "receive": self.receive_back}
+        return self.model_copy(update=back | {"counters": self.counters[::-1]})

@@ -1,43 +1,98 @@
-"""Turns traffic into the bytes, fields and checksums from which the engine writes frames."""
+"""Turns a flow into the bytes, fields, lengths and checksums from which the engine writes frames."""
 
-import struct
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
-from ..schema.fields import FIELDS, parse_values
-from ..schema.host import PortInfo
+from ..schema.errors import InputError
+from ..schema.fields import Values
+from ..schema.flow import Stream
+from ..schema.headers import HEADERS, Place
 from ..schema.quantities import FCS
-from ..schema.traffic import Traffic
+from ..schema.template import PROBE_AT, Layer
 
-# A locally administered unicast address, RFC 2544's range, and the discard port.
-_DEFAULTS = {
-    "eth.dst": "02:67:61:70:00:01",
-    "ip.ttl": "64",
-    "ip.src": "198.18.0.1",
-    "ip.dst": "198.19.0.1",
-    "udp.src": "49184",
-    "udp.dst": "9",
-}
-_IP_START, _UDP_START = 14, 34
-_IP_CHECKSUM = {"offset": 24, "start": _IP_START, "end": _UDP_START}
-_IPV4, _UDP, _DONT_FRAGMENT = 0x0800, 17, 0x4000
+_HALF = 2**64
+# Where a layer's length lies in its header, and from which of its bytes on it counts.
+_LENGTHS = {"ipv4": (2, 0), "ipv6": (4, 40), "udp": (4, 0)}
+_STREAMS_IN_A_FLOW = 1024
 
 
-def describe_frame(traffic: Traffic, port: PortInfo) -> dict[str, object]:
-    """UDP's checksum stays zero, as IPv4 allows, so that a card may stamp the payload."""
-    length = traffic.size - FCS
-    template = bytearray(length)
-    ip_header = (0x45, length - _IP_START, _DONT_FRAGMENT, _UDP)
-    struct.pack_into("!H BxHxxHxB", template, _IP_START - 2, _IPV4, *ip_header)
-    struct.pack_into("!H", template, _UDP_START + 4, length - _UDP_START)
-    varied = []
-    for name, text in ({"eth.src": bytes(port.mac).hex(":")} | _DEFAULTS | traffic.vary).items():
-        field, values = FIELDS[name], parse_values(name, text)
-        template[field.offset : field.offset + field.width] = values.first.to_bytes(field.width)
-        if values.count > 1:
-            varied.append({"offset": field.offset, "width": field.width, **asdict(values)})
+def describe_flow(
+    stream: Stream, number: int, defaults: Mapping[str, Values], has_script: bool
+) -> dict[str, object]:
+    """`defaults` are for the fields that the flow leaves open."""
+    template = stream.template
+    frame = bytearray(template.data.ljust(template.smallest(stream.probe) - FCS, b"\0"))
+    known = {name: values for name, values in defaults.items() if name in template.fields}
+    varied, draws = [], number * _STREAMS_IN_A_FLOW
+    for name, values in (known | dict(stream.fields)).items():
+        template.fields[name].write(frame, values.first)
+        draws += values.count > 1
+        for place, part in _halves(name, template.fields[name], values):
+            if part.count > 1:
+                varied.append({"place": place.job(), "values": part.job(draws)})
+    is_resized = stream.sizes.largest > template.smallest(False)
+    # Bytes that nothing changes go out as they were given, right or wrong.
+    is_ours = template.is_named or stream.probe or stream.fields or is_resized or has_script
+    layers = template.layers if is_ours else []
+    lengths = [(layer, *_LENGTHS[layer.kind]) for layer in layers if layer.kind in _LENGTHS]
     return {
-        "template": template.hex(),
+        "template": frame.hex(),
+        "probe_at": template.probe_at if stream.probe else None,
+        "sizes": stream.sizes.values.job(number * _STREAMS_IN_A_FLOW),
+        "mean_size": stream.sizes.mean,
         "fields": varied,
-        "checksums": [_IP_CHECKSUM],
-        "seed": traffic.seed,
+        "lengths": [{"offset": one.start + at, "from": one.start + by} for one, at, by in lengths],
+        "checksums": list(_checksums(stream, layers))[::-1],
     }
+
+
+def is_plain(stream: Stream) -> bool:
+    """UDP over IPv4 with no checksum over the probe, as capture cards and PTP disguises need it."""
+    layers = stream.template.layers
+    return (
+        [layer.kind for layer in layers] == ["eth", "ipv4", "udp"]
+        and stream.template.probe_at == PROBE_AT
+        and len(list(_checksums(stream, layers))) == 1
+    )
+
+
+def _checksums(stream: Stream, layers: list[Layer]) -> Iterator[dict[str, object]]:
+    for below, layer in zip([*layers[:1], *layers], layers, strict=False):
+        if (header := HEADERS[layer.kind]).checksum is None:
+            continue
+        at, pseudo = layer.start + header.checksum, None
+        is_wanted = stream.udp_checksum or any(stream.template.data[at : at + 2])
+        # It stays zero unless asked for, so that a card may stamp the payload.
+        if (layer.kind, below.kind) == ("udp", "ipv4") and not is_wanted:
+            continue
+        if layer.kind in ("udp", "tcp", "icmpv6"):
+            source = HEADERS[below.kind].fields["src"].moved(below.start)
+            end = source.offset + 2 * source.width
+            pseudo = {"start": source.offset, "end": end, "protocol": header.code}
+        header_end = layer.end if layer.kind == "ipv4" else None
+        yield {"offset": at, "start": layer.start, "end": header_end, "pseudo": pseudo}
+
+
+def _halves(name: str, place: Place, values: Values) -> list[tuple[Place, Values]]:
+    """The engine's numbers have 64 bits, so an IPv6 address is two fields."""
+    if place.width <= 8:
+        return [(place, values)]
+    (high, low), (last_high, last_low) = divmod(values.first, _HALF), divmod(values[-1], _HALF)
+    if values.listed:
+        lists = zip(*(divmod(one, _HALF) for one in values.listed), strict=True)
+        parts = [replace(values, first=0, listed=listed) for listed in lists]
+    elif high == last_high:
+        parts = [Values(high), replace(values, first=low, count=min(values.count, _HALF - 1))]
+    elif values.step % _HALF == 0:
+        parts = [replace(values, first=high, step=values.step // _HALF), Values(low)]
+    elif (low, last_low, values.step) == (0, _HALF - 1, 1):
+        # Counting would never get through the low half.
+        count = min(last_high - high + 1, _HALF - 1) if values.order == "random" else 1
+        parts = [
+            replace(values, first=high, count=count),
+            replace(values, first=0, count=_HALF - 1),
+        ]
+    else:
+        raise InputError(f"The range of {name} crosses a /64: keep it in one, or give a network.")
+    half = Place(place.offset, 8, 0, 64)
+    return [(half, parts[0]), (half.moved(8), parts[1])]

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from ..schema.errors import InputError
 from ..schema.quantities import show_pps, show_time
 from ..schema.trial import Accounting
 from ..schema.verdict import Reason
-from .events import ClockReport, Counters, Done, Received, Sent
+from .events import Arrivals, ClockReport, Counters, Done, Received, Sent
 from .plan import SendPlan
 from .stamps import Stamps
 
@@ -27,6 +28,8 @@ def broken_off(failure: str | None, done: Done) -> Iterator[Reason]:
 def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[Reason]:
     sent = done.send
     assert sent
+    if sent.unmade:
+        raise InputError(f"After {sent.sent:,} frames: {sent.unmade}")
     yield from broken_off(sent.failure, done)
     was_to_end = plan.traffic.count or plan.traffic.duration != math.inf
     if sent.ending == "stopped" and was_to_end and not done.fell_silent:
@@ -50,6 +53,13 @@ def sender_notes(plan: SendPlan, sent: Sent) -> Iterator[str]:
         yield (
             f"The limiter is set to {show_pps(sent.limited_pps, 7)}, {rounding * 1e6:+.0f} ppm from "
             "the asked rate. It keeps the mean, and may send in bursts."
+        )
+    if (queues := plan.traffic.queues) > 1 and plan.rate_pps:
+        kept = all(stream.pattern.name == "poisson" for stream in plan.streams)
+        yield f"Each of the {queues} queues keeps its own part of the schedule. " + (
+            "Together they are still Poisson."
+            if kept
+            else f"Together they keep the rate, but not the gaps of {plan.pattern}."
         )
     if sent.covered:
         yield f"The standby core sent {sent.covered:,} frames; any reordering may be the tester's."
@@ -154,12 +164,13 @@ def batched_stamps(received: Received) -> Reason | None:
     )
 
 
-def account(sent: int, received: Received, counters: Counters) -> Accounting:
+def account(sent: int, received: Arrivals, counters: Counters) -> Accounting:
     missing = max(0, sent - received.received)
     dropped = min(missing, counters.missed)
     return Accounting(
         sent=sent,
         lost=missing - dropped,
         dropped_by_receiver=dropped,
-        **received.model_dump(include={"received", "duplicates", "reordered", "foreign", "stale"}),
+        foreign=received.foreign if isinstance(received, Received) else 0,
+        **received.model_dump(include=set(Arrivals.model_fields)),
     )

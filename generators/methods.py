@@ -1,6 +1,6 @@
 """The ways to keep a schedule, which ports and patterns allow each, and what `auto` takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -56,16 +56,27 @@ class RateControl(Settings):
         return None
 
     def choose(
-        self, port: PortInfo, pattern: Pattern, rate_pps: float, fillers_vanish: Callable[[], bool]
+        self,
+        port: PortInfo,
+        pattern: Pattern,
+        rate_pps: float,
+        fillers_vanish: Callable[[], bool],
+        barred: Mapping[str, str],
     ) -> str:
-        """`fillers_vanish` tries whether fillers are dropped before the far end."""
+        """`fillers_vanish` tries whether fillers are dropped before the far end. `barred` says why
+        the traffic cannot have a method."""
+        if self.method in barred:
+            raise InputError(f"{self.method} rate control {barred[self.method]}: use software.")
         if self.method != "auto":
             if obstacle := self.obstacle(self.method, port, pattern):
                 raise InputError(f"For {self.method} rate control, {port.name} {obstacle}.")
             return self.method
-        if not self.obstacle("crc-gap", port, pattern) and fillers_vanish():
+        usable = [
+            one for one in METHODS if not (one in barred or self.obstacle(one, port, pattern))
+        ]
+        if "crc-gap" in usable and fillers_vanish():
             return "crc-gap"
-        if rate_pps > _SOFTWARE_CEILING_PPS and not self.obstacle("hardware", port, pattern):
+        if rate_pps > _SOFTWARE_CEILING_PPS and "hardware" in usable:
             return "hardware"
         return "software"
 

@@ -11,13 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from ..schema.errors import InputError
+from ..schema.fields import Values, parse_values
+from ..schema.flow import Stream
 from ..schema.host import PortInfo
+from ..schema.patterns import Pattern
 from ..schema.quantities import show_bps, show_pps, show_time, wire_bits
 from ..schema.source import Source
-from ..schema.traffic import Traffic
+from ..schema.traffic import OWN_RATES, Traffic
 from ..schema.verdict import Thresholds
-from .frame import describe_frame
+from .frame import describe_flow
 from .methods import RateControl
+from .neighbours import Gateway, gateway_of
+from .script import describe_script
 from .stamps import probe_spacing
 
 Cpus = int | str | Sequence[int] | None
@@ -25,6 +30,8 @@ Cpus = int | str | Sequence[int] | None
 DEFAULT_DURATION_S = 10
 """Of the commands that only receive."""
 MAX_BATCH, _DEFAULT_BATCH = 256, 128
+# Keeps the seeds of flows apart from those that users count through.
+_SEED_STEP = 0x9E3779B97F4A7C15
 
 
 def parse_cpus(given: Cpus) -> list[int]:
@@ -65,6 +72,13 @@ class SendPlan:
     """Only if it is given may software pacing send overdue frames together."""
     record: Path | None = None
     fillers_vanish: Callable[[], bool] = field(default=lambda: False)
+    reverse: bool = False
+    """It is for the flows that leave by the far port."""
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """What the path needs, for the flows that do not say."""
+    gateways: Mapping[Gateway, int] = field(default_factory=dict)
+    far: PortInfo | None = None
+    """Set if some flows leave by it."""
 
     def __post_init__(self) -> None:
         line = self.line_rate_pps
@@ -73,7 +87,7 @@ class SendPlan:
             raise InputError(
                 f"{show_pps(self._asked_pps or 0)} is above the line rate of {self.port.name} "
                 f"({show_bps(self.port.link_bps or 0)}): give at most {show_pps(line)} with "
-                f"{self.traffic.size}-byte frames."
+                f"{self.mean_size:.6g}-byte frames."
             )
 
     @cached_property
@@ -82,13 +96,52 @@ class SendPlan:
         repeats = self.port.source == Source.SIMULATED
         return zlib.crc32(b"%d" % self.traffic.seed) >> 16 if repeats else secrets.randbits(16)
 
-    @property
-    def line_rate_pps(self) -> float | None:
-        return self.port.link_bps and self.port.link_bps / wire_bits(self.traffic.size)
+    @cached_property
+    def streams(self) -> list[Stream]:
+        return [stream for stream in self.traffic.streams() if stream.reverse == self.reverse]
+
+    @cached_property
+    def _own_pps(self) -> list[float]:
+        """Flows with no rate of their own get equal parts."""
+        link_bps = self.port.link_bps
+        return [(one.rate and one.rate.pps(one.sizes.mean, link_bps)) or 1 for one in self.streams]
+
+    @cached_property
+    def rates_pps(self) -> list[float]:
+        """Of each flow. At `max`, only their proportions count."""
+        scale = self.rate_pps / sum(self._own_pps) if self.rate_pps else 1
+        return [pps * scale for pps in self._own_pps]
+
+    @cached_property
+    def mean_size(self) -> float:
+        pairs = zip(self.streams, self._own_pps, strict=True)
+        return round(sum(one.sizes.mean * pps for one, pps in pairs) / sum(self._own_pps), 9)
 
     @property
+    def pattern(self) -> Pattern:
+        """The first that is not CBR, if there is one."""
+        return min((stream.pattern for stream in self.streams), key=lambda one: one.name == "cbr")
+
+    @property
+    def pattern_names(self) -> str:
+        return " and ".join(dict.fromkeys(str(stream.pattern) for stream in self.streams))
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether its pattern, rate and seed alone say when each frame is due."""
+        first, *others = self.streams
+        is_alone = not others and self.traffic.queues == 1
+        return is_alone and first.sizes.values.count == 1 and not self.traffic.script
+
+    @property
+    def line_rate_pps(self) -> float | None:
+        return self.port.link_bps and self.port.link_bps / wire_bits(self.mean_size)
+
+    @cached_property
     def _asked_pps(self) -> float | None:
-        return self.traffic.rate.pps(self.traffic.size, self.port.link_bps)
+        if self.traffic.rate == OWN_RATES:
+            return sum(self._own_pps)
+        return self.traffic.rate.pps(self.mean_size, self.port.link_bps)
 
     @property
     def rate_pps(self) -> float | None:
@@ -101,22 +154,33 @@ class SendPlan:
             if self.control.method not in ("auto", "software"):
                 raise InputError(f"{self.control.method} needs a rate: give one in place of max.")
             return "none"
-        wants_standby = self.control.method == "auto" and len(parse_cpus(self.cpu)) > 1
+        wants_standby = self.control.method == "auto" and self._has_standby
         if wants_standby:
             return "software"
+        barred = {}
+        if self.traffic.queues > 1:
+            barred["crc-gap"] = "has to fill the wire from one queue"
+        if self.traffic.script:
+            barred["hardware"] = "cannot follow a script's sizes and gaps"
         return self.control.choose(
-            self.port, self.traffic.pattern, self.rate_pps, self.fillers_vanish
+            self.port, self.pattern, self.rate_pps, self.fillers_vanish, barred
         )
 
-    def sending(self, traffic: Traffic, **changes: Any) -> "SendPlan":
+    def sending(self, traffic: Traffic, /, **changes: Any) -> "SendPlan":
         """For other traffic, by the method that this plan has settled on."""
         method = self.method if self.rate_pps else "software"
         control = self.control.model_copy(update={"method": method})
         return replace(self, traffic=traffic, control=control, **changes)
 
+    @cached_property
+    def back(self) -> "SendPlan | None":
+        if not self.far:
+            return None
+        return self.sending(self.traffic, port=self.far, far=None, reverse=True, headers={})
+
     @property
     def first_cpu(self) -> Cpus:
-        return parse_cpus(self.cpu)[:1] or None
+        return parse_cpus(self.cpu)[: self._cores] or None
 
     @property
     def knows_departures(self) -> bool:
@@ -129,7 +193,24 @@ class SendPlan:
         frames = min(traffic.count or math.inf, pps * (traffic.duration or math.inf))
         return probe_spacing(self.method, pps, frames)
 
-    def _cpus(self) -> dict[str, int | None]:
+    @property
+    def _has_standby(self) -> bool:
+        return self._cores == 1 and len(parse_cpus(self.cpu)) > 1
+
+    @property
+    def _cores(self) -> int:
+        return self.traffic.queues * (2 if self.far or self.reverse else 1)
+
+    def _cpus(self) -> dict[str, object]:
+        if (cores := self._cores) > 1:
+            cpus: list[int | None] = [*parse_cpus(self.cpu)]
+            if len(cpus := cpus or [None for _ in range(cores)]) != cores:
+                raise InputError(
+                    f"Each queue and direction has a core of its own: give --cpu {cores} cores."
+                )
+            queues = self.traffic.queues
+            cpu, *more = cpus[queues:] if self.reverse else cpus[:queues]
+            return {"cpu": cpu, "more_cpus": more}
         first, standby, *more = [*parse_cpus(self.cpu), None, None]
         if any(cpu is not None for cpu in more) or (standby is not None and standby == first):
             raise InputError("--cpu takes one core, and another as its standby: write it like 1,0.")
@@ -154,23 +235,50 @@ class SendPlan:
 
     @property
     def late_after_ns(self) -> float:
-        mean_gap_ns = 1e9 / (self.rate_pps or math.inf)
+        mean_gap_ns = 1e9 * self.traffic.queues / (self.rate_pps or math.inf)
         return max(self.thresholds.late_gaps * mean_gap_ns, self.thresholds.late_ns)
+
+    @property
+    def _seed(self) -> int:
+        return self.traffic.seed + (self.reverse << 53)
+
+    def _defaults(self, stream: Stream) -> dict[str, Values]:
+        fields = stream.template.fields
+        own = {"eth.src": Values(int.from_bytes(self.port.mac))} if stream.template.is_named else {}
+        for name, text in self.headers.items():
+            is_ipv6 = name in fields and fields[name].notation == "ipv6"
+            if name in fields and (":" in text or not is_ipv6):
+                own[name] = parse_values(name, fields[name], text)
+        if mac := self.gateways.get(gateway) if (gateway := gateway_of(stream)) else None:
+            own["eth.dst"] = Values(mac)
+        return own
+
+    def _frames(self) -> dict[str, object]:
+        script, flows = self.traffic.script, []
+        for number, (stream, pps) in enumerate(zip(self.streams, self.rates_pps, strict=True)):
+            flow = describe_flow(stream, number, self._defaults(stream), bool(script))
+            if len(self.streams) > 1:
+                seed = (self._seed + number * _SEED_STEP) % 2**64
+                flow["load"] = stream.pattern.load(pps, seed)
+            flows.append(flow)
+        return {"flows": flows, "script": script and describe_script(script, self.streams)}
 
     def job(self, log: str | None = None) -> dict[str, object]:
         traffic = self.traffic
         return {
-            "port": 0,
+            "port": int(self.reverse),
             **self._cpus(),
             "log": log,
             "tag": self.tag,
-            "frame": describe_frame(traffic, self.port),
-            "load": self.rate_pps and traffic.pattern.load(self.rate_pps, traffic.seed),
+            "seed": self._seed,
+            **self._frames(),
+            "mean_size": self.mean_size,
+            "load": self.rate_pps and self.pattern.load(self.rate_pps, self._seed),
             "limit": limit(traffic.count, traffic.duration),
             "warm_up_ns": self.warm_up_s * 1e9,
             "method": self.control.job(
                 self.method if self.rate_pps else "software",
-                traffic.pattern,
+                self.pattern,
                 self.rate_pps or 0,
                 self.batch is not None,
             ),

@@ -1,21 +1,33 @@
 """`gaplab send`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import SupportsBytes
 
-from ..schema.errors import Interrupted
+from ..schema.errors import InputError, Interrupted
+from ..schema.flow import Flow
+from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.quantities import wire_bits
 from ..schema.source import Source
-from ..schema.traffic import Traffic
+from ..schema.traffic import Traffic, settings_of
 from ..schema.verdict import Judged, Thresholds
 from .judge import sender_notes, sender_reasons
 from .methods import RateControl
+from .neighbours import ASKING, resolve
 from .plan import Cpus, SendPlan, parse_cpus
 from .process import Engine
 
 # A simulation harms nobody, so it may have a default. This makes a recording of 12 MB at 10 Gbit/s.
 _SIMULATED_DURATION = "10ms"
+
+
+class SentFlow(Record):
+    name: str
+    sent: int
+    bytes: int
+    """With each frame's FCS."""
+    asked_rate_pps: float | None
 
 
 class SendResult(Judged):
@@ -31,6 +43,10 @@ class SendResult(Judged):
     line_rate_pps: float | None
     duration_s: float
     size: int
+    """The largest that was asked for."""
+    mean_size: float
+    """Of the frames that were sent."""
+    flows: list[SentFlow]
     pattern: str
     seed: int
     cpus: list[int]
@@ -46,14 +62,22 @@ class SendResult(Judged):
 
 def send(
     port: str,
+    traffic: Traffic | str | Path | None = None,
     *,
     rate: str | float | None = None,
     duration: str | float | None = None,
     count: str | int | None = None,
-    size: str | int = 64,
-    pattern: str | Iterable[float] = "cbr",
+    size: str | int | Iterable[int] | None = None,
+    pattern: str | Iterable[float] | None = None,
     seed: int | None = None,
     vary: Mapping[str, object] | Iterable[str] | None = None,
+    template: str | bytes | SupportsBytes | None = None,
+    probe: bool | None = None,
+    udp_checksum: bool | None = None,
+    flows: Sequence[Flow | Mapping[str, object] | str] | None = None,
+    script: str | Path | None = None,
+    gateway: str | Iterable[str] | None = None,
+    queues: int | None = None,
     cpu: Cpus = None,
     rate_control: str = "auto",
     filler: str = "bad-fcs",
@@ -66,19 +90,41 @@ def send(
     force: bool = False,
     quiet: bool = False,
 ) -> SendResult:
-    """Sends exactly the asked frames on `port`, and says how well it kept to their schedule."""
-    if duration is None and count is None and port.lower().startswith("sim:"):
-        duration = _SIMULATED_DURATION
-    traffic = Traffic(
-        rate=rate, duration=duration, count=count, size=size, pattern=pattern, seed=seed, vary=vary
+    """Sends exactly the asked frames on `port`, and says how well it kept to their schedule.
+
+    `traffic` is a model or its TOML file, and the keywords up to `queues` change it.
+    """
+    settings = settings_of(
+        traffic,
+        rate=rate,
+        duration=duration,
+        count=count,
+        size=size,
+        pattern=pattern,
+        seed=seed,
+        vary=vary,
+        template=template,
+        probe=probe,
+        udp_checksum=udp_checksum,
+        flows=flows or None,
+        script=script,
+        gateway=gateway,
+        queues=queues,
     )
+    has_end = any(settings.get(key) is not None for key in ("duration", "count"))
+    if not has_end and port.lower().startswith("sim:"):
+        settings["duration"] = _SIMULATED_DURATION
+    streams = (traffic := Traffic(**settings)).streams()
+    if any(stream.reverse for stream in streams):
+        raise InputError("The other direction needs a second port: use `gaplab run flows`.")
     control = RateControl(
         method=rate_control, filler=filler.lower(), min_filler=min_filler, catch_up=catch_up
     )
-    queues = {"tx_queues": min(2, len(parse_cpus(cpu)) or 1), "rx_queues": 0}
-    options = {**queues, **control.port_options(), "max_size": traffic.size, "force": force}
+    asks = any(stream.gateways[0] for stream in streams)
+    options = sending_options(traffic, control, cpu) | {"rx_queues": int(asks), "neighbours": asks}
     with Engine() as engine, Progress(quiet) as progress:
-        (info,) = engine.open([{"name": port, "options": options}], {"seed": traffic.seed})
+        request = {"name": port, "options": options | {"force": force}}
+        (info,) = engine.open([request], {"seed": traffic.seed})
         plan = SendPlan(
             traffic,
             info,
@@ -87,14 +133,36 @@ def send(
             cpu=cpu,
             batch=batch,
             record=None if record is None else Path(record),
+            gateways=resolve(streams, 0, port, lambda job: engine.run(job, progress, ASKING)),
         )
-        job = {"send": plan.job(None if log is None else str(Path(log).absolute()))}
-        done = engine.run(job, progress, f"Sending on {info.name}", plan.forecast)
+        return carry_out(plan, engine, progress, log)
+
+
+def sending_options(traffic: Traffic, control: RateControl, cpu: Cpus) -> dict[str, object]:
+    queues = max(traffic.queues, min(2, len(parse_cpus(cpu))))
+    return {"tx_queues": queues, "rx_queues": 0, "max_size": traffic.size} | control.port_options()
+
+
+def carry_out(
+    plan: SendPlan,
+    engine: Engine,
+    progress: Progress,
+    log: str | Path | None,
+    notes: Iterable[str] = (),
+) -> SendResult:
+    job = {"send": plan.job(None if log is None else str(Path(log).absolute()))}
+    info, traffic = plan.port, plan.traffic
+    done = engine.run(job, progress, f"Sending on {info.name}", plan.forecast)
     sent = done.send
     assert sent
+    mean_size = sum(flow.bytes for flow in sent.flows) / max(1, sent.sent)
+    flows = [
+        SentFlow(name=stream.name, asked_rate_pps=plan.rate_pps and pps, **flow.model_dump())
+        for stream, pps, flow in zip(plan.streams, plan.rates_pps, sent.flows, strict=True)
+    ]
     result = SendResult(
         reasons=list(sender_reasons(plan, done, done.counters[0])),
-        notes=list(sender_notes(plan, sent)),
+        notes=[*notes, *sender_notes(plan, sent)],
         fillers=sent.fillers,
         stalls=sent.stalls,
         longest_stall_ns=sent.longest_stall_ns,
@@ -104,12 +172,14 @@ def send(
         rate_control=plan.method,
         sent=sent.sent,
         rate_pps=sent.rate_pps,
-        rate_bps=sent.rate_pps and sent.rate_pps * wire_bits(traffic.size),
+        rate_bps=sent.rate_pps and sent.rate_pps * wire_bits(mean_size),
         asked_rate_pps=plan.rate_pps,
         line_rate_pps=plan.line_rate_pps,
         duration_s=sent.elapsed_ns / 1e9,
         size=traffic.size,
-        pattern=str(traffic.pattern),
+        mean_size=mean_size,
+        flows=flows,
+        pattern=plan.pattern_names,
         seed=traffic.seed,
         cpus=done.cpus,
         late=sent.pacing.late if sent.pacing else None,

@@ -1,12 +1,15 @@
 """Who stamps a frame's departure and its arrival, and what a probe must look like for that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from ..schema.errors import InputError, unknown
+from ..schema.flow import Stream
 from ..schema.host import PortInfo
 from .events import Received
+from .frame import is_plain
 
 ORIGINS = ["hardware", "kernel", "software"]
 _FEATURES = {"hardware": "stamp-latch", "kernel": "kernel-stamps"}
@@ -78,13 +81,26 @@ class Stamps:
             return "frames wait in the ring after the kernel's stamp, unless software paces them"
         return None
 
-    def ways(self, rx: PortInfo, size: int) -> list["Stamps"]:
+    def crowded(self, queues: int, is_two_way: bool) -> str | None:
+        """Why these stamps cannot serve several senders."""
+        if self.samples and (queues > 1 or is_two_way):
+            return "a NIC's latch serves one queue in one direction"
+        if self.out == "kernel" and queues > 1:
+            return "the kernel's do not say which queue sent a frame"
+        return None
+
+    def ways(self, rx: PortInfo, streams: Sequence[Stream]) -> list["Stamps"]:
         """With each form of probe, those most like the load first."""
         if self.into != "hardware":
             return [self]
         forms: list[Form] = ["udp", "layer-2"]
         # Growing a frame changes what a queue does with it, but a router drops the other form.
+        size = min(stream.sizes.smallest for stream in streams)
         forms = forms if size >= _SMALLEST_PTP_OVER_UDP else forms[::-1]
+        if not all(map(is_plain, streams)):
+            # The layer 2 form would take the place of a tag, and so go another way.
+            is_tagged = any("vlan.id" in stream.template.fields for stream in streams)
+            forms = [] if is_tagged else ["layer-2"]
         plain: list[Form] = [None] if "stamps-all" in rx.features else []
         return [Stamps(self.out, self.into, form) for form in plain + forms]
 
@@ -93,7 +109,7 @@ class Stamps:
         if not self.form:
             return "They are frames of the load, unchanged."
         if self.form == "layer-2":
-            return "They have PTP's EtherType and header in place of IPv4's, and the load's size."
+            return "They have PTP's EtherType and header in place of IP's, and the load's size."
         grown = f", and {_SMALLEST_PTP_OVER_UDP} bytes in place of {size}"
         return (
             "They have UDP port 319 at both ends and a PTP header"

@@ -1,11 +1,15 @@
-"""Header fields that traffic can set or vary, and the values that they take."""
+"""The values that a header field takes: one, a range or a list, in turn or at random."""
 
 import ipaddress
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
-from .errors import InputError, unknown
+from .errors import InputError
+from .headers import Notation, Place
+
+MAX_LISTED = 1_000_000
 
 
 def _mac(text: str) -> int:
@@ -14,76 +18,114 @@ def _mac(text: str) -> int:
     return int(re.sub("[:-]", "", text), 16)
 
 
-def _ipv4(text: str) -> int:
-    return int(ipaddress.IPv4Address(text))
-
-
 def _number(text: str) -> int:
     return int(text, 16 if text.startswith("0x") else 10)
 
 
-@dataclass(frozen=True)
-class HeaderField:
-    offset: int
-    width: int
-    read: Callable[[str], int]
-    example: str
-
-
-_MACS = "02:00:00:00:00:01 or 02:00:00:00:00:01..02:00:00:00:00:ff"
-_ADDRESSES = "198.18.0.1, 198.18.0.1-198.18.0.9 or 198.18.0.0/24"
-FIELDS = {
-    "eth.dst": HeaderField(0, 6, _mac, _MACS),
-    "eth.src": HeaderField(6, 6, _mac, _MACS),
-    "ip.tos": HeaderField(15, 1, _number, "184 or 0-255"),
-    "ip.id": HeaderField(18, 2, _number, "7 or 0-65535"),
-    "ip.ttl": HeaderField(22, 1, _number, "64 or 1-255"),
-    "ip.src": HeaderField(26, 4, _ipv4, _ADDRESSES),
-    "ip.dst": HeaderField(30, 4, _ipv4, _ADDRESSES),
-    "udp.src": HeaderField(34, 2, _number, "5000 or 1024-65535"),
-    "udp.dst": HeaderField(36, 2, _number, "5000 or 1024-65535"),
+_NOTATIONS: dict[Notation, tuple[Callable[[str], int], str]] = {
+    "mac": (_mac, "02:00:00:00:00:01 or 02:00:00:00:00:01..02:00:00:00:00:ff"),
+    "ipv4": (
+        lambda text: int(ipaddress.IPv4Address(text)),
+        "198.18.0.1, 198.18.0.1-198.18.0.9 or 198.18.0.0/24",
+    ),
+    "ipv6": (
+        lambda text: int(ipaddress.IPv6Address(text)),
+        "2001:2::1, 2001:2::1-2001:2::9 or 2001:2::/64",
+    ),
+    "number": (_number, "5000, 1024-65535 or 53,80,443"),
 }
 
 
 @dataclass(frozen=True)
 class Values:
-    """A field counts through these again and again, or takes them at random."""
-
     first: int
-    count: int
-    random: bool
+    count: int = 1
+    step: int = 1
+    listed: tuple[int, ...] = ()
+    order: Literal["counting", "random", "copy"] = "counting"
+    """With `copy`, each copy of a flow has the next value."""
+
+    def __getitem__(self, place: int) -> int:
+        place %= self.count
+        return self.listed[place] if self.listed else self.first + place * self.step
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Ranges that hold them all, each with its first and its last."""
+        return [(one, one) for one in sorted(set(self.listed))] or [(self.first, self[-1])]
+
+    def job(self, stream: int) -> dict[str, object]:
+        """`stream` names the random numbers, if it needs any."""
+        numbers = {"first": self.first, "count": self.count, "step": self.step, "list": self.listed}
+        return {**numbers, "stream": stream if self.order == "random" else None}
 
 
-def parse_values(name: str, given: str) -> Values:
-    field, text = FIELDS[name], given.strip().lower()
-    random, text = text.startswith("random:"), text.removeprefix("random:")
-    try:
-        if "/" in text and field.read is _ipv4:
-            network = ipaddress.IPv4Network(text, strict=False)
-            return Values(int(network.network_address), network.num_addresses, random)
+def read_values(given: str, read: Callable[[str], int]) -> Values:
+    """Raises ValueError."""
+    match = re.fullmatch(r"(?:(random|copy)\s*:)?(.*)", given.strip().lower(), re.S)
+    assert match
+    order: Literal["counting", "random", "copy"] = (
+        "random" if match[1] == "random" else "copy" if match[1] else "counting"
+    )
+    if "," in (text := match[2].strip()):
+        if text.count(",") >= MAX_LISTED:
+            raise InputError(f"A list has over {MAX_LISTED:,} values: give a range.")
+        listed = tuple(read(one.strip()) for one in text.split(","))
+        return Values(listed[0], len(listed), 1, listed, order)
+    text, _, by = text.partition("+")
+    if "/" in text:
+        network = ipaddress.ip_network(text.strip(), strict=False)
+        ends = [str(network[0]), str(network[-1])]
+    else:
         ends = re.split(r"\.\." if text.count("-") > 1 else r"\.\.|-", text, maxsplit=1)
-        first, last = (field.read(end.strip()) for end in (ends[0], ends[-1]))
-        if not 0 <= first <= last < 256**field.width:
-            raise ValueError(text)
+    first, last, step = read(ends[0].strip()), read(ends[-1].strip()), _number(by.strip() or "1")
+    if first > last or step < 1:
+        raise ValueError(given)
+    return Values(first, (last - first) // step + 1, step if first + step <= last else 1, (), order)
+
+
+def parse_values(name: str, place: Place, given: str) -> Values:
+    read, example = _NOTATIONS[place.notation]
+    if place.notation == "number" and place.bits != 16:
+        example = f"1, 0-{2**place.bits - 1} or 0,1"
+    try:
+        values = read_values(given, read)
+        if not all(first >= 0 and last < 2**place.bits for first, last in values.spans):
+            raise ValueError(given)
     except ValueError:
-        raise InputError(f"{name} cannot be '{given}': write it like {field.example}.") from None
-    return Values(first, last - first + 1, random)
+        raise InputError(f"{name} cannot be '{given[:80]}': write it like {example}.") from None
+    return values
+
+
+def as_text(given: object) -> str:
+    """Values from Python or TOML, as the command line has them."""
+    if isinstance(given, range) and len(given[:1]) and given.step > 0:
+        return f"{given[0]}-{given[-1]}+{given.step}"
+    if isinstance(given, Mapping):
+        return ",".join(f"{value}:{weight}" for value, weight in given.items())
+    if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "netmask"):
+        return ",".join(map(str, given))
+    return str(given).strip()
+
+
+def _flattened(given: Mapping[str, object], prefix: str = "") -> Iterable[str]:
+    """TOML makes a table of each part of a name."""
+    for name, value in given.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}={as_text(value)}"
 
 
 def parse_assignments(given: Mapping[str, object] | Iterable[str] | str) -> dict[str, str]:
-    """Takes `{"ip.src": "…"}` or `["ip.src=…"]`, and checks every name and value."""
-    if isinstance(given, str):
-        given = [given]
-    items = [f"{k}={v}" for k, v in given.items()] if isinstance(given, Mapping) else given
+    """Takes `{"ip.src": "…"}` or `["ip.src=…"]`. Only a template can check them."""
+    items = _flattened(given) if isinstance(given, Mapping) else given
     assignments: dict[str, str] = {}
-    for item in items:
+    for item in items if isinstance(items, Iterable) and not isinstance(items, str) else [items]:
         name, equals, values = str(item).partition("=")
         if not equals:
             raise InputError(f"'{item}' gives no values: write it like ip.src=198.18.0.0/24.")
-        if (name := name.strip().lower()) not in FIELDS:
-            raise unknown("field", name, FIELDS)
-        if name in assignments:
+        if (name := re.sub(r"\bipv?[46]\.", "ip.", name.strip().lower())) in assignments:
             raise InputError(f"{name} is given twice: keep one.")
-        parse_values(name, values)
         assignments[name] = values.strip()
     return assignments

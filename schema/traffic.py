@@ -1,32 +1,45 @@
-"""What to send, whatever the port."""
+"""What to send, whatever the port. Python, TOML and the command line all make this one model."""
 
 import math
 import secrets
-from collections.abc import Callable
+import tomllib
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from .errors import InputError
-from .fields import parse_assignments
+from .fields import Values, as_text, parse_assignments, parse_values
+from .flow import (
+    AS_TEXT,
+    MAX_FLOWS,
+    Address,
+    Addresses,
+    Assignments,
+    Flow,
+    SomeSizes,
+    Stream,
+    optional,
+    with_fields_in_vary,
+)
 from .model import Settings
 from .patterns import Pattern
 from .quantities import Rate, parse_count, parse_duration
+from .sizes import MAX_SIZE as MAX_SIZE
+from .sizes import MIN_SIZE as MIN_SIZE
+from .sizes import Sizes
+from .sizes import parse_size as parse_size
+from .template import Template
 
-MIN_SIZE = 64
-MAX_SIZE = 9600
 # Every JSON reader keeps integers exact up to here.
 MAX_SEED = 2**53 - 1
-
-
-def parse_size(given: int | str) -> int:
-    text = str(given).strip().lower().removesuffix("b")
-    if not (text.isdecimal() and len(text) < 9 and MIN_SIZE <= int(text) <= MAX_SIZE):
-        raise InputError(
-            f"A frame size of {given} is out of range: give {MIN_SIZE} to {MAX_SIZE} bytes, "
-            "counting the FCS."
-        )
-    return int(text)
+MAX_QUEUES = 16
+_MAX_FILE_BYTES = 16 << 20
+OWN_RATES = Rate(0, "pps")
+"""Each flow keeps its own."""
 
 
 def check_seed(given: int | None = None) -> int:
@@ -38,43 +51,197 @@ def check_seed(given: int | None = None) -> int:
     return secrets.randbits(32) if given is None else given
 
 
-def _optional(parse: Callable[[Any], object]) -> PlainValidator:
-    return PlainValidator(lambda given: None if given is None else parse(given))
-
-
 def _show_duration(seconds: float | None) -> float | str | None:
     return "forever" if seconds == math.inf else seconds
 
 
-class Traffic(Settings):
-    """UDP over IPv4 with a probe. It ends at `duration` or `count`, whichever comes first."""
+def _flows(given: Any) -> list[Flow]:
+    flows = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if len(flows) > MAX_FLOWS:
+        raise _too_many(len(flows))
+    return [Flow.parse(flow) for flow in flows]
 
-    rate: Annotated[Rate, PlainValidator(Rate.parse), PlainSerializer(str, str)]
-    duration: Annotated[
-        float | None, _optional(parse_duration), PlainSerializer(_show_duration)
-    ] = None
-    count: Annotated[int | None, _optional(parse_count)] = None
-    size: Annotated[int, PlainValidator(parse_size)] = MIN_SIZE
-    pattern: Annotated[Pattern, PlainValidator(Pattern.parse), PlainSerializer(str, str)] = (
-        Pattern.parse("cbr")
+
+def _too_many(count: int) -> InputError:
+    return InputError(f"{count:,} flows are too many: give {MAX_FLOWS:,}, and vary their fields.")
+
+
+class Traffic(Settings):
+    """One flow, or the defaults of several. It ends at `duration` or `count`, whichever is first."""
+
+    rate: Annotated[
+        Rate,
+        PlainValidator(lambda given: OWN_RATES if given == "own" else Rate.parse(given)),
+        PlainSerializer(lambda rate: "own" if rate == OWN_RATES else str(rate), str),
+    ]
+    """Of all flows in one direction. Those with rates of their own are scaled to it."""
+    duration: Annotated[float | None, optional(parse_duration), PlainSerializer(_show_duration)] = (
+        None
     )
+    count: Annotated[int | None, optional(parse_count)] = None
+    size: int = MIN_SIZE
+    """Takes any sizes, which go to `sizes`, and then holds the largest of any flow."""
+    sizes: SomeSizes = None
+    """None: the smallest that each template allows."""
+    pattern: Annotated[Pattern, PlainValidator(Pattern.parse), AS_TEXT] = Pattern.parse("cbr")
     seed: Annotated[int, PlainValidator(check_seed)] = Field(default_factory=lambda: check_seed())
-    vary: Annotated[dict[str, str], PlainValidator(parse_assignments)] = {}
+    vary: Assignments = {}
+    template: Annotated[Template, PlainValidator(Template.parse), AS_TEXT] = Template.parse("udp")
+    probe: bool = True
+    udp_checksum: bool = False
+    """For IPv4, which does not need it."""
+    gateway: Addresses = []
+    far_gateway: Addresses = []
+    answer: Annotated[str, BeforeValidator(as_text)] = ""
+    """Addresses to answer for, beside the flows' own."""
+    flows: Annotated[list[Flow], BeforeValidator(_flows)] = []
+    both_ways: bool = False
+    script: Path | None = None
+    queues: int = Field(default=1, ge=1, le=MAX_QUEUES)
 
     def __init__(self, /, **values: Any) -> None:
         """None stands for the default. Listed gaps need no rate, and are scaled to one."""
-        values = {name: value for name, value in values.items() if value is not None}
+        size = values.pop("size", None)
+        values = {name: one for name, one in ({"sizes": size} | values).items() if one is not None}
+        values["flows"] = flows = _flows(values.get("flows", []))
+        own_rate_pps = None
         if "pattern" in values:
             values["pattern"] = pattern = Pattern.parse(values["pattern"])
-            values = {"rate": pattern.own_rate_pps} | values
-        if values.get("rate") is None:
+            own_rate_pps = pattern.own_rate_pps
+        have_rates = any(flow.rate or getattr(flow.pattern, "own_rate_pps", 0) for flow in flows)
+        values = {"rate": OWN_RATES if have_rates else own_rate_pps} | values
+        if values["rate"] is None:
             raise InputError("Say how fast to send: give --rate, such as 1Mpps or max.")
         super().__init__(**values)
+
+    @staticmethod
+    def of(source: "Traffic | str | Path | None", /, **changes: Any) -> "Traffic":
+        """That of a model or a TOML file, with those `changes` that are not None."""
+        return Traffic(**settings_of(source, **changes))
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         if self.duration is None and self.count is None:
             raise InputError("Say when to stop: give --duration 10s or --count N.")
-        if self.rate.unit == "max" and self.pattern.name != "cbr":
-            raise InputError(f"The pattern {self.pattern} needs a rate: give one in place of max.")
+        streams = self.streams()
+        for stream in streams:
+            if self.rate.unit == "max" and stream.pattern.name != "cbr" and not stream.rate:
+                raise InputError(
+                    f"The pattern {stream.pattern} needs a rate: give one in place of max."
+                )
+            if not stream.rate and (self.rate == OWN_RATES or any(one.rate for one in streams[:1])):
+                raise InputError(f"The flow '{stream.name}' has no rate: give each one, or none.")
+            if stream.rate and (stream.rate.unit == "max" or not streams[0].rate):
+                raise InputError("Give each flow a rate or none, and max only to all together.")
+        if all(stream.reverse for stream in streams):
+            raise InputError("All flows are reverse: swap the ports instead.")
+        for name, times in Counter(stream.name for stream in streams).most_common(1):
+            if times > 1:
+                raise InputError(f"Two flows are named '{name}': rename one.")
+        object.__setattr__(self, "size", max(stream.sizes.largest for stream in streams))
         return self
+
+    def streams(self) -> list[Stream]:
+        """Every flow, in both directions."""
+        flows = self.flows or [Flow()]
+        if (count := sum(flow.copies for flow in flows)) > MAX_FLOWS:
+            raise _too_many(count)
+        streams: list[Stream] = []
+        for place, flow in enumerate(flows, 1):
+            name = flow.name or f"flow {place}"
+            try:
+                streams += self._copies(flow, name)
+            except InputError as error:
+                raise InputError(f"In '{name}': {error}" if self.flows else str(error)) from None
+        return streams + [stream.mirrored() for stream in streams if self.both_ways]
+
+    def _copies(self, flow: Flow, name: str) -> Iterator[Stream]:
+        template, pattern = flow.template or self.template, flow.pattern or self.pattern
+        probe = self.probe if flow.probe is None else flow.probe
+        smallest = template.smallest(probe)
+        sizes = flow.size or self.sizes or Sizes.parse(smallest)
+        if sizes.smallest < smallest:
+            without = f", or {template.smallest(False)} with --no-probe" if probe else ""
+            raise InputError(
+                f"A frame of {sizes.smallest} bytes is too small for this template: the smallest "
+                f"size is {smallest}{without}."
+            )
+        fields = {
+            field: parse_values(field, template.field(field), text)
+            for field, text in (self.vary | flow.vary).items()
+        }
+        own_pps = pattern.own_rate_pps if self.flows else None
+        near, far = flow.gateway or self.gateway, flow.far_gateway or self.far_gateway
+        gateways = (_gateway_for(template, near), _gateway_for(template, far))
+        stream = Stream(
+            name=name,
+            rate=flow.rate or (Rate(own_pps, "pps") if own_pps else None),
+            pattern=pattern,
+            template=template,
+            sizes=sizes,
+            fields=fields,
+            probe=probe,
+            udp_checksum=self.udp_checksum if flow.udp_checksum is None else flow.udp_checksum,
+            gateways=gateways[::-1] if flow.reverse else gateways,
+            reverse=flow.reverse,
+        )
+        for copy in range(flow.copies):
+            own = {key: Values(one[copy]) for key, one in fields.items() if one.order == "copy"}
+            numbered = f"{name}.{copy + 1}" if flow.copies > 1 else name
+            yield replace(stream, name=numbered, fields=fields | own)
+
+
+def _gateway_for(template: Template, given: list[Address]) -> Address | None:
+    family = template.fields["ip.src"].notation if "ip.src" in template.fields else "IP"
+    fitting = [address for address in given if f"ipv{address.version}" == family]
+    if given and len(fitting) != 1:
+        raise InputError(f"A flow needs one gateway of its own IP version, not {as_text(given)}.")
+    return fitting[0] if fitting else None
+
+
+def settings_of(source: Traffic | str | Path | None, /, **changes: Any) -> dict[str, Any]:
+    changes = {name: value for name, value in changes.items() if value is not None}
+    if isinstance(source, Traffic):
+        given = {name: getattr(source, name) for name in source.model_fields_set}
+        given["size"] = given.pop("sizes", None)
+    else:
+        given = _read(Path(source)) if source else {}
+    if changes.keys() & {"duration", "count"}:
+        given |= {"duration": None, "count": None}
+    vary = [parse_assignments(part.get("vary", {})) for part in (given, changes)]
+    return given | changes | {"vary": vary[0] | vary[1]}
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as opened:
+            if len(data := opened.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
+                raise InputError(f"{file} is over 16 MiB: use copies, or a script.")
+        given = with_fields_in_vary(tomllib.loads(data.decode("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"Cannot open {file}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8: save it as that.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{file} is not TOML: {error}.") from None
+    if "flow" in given and "flows" not in given:
+        given["flows"] = given.pop("flow")
+    flows = given.get("flows", [])
+    if isinstance(flows, Mapping):
+        are_named = all(isinstance(one, Mapping) for one in flows.values())
+        flows = [{"name": name, **one} for name, one in flows.items()] if are_named else [flows]
+    if isinstance(flows, list):
+        flows = [_beside(file, one) if isinstance(one, Mapping) else one for one in flows]
+    return _beside(file, given) | {"flows": flows}
+
+
+def _beside(file: Path, table: Mapping[str, object]) -> dict[str, Any]:
+    """A file's paths start from its own folder. A bare number has no unit there."""
+    values = with_fields_in_vary(table)
+    if str(pattern := values.get("pattern")).lower().startswith("file:"):
+        values["pattern"] = f"file:{file.parent / str(pattern)[5:]}"
+    if "script" in values and (script := file.parent / str(values["script"])).exists():
+        values["script"] = script
+    if "rate" in values:
+        values["rate"] = str(values["rate"])
+    return values

@@ -3,7 +3,7 @@
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::WIRE_OVERHEAD;
 
-use crate::{Timetable, Turn};
+use crate::{Source, Timetable, Turn};
 
 const OVERHEAD: i64 = WIRE_OVERHEAD as i64;
 /// A standard frame, which every receiver takes.
@@ -13,16 +13,14 @@ const LONGEST_FILLER: i64 = 1_518 + OVERHEAD;
 pub enum Piece {
     /// Of this size, with its FCS.
     Filler(usize),
-    /// With the time at which it is due.
-    Frame(Time),
+    Frame(Turn),
 }
 
 /// Every gap comes from a frame's absolute target, so no rounding can accumulate.
-pub struct FillerPlanner {
-    timetable: Timetable,
+pub struct FillerPlanner<'a, S> {
+    pub timetable: Timetable<'a, S>,
     link_bps: u64,
     /// All of these are in wire bytes.
-    frame: i64,
     shortest_filler: i64,
     position: i64,
     upcoming_start: i64,
@@ -30,15 +28,13 @@ pub struct FillerPlanner {
     pub misplaced: u64,
 }
 
-impl FillerPlanner {
-    /// Both sizes include the FCS. The shortest filler is at most 64 bytes.
-    pub fn new(timetable: Timetable, link_bps: u64, size: usize, shortest_filler: usize) -> Self {
-        let [frame, shortest_filler] = [size, shortest_filler].map(|size| size as i64 + OVERHEAD);
+impl<'a, S: Source> FillerPlanner<'a, S> {
+    /// The shortest filler is at most 64 bytes, with its FCS.
+    pub fn new(timetable: Timetable<'a, S>, link_bps: u64, shortest_filler: usize) -> Self {
         FillerPlanner {
             timetable,
             link_bps,
-            frame,
-            shortest_filler,
+            shortest_filler: shortest_filler as i64 + OVERHEAD,
             position: 0,
             upcoming_start: 0,
             misplaced: 0,
@@ -86,7 +82,7 @@ impl FillerPlanner {
     }
 }
 
-impl Iterator for FillerPlanner {
+impl<S: Source> Iterator for FillerPlanner<'_, S> {
     type Item = Piece;
 
     #[inline]
@@ -103,9 +99,9 @@ impl Iterator for FillerPlanner {
             return Some(Piece::Filler((bytes - OVERHEAD) as usize));
         }
         let turn = self.timetable.next()?;
-        self.position += self.frame;
+        self.position += i64::from(turn.frame.size) + OVERHEAD;
         self.upcoming_start = self.timetable.upcoming().map_or(0, |next| self.start_for(next));
-        Some(Piece::Frame(turn.departure.at))
+        Some(Piece::Frame(turn))
     }
 }
 
@@ -163,7 +159,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Load, Pattern, Schedule};
+    use crate::timetable::tests::Sized;
+    use crate::{Load, Pattern, WireTimes};
 
     fn any_pattern() -> impl Strategy<Value = Pattern> {
         let (on_ns, off_ns) = (Time::from_micros(30), Time::from_micros(7));
@@ -190,28 +187,30 @@ mod tests {
         fn each_frame_starts_as_near_its_target_as_fillers_allow(
             pattern in any_pattern(),
             link_gbps in prop::sample::select(vec![1u64, 10, 25, 40, 100]),
-            size in prop_oneof![64usize..130, 64usize..9_600],
+            sizes in prop::collection::vec(prop_oneof![64u16..130, 64u16..9_600], 1..4),
             shortest in prop_oneof![Just(64usize), 17usize..64],
             load in 0.005f64..=1.0,
             seed: u64,
         ) {
             let (link_bps, byte_ns) = (link_gbps * 1_000_000_000, 8.0 / link_gbps as f64);
+            let size = sizes.iter().map(|&size| usize::from(size)).sum::<usize>() / sizes.len();
             let rate_pps = load * 1e9 / (byte_ns * (size + 20) as f64);
             let wire_time = gaplab_timestamping::ethernet::wire_time(size, link_bps);
-            let schedule = Schedule::new(&Load { pattern, rate_pps, seed }, wire_time).unwrap();
-            let timetable = Timetable::new(schedule, Time::ZERO, 2_000, Time::NEVER);
+            let mut source = Sized::new(&Load { pattern, rate_pps, seed }, wire_time, &sizes);
+            let wire = WireTimes::new(Some(link_bps));
+            let timetable = Timetable::new(&mut source, wire, Time::ZERO, 2_000, Time::NEVER);
             let (mut position, mut last_end, filler) = (0.0, 0.0, (shortest + 20) as f64);
-            for piece in FillerPlanner::new(timetable, link_bps, size, shortest) {
+            for piece in FillerPlanner::new(timetable, link_bps, shortest) {
                 match piece {
                     Piece::Filler(bytes) => {
                         prop_assert!((shortest..=1_518).contains(&bytes));
                         position += (bytes + 20) as f64;
                     }
-                    Piece::Frame(due) => {
-                        let target = due.nanos_f64() / byte_ns;
+                    Piece::Frame(turn) => {
+                        let target = turn.departure.at.nanos_f64() / byte_ns;
                         let allowed = if target - last_end >= filler { 0.5 } else { filler / 2.0 };
                         prop_assert!((position - target).abs() <= allowed + 1e-4, "{position} {target}");
-                        position += (size + 20) as f64;
+                        position += f64::from(turn.frame.size + 20);
                         last_end = position;
                     }
                 }

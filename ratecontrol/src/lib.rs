@@ -2,6 +2,7 @@
 
 mod fillers;
 mod limiter;
+mod merge;
 mod pacer;
 mod pattern;
 mod phase;
@@ -11,8 +12,9 @@ mod timetable;
 
 pub use fillers::{FillerPlanner, Piece, WireBacklog};
 pub use limiter::{LimiterError, RateFactor};
+pub use merge::{Lane, MAX_FLOWS, Merge};
 pub use pacer::{Pacer, Punctuality};
 pub use pattern::Pattern;
 pub use phase::quietest_phase;
 pub use schedule::{Departure, Intention, Load, LoadError, Schedule};
-pub use timetable::{Timetable, Turn};
+pub use timetable::{Source, Ticket, Timetable, Turn, WireTimes};

@@ -81,6 +81,7 @@ enum State {
 pub(crate) struct Gaps {
     state: State,
     mean: Time,
+    mean_ns: f64,
     random: Xoshiro256PlusPlus,
 }
 
@@ -120,12 +121,17 @@ impl Gaps {
                 usable.then(|| State::Listed { gaps: Arc::clone(gaps), scale, next: 0 })?
             }
         };
-        Some(Gaps { state, mean, random })
+        Some(Gaps { state, mean, mean_ns: nanos, random })
     }
 
     #[inline]
     pub(crate) fn next(&mut self) -> Time {
-        let (mean, random) = (self.mean.nanos_f64(), &mut self.random);
+        if matches!(self.state, State::Even) { self.mean } else { self.draw() }
+    }
+
+    #[inline]
+    fn draw(&mut self) -> Time {
+        let (mean, random) = (self.mean_ns, &mut self.random);
         Time::from_nanos_f64(match &mut self.state {
             State::Even => return self.mean,
             State::Burst { frames, sent } => {

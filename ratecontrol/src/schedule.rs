@@ -22,6 +22,15 @@ pub enum LoadError {
     Rate(f64),
     #[error("The pattern's parameters are out of range: see the manual's table of patterns.")]
     Pattern,
+    #[error("There are too many flows, or none: give 1 to {}.", crate::MAX_FLOWS)]
+    Flows,
+}
+
+impl Load {
+    pub(crate) fn mean_gap(&self) -> Result<Time, LoadError> {
+        let gap = || Time::from_nanos_f64(1e9 / self.rate_pps);
+        RATES.contains(&self.rate_pps).then(gap).ok_or(LoadError::Rate(self.rate_pps))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,10 +54,7 @@ pub struct Schedule {
 impl Schedule {
     /// Frames that would overlap queue, each taking `wire_time`.
     pub fn new(load: &Load, wire_time: Time) -> Result<Schedule, LoadError> {
-        if !RATES.contains(&load.rate_pps) {
-            return Err(LoadError::Rate(load.rate_pps));
-        }
-        let mean_gap = Time::from_nanos_f64(1e9 / load.rate_pps);
+        let mean_gap = load.mean_gap()?;
         Ok(Schedule {
             gaps: Gaps::new(&load.pattern, mean_gap, wire_time, load.seed)
                 .ok_or(LoadError::Pattern)?,

@@ -3,10 +3,13 @@
 //! | Frame bytes | Content, little-endian |
 //! |---|---|
 //! | 42 to 45 | sequence number, low 32 bits |
-//! | 46, 47 | bits 0 to 10 zero; 11 and 12 a PTP form; 13 warm-up; 14 and 15 the source |
+//! | 46, 47 | bits 0 to 10 the flow; 11 and 12 a PTP form; 13 warm-up; 14 and 15 the source |
 //! | 48 to 55 | departure, in ns of the sender's system time; OSNT may overwrite it |
 //! | 56, 57 | the trial's tag |
 //! | 58, 59 | the constant `0xB79A` |
+//!
+//! Behind longer headers it is *moved*: it starts at an even byte from 56 on, and the constant
+//! `0xD36E` follows it. That makes it safe to search for, wherever a router has shifted it.
 //!
 //! Most NICs stamp only PTP frames, so a probe can pass for one: see [`PtpForm`].
 
@@ -16,6 +19,11 @@ use crate::Time;
 
 pub const START: usize = 42;
 pub const END: usize = 60;
+/// The first bytes, which differ from frame to frame.
+pub const CHANGING_LEN: usize = MAGIC - START;
+pub const MOVED_LEN: usize = END - START + 2;
+/// Where the departure lies within a probe.
+pub const SENT_OFFSET: usize = SENT - START;
 
 const SEQUENCE: usize = START;
 const FLAGS: usize = 46;
@@ -24,9 +32,12 @@ const TAG: usize = 56;
 const MAGIC: usize = 58;
 
 const MAGIC_VALUE: u16 = 0xB79A;
-/// Where every probe has which 16-bit value.
+/// Where every probe in its usual place has which 16-bit value.
 pub const SIGNATURE: (usize, u16) = (MAGIC, MAGIC_VALUE);
-const RESERVED_BITS: u16 = 0x1FFF;
+/// The end of a moved probe.
+pub const MOVED_SIGNATURE: [u8; 4] = [0x9A, 0xB7, 0x6E, 0xD3];
+const FLOW_BITS: u16 = 0x07FF;
+const FORM_BITS: u16 = LAYER_2_BIT | UDP_BIT;
 const LAYER_2_BIT: u16 = 1 << 12;
 const UDP_BIT: u16 = 1 << 11;
 const WARM_UP_BIT: u16 = 1 << 13;
@@ -77,7 +88,7 @@ impl PtpForm {
     #[cold]
     fn sequence(frame: &[u8], flags: u16) -> Option<u32> {
         let layouts = [PtpForm::Layer2, PtpForm::Udp].map(PtpForm::layout);
-        let (.., number) = layouts.iter().find(|layout| layout.0 == flags & RESERVED_BITS)?;
+        let (.., number) = layouts.iter().find(|layout| layout.0 == flags & FORM_BITS)?;
         frame.get(*number..)?.first_chunk().copied().map(u32::from_be_bytes)
     }
 }
@@ -101,6 +112,7 @@ pub struct Probe {
     pub tag: u16,
     pub source: Source,
     pub warm_up: bool,
+    pub flow: u16,
     pub sequence: u32,
     /// None where the sender cannot know it. That is written as zero.
     pub sent: Option<Time>,
@@ -114,12 +126,48 @@ fn field<const N: usize>(frame: &[u8; END], at: usize) -> [u8; N] {
 impl Probe {
     #[inline]
     pub fn read(whole: &[u8]) -> Option<Probe> {
+        // Longer headers may hold the constant by chance, but zeros never follow it there.
+        let is_bare =
+            whole.get(END..END + 18).map_or(whole.len() < END + 12, |rest| rest == [0; 18]);
+        match is_bare.then(|| Probe::read_in_place(whole)) {
+            Some(None) if whole.len() <= END => None,
+            Some(found @ Some(_)) => found,
+            _ => Probe::search(whole).or_else(|| Probe::read_in_place(whole)),
+        }
+    }
+
+    /// Finds a moved probe, or a plain one that a tag or a tunnel has shifted with its headers.
+    fn search(whole: &[u8]) -> Option<Probe> {
+        const STRETCH: usize = 32;
+        let is_magic = |word: &[u8]| word == MAGIC_VALUE.to_le_bytes();
+        for (stretch, shift) in whole.get(END..)?.chunks(STRETCH).zip((2..).step_by(STRETCH)) {
+            // With no early end, this compares a whole stretch at once.
+            let whole_stretch = <&[u8; STRETCH]>::try_from(stretch);
+            if whole_stretch
+                .is_ok_and(|all| !all.chunks_exact(2).fold(false, |any, word| any | is_magic(word)))
+            {
+                continue;
+            }
+            for (_, shift) in
+                stretch.chunks_exact(2).zip((shift..).step_by(2)).filter(|one| is_magic(one.0))
+            {
+                let frame = &whole[shift..];
+                if frame[MAGIC..].starts_with(&MOVED_SIGNATURE) || is_udp_over_ipv4(frame) {
+                    return Probe::read_in_place(frame);
+                }
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn read_in_place(whole: &[u8]) -> Option<Probe> {
         let frame = whole.first_chunk()?;
         let flags = u16::from_le_bytes(field(frame, FLAGS));
         if u16::from_le_bytes(field(frame, MAGIC)) != MAGIC_VALUE {
             return None;
         }
-        let sequence = match flags & RESERVED_BITS {
+        let sequence = match flags & FORM_BITS {
             0 => u32::from_le_bytes(field(frame, SEQUENCE)),
             _ => PtpForm::sequence(whole, flags)?,
         };
@@ -127,6 +175,7 @@ impl Probe {
             tag: u16::from_le_bytes(field(frame, TAG)),
             source: *Source::ALL.get(usize::from(flags >> SOURCE_SHIFT))?,
             warm_up: flags & WARM_UP_BIT != 0,
+            flow: flags & FLOW_BITS,
             sequence,
             sent: Some(i64::from_le_bytes(field(frame, SENT)))
                 .filter(|&ns| ns != 0)
@@ -142,21 +191,33 @@ impl Probe {
     /// Updates a frame that already holds a probe of this trial.
     #[inline]
     pub fn write_changing(&self, frame: &mut [u8]) {
+        frame[START..MAGIC].copy_from_slice(&self.changing());
+    }
+
+    #[inline]
+    pub fn changing(&self) -> [u8; CHANGING_LEN] {
         let warm_up = if self.warm_up { WARM_UP_BIT } else { 0 };
-        let flags = warm_up | (self.source as u16) << SOURCE_SHIFT;
+        let flags = self.flow | warm_up | (self.source as u16) << SOURCE_SHIFT;
         // Two wide stores: at a hundred million frames a second, each store counts.
         let at = |offset: usize| 8 * (offset - START);
         let bits = u128::from(self.sequence)
             | u128::from(flags) << at(FLAGS)
             | u128::from(self.sent.map_or(0, Time::nanos) as u64) << at(SENT)
             | u128::from(self.tag) << at(TAG);
-        frame[START..MAGIC].copy_from_slice(&bits.to_le_bytes());
+        bits.to_le_bytes()
     }
 }
 
+/// For a probe in its usual place.
 #[inline]
 pub fn write_sent(frame: &mut [u8], sent: Time) {
     frame[SENT..TAG].copy_from_slice(&sent.nanos().to_le_bytes());
+}
+
+/// Untagged, and without options.
+#[inline]
+pub fn is_udp_over_ipv4(frame: &[u8]) -> bool {
+    frame.len() >= START && frame[12..15] == [0x08, 0x00, 0x45] && frame[23] == 17
 }
 
 #[cfg(test)]
@@ -167,6 +228,7 @@ mod tests {
         tag: 0x1234,
         source: Source::Simulated,
         warm_up: true,
+        flow: 2_047,
         sequence: 0xFFFF_FFFE,
         sent: Some(Time::from_nanos(1_800_000_000_123_456_789)),
     };
@@ -195,6 +257,25 @@ mod tests {
             form.disguise(&mut frame, PROBE.sequence);
             assert_eq!(Probe::read(&frame), Some(PROBE));
         }
+    }
+
+    #[test]
+    fn a_moved_probe_is_found_wherever_it_lies_and_whatever_the_headers_hold() {
+        for (start, rest) in (52..400).step_by(2).flat_map(|at| [0, 1, 4, 99].map(|n| (at, n))) {
+            let headers = MAGIC_VALUE.to_le_bytes().repeat(start / 2);
+            let frame =
+                [&headers[..], &PROBE.changing(), &MOVED_SIGNATURE, &vec![0; rest]].concat();
+            assert_eq!(Probe::read(&frame), Some(PROBE), "{start}");
+        }
+    }
+
+    #[test]
+    fn a_plain_probe_is_found_behind_a_new_tag_but_not_by_its_constant_alone() {
+        let mut frame = [0; 64];
+        PROBE.write(&mut frame[4..]);
+        assert_eq!(Probe::read(&frame), None);
+        (frame[16], frame[18], frame[27]) = (0x08, 0x45, 17);
+        assert_eq!(Probe::read(&frame), Some(PROBE));
     }
 
     #[test]

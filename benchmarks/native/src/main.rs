@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use gaplab_driver::forward_batch;
 use gaplab_engine::background::Background;
-use gaplab_engine::send::{Role, Sender};
+use gaplab_engine::send::{Seat, Sender};
 use gaplab_engine::signals::Signals;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::tsc::TscClock;
@@ -76,14 +76,19 @@ fn fillers() {
         .into_iter()
         .flat_map(|name| [0.1, 1.0, 7.0, 14.0].map(|mpps| (name, mpps)))
     {
+        let load = json!({ "pattern": { "name": pattern }, "rate_pps": mpps * 1e6, "seed": 1 });
         let job = json!({
             "port": 0, "tag": 1, "warm_up_ns": 0, "late_after_ns": 0, "batch": 128,
-            "frame": {
-                "template": "00".repeat(60), "seed": 1,
-                "fields": [{ "offset": 26, "width": 4, "first": 0, "count": 256, "random": false }],
-                "checksums": [{ "offset": 24, "start": 14, "end": 34 }],
-            },
-            "load": { "pattern": { "name": pattern }, "rate_pps": mpps * 1e6, "seed": 1 },
+            "seed": 1, "mean_size": 64, "load": load,
+            "flows": [{
+                "template": "00".repeat(60), "probe_at": 42,
+                "sizes": { "first": 64, "count": 1, "step": 1 }, "mean_size": 64,
+                "fields": [{
+                    "place": { "offset": 26, "width": 4, "shift": 0, "bits": 32 },
+                    "values": { "first": 0, "count": 256, "step": 1 },
+                }],
+                "lengths": [], "checksums": [{ "offset": 24, "start": 14, "end": 34 }],
+            }],
             "limit": { "count": 2_000_000 },
             "method": { "name": "crc-gap", "kind": "bad-fcs", "shortest": 64 },
         });
@@ -91,7 +96,7 @@ fn fillers() {
         let round = |_| {
             let ((_nic, mut port), signals) = (PlainNic::open(Sending::AtOnce), Signals::default());
             let sender =
-                Sender::new(&job, &port.info, &mut *port.tx[0], &signals, Role::Alone).unwrap();
+                Sender::new(&job, &port.info, &mut *port.tx[0], &signals, Seat::ONLY).unwrap();
             let start = Instant::now();
             let report = sender.run(&clock, &mut Nothing);
             assert_eq!(report.sent, 2_000_000);

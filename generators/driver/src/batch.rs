@@ -85,6 +85,16 @@ impl<'queue> Claimed<'queue> {
     }
 
     #[inline]
+    pub fn marks(&self, index: usize) -> Marks {
+        self.slots[index].marks
+    }
+
+    #[inline]
+    pub fn frame(&mut self, index: usize) -> &mut [u8] {
+        self.resize(index, self.slots[index].len.into())
+    }
+
+    #[inline]
     pub fn frames(&mut self) -> impl Iterator<Item = &mut [u8]> {
         // SAFETY: `new` requires distinct buffers of at least `len` bytes, and `self` is borrowed.
         let frame =
@@ -98,6 +108,22 @@ impl<'queue> Claimed<'queue> {
         assert!(N <= self.capacity);
         // SAFETY: `new` requires distinct buffers of `capacity` bytes, and `self` is borrowed.
         self.slots.iter().map(|slot| unsafe { slot.data.cast().as_mut() })
+    }
+
+    /// As `heads`, and gives the frames these lengths.
+    #[inline]
+    pub fn resized_heads<const N: usize>(
+        &mut self,
+        lens: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = &mut [u8; N]> {
+        let capacity = self.capacity;
+        assert!(N <= capacity);
+        self.slots.iter_mut().zip(lens).map(move |(slot, len)| {
+            assert!(len <= capacity, "a frame overruns its buffer");
+            slot.len = len as u16;
+            // SAFETY: `new` requires distinct buffers of `capacity` bytes, and `self` is borrowed.
+            unsafe { slot.data.cast().as_mut() }
+        })
     }
 
     /// Gives frame `index` another length, which must fit the port's `max_size`.

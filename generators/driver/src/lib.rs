@@ -34,8 +34,8 @@ pub use interrupt::sleep_until_interrupt;
 pub use kernel::syscall::give_way;
 pub use loose::Loose;
 pub use port::{
-    Control, Counters, Feature, Latched, NicOptions, Port, PortInfo, PortOptions, RxQueue,
-    StampLatch, StampOrigin, TxQueue,
+    Control, Counters, Feature, Latched, MAX_QUEUES, NicOptions, Port, PortInfo, PortOptions,
+    RxQueue, StampLatch, StampOrigin, TxQueue,
 };
 
 type Open = fn(Arguments, &PortOptions) -> Result<Port>;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Arguments, Claimed, Incoming, MemoryFacts, Result, refuse};
 
-pub(crate) const MAX_QUEUES: usize = 16;
+pub const MAX_QUEUES: usize = 16;
 const STANDARD_MAX_SIZE: usize = 1_518;
 
 /// An open port. Its parts may be borrowed apart, so that each queue can have a thread.
@@ -213,6 +213,8 @@ pub struct PortOptions {
     pub deep_ring: bool,
     /// Get ready for `send_at`, which may slow plain sending.
     pub launch_time: bool,
+    /// Take ARP and neighbour discovery too, on a port that leaves most frames to the kernel.
+    pub neighbours: bool,
     pub tx_stamps: StampOrigin,
     /// None: the best that the port gives each frame with no change to its settings.
     pub rx_stamps: Option<StampOrigin>,
@@ -229,6 +231,7 @@ impl Default for PortOptions {
             ring_size: None,
             deep_ring: false,
             launch_time: false,
+            neighbours: false,
             tx_stamps: StampOrigin::Software,
             rx_stamps: None,
         }

@@ -100,7 +100,7 @@ pub fn worker<'a>(
         return refuse!("That is no duration for comparing clocks: give 100ms to 10h.");
     }
     let work = move || vec![Report::Clocks(compare(duration, latches, signals, clock))];
-    Ok(Worker { core: cpus.take(None)?, is_urgent: false, work: Box::new(work) })
+    Ok(Worker { core: cpus.take(None)?, is_urgent: false, is_standby: false, work: Box::new(work) })
 }
 
 fn compare(

@@ -55,6 +55,21 @@ impl Cpus {
         Ok(Core { cpu, _lock: lock(cpu) })
     }
 
+    /// As `take`, but never one that the job has `taken` already.
+    pub fn take_another(&self, wanted: Option<usize>, taken: &mut Vec<usize>) -> Result<Core> {
+        let left = Cpus(self.0.iter().copied().filter(|cpu| !taken.contains(cpu)).collect());
+        if wanted.map_or(left.0.is_empty(), |cpu| taken.contains(&cpu)) {
+            return refuse!(
+                "Each queue and each direction needs a core of its own, and there are {}: ask for \
+                 fewer, or name distinct ones with --cpu.",
+                self.0.len()
+            );
+        }
+        let core = if wanted.is_some() { self.take(wanted)? } else { left.take(None)? };
+        taken.push(core.cpu);
+        Ok(core)
+    }
+
     /// Those that other engines hold, given the ones that we do.
     pub fn taken_by_others(&self, own: &[usize]) -> impl Iterator<Item = usize> {
         self.0.iter().copied().filter(move |&cpu| !own.contains(&cpu) && lock(cpu).is_none())

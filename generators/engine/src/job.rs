@@ -2,24 +2,30 @@
 //!
 //! This is the one definition of its shape. Ports are named by their place in the `open` command.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use gaplab_ratecontrol::Load;
 use gaplab_timestamping::Time;
-use gaplab_timestamping::ethernet::FCS_LEN;
 use gaplab_timestamping::probe::PtpForm;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Job {
     pub send: Option<SendJob>,
     pub receive: Option<ReceiveJob>,
+    /// The other direction, at the same time and on cores of its own.
+    pub send_back: Option<SendJob>,
+    pub receive_back: Option<ReceiveJob>,
     /// Beside the others, it shares their core and ends with them.
     pub forward: Option<ForwardJob>,
     /// In place of the others: for how long to compare the open ports' clocks and the system's.
     pub compare_clocks_ns: Option<Time>,
+    /// In place of the others.
+    pub resolve: Option<ResolveJob>,
 }
 
 /// Ends at whichever comes first. With neither, only `stop` ends it.
@@ -47,9 +53,17 @@ pub struct SendJob {
     pub cpu: Option<usize>,
     /// Covers the first core's stalls, with a queue of its own.
     pub standby_cpu: Option<usize>,
+    /// The core of each queue after the first. Every queue sends an equal part of each flow.
+    #[serde(default)]
+    pub more_cpus: Vec<Option<usize>>,
+    /// The first queue's. The others count on from it.
     pub tag: u16,
-    pub frame: FrameJob,
-    /// None: as fast as the port takes frames.
+    pub seed: u64,
+    pub flows: Vec<FlowJob>,
+    pub script: Option<ScriptJob>,
+    /// With the FCS.
+    pub mean_size: f64,
+    /// Of all flows together. None: in the flows' order, but as fast as the port takes frames.
     pub load: Option<Load>,
     pub limit: Limit,
     pub warm_up_ns: Time,
@@ -64,6 +78,12 @@ pub struct SendJob {
     pub log: Option<PathBuf>,
     /// For ports that were opened for hardware stamps, with a receiver in the same job.
     pub probes: Option<ProbesJob>,
+}
+
+impl SendJob {
+    pub fn queues(&self) -> usize {
+        1 + self.more_cpus.len()
+    }
 }
 
 /// Which frames the NICs are to stamp.
@@ -112,39 +132,123 @@ pub enum FillerKind {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct FrameJob {
-    /// Without the FCS. The probe, the fields and the checksums are filled in.
+pub struct FlowJob {
+    /// The start of each frame, with zeros for the probe. All that follows is zeros.
     #[serde(with = "hex")]
     pub template: Vec<u8>,
+    pub probe_at: Option<usize>,
+    /// With the FCS.
+    pub sizes: Values,
+    pub mean_size: f64,
     pub fields: Vec<FieldJob>,
+    pub lengths: Vec<LengthJob>,
+    /// The innermost first.
     pub checksums: Vec<ChecksumJob>,
-    pub seed: u64,
+    /// None: it is the only flow, and has the job's.
+    pub load: Option<Load>,
 }
 
-impl FrameJob {
-    pub fn size(&self) -> usize {
-        self.template.len() + FCS_LEN
-    }
-}
-
-/// A big-endian field that takes the values `first` to `first + count − 1`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// So many numbers: those in the `list`, or else from `first` on, a `step` apart.
+#[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct FieldJob {
-    pub offset: usize,
-    pub width: usize,
+pub struct Values {
     pub first: u64,
     pub count: u64,
-    pub random: bool,
+    pub step: u64,
+    #[serde(default)]
+    pub list: Vec<u64>,
+    /// Names the random numbers by which they are drawn. None takes them in turn.
+    pub stream: Option<u64>,
 }
 
-/// An Internet checksum at `offset`, over the bytes from `start` up to `end`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// So many `bits`, above the lowest `shift` of a big-endian number of `width` bytes.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    pub offset: usize,
+    pub width: usize,
+    pub shift: u8,
+    pub bits: u8,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FieldJob {
+    pub place: Place,
+    pub values: Values,
+}
+
+/// Two bytes at `offset` that count the frame's bytes `from` there on.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LengthJob {
+    pub offset: usize,
+    pub from: usize,
+}
+
+/// An Internet checksum at `offset`, from `start` up to the `end` of an IPv4 header or of the frame.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ChecksumJob {
     pub offset: usize,
     pub start: usize,
+    pub end: Option<usize>,
+    pub pseudo: Option<PseudoHeader>,
+}
+
+/// The two IP addresses lie from `start` up to `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PseudoHeader {
+    pub start: usize,
     pub end: usize,
+    pub protocol: u8,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScriptJob {
+    pub name: String,
+    pub text: String,
+    /// The fields of each distinct template.
+    pub layouts: Vec<BTreeMap<String, Place>>,
+    pub flows: Vec<ScriptedFlow>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScriptedFlow {
+    pub name: String,
+    pub layout: usize,
+    /// Where the headers end.
+    pub payload: usize,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddressRange {
+    pub first: IpAddr,
+    pub last: IpAddr,
+}
+
+/// Finds MAC addresses by ARP or neighbour discovery.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResolveJob {
+    pub port: usize,
+    pub questions: Vec<Question>,
+    pub answer: Vec<AddressRange>,
+    pub patience_ns: Time,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    pub from: IpAddr,
+    pub to: IpAddr,
+    /// VLAN tags, as they lie in a frame.
+    #[serde(with = "hex")]
+    pub tags: Vec<u8>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -154,6 +258,13 @@ pub struct ReceiveJob {
     /// None: the sender's core if there is a sender, else any.
     pub cpu: Option<usize>,
     pub keep: Keep,
+    /// Where the receivers after the first store their samples. Each shares a sender's core, and
+    /// takes some of the port's queues.
+    #[serde(default)]
+    pub more_samples: Vec<Option<PathBuf>>,
+    /// Answers ARP and neighbour discovery for these, through the port's last transmit queue.
+    #[serde(default)]
+    pub answer: Vec<AddressRange>,
     pub limit: Limit,
     /// Ends after this long without a wanted packet. With a sender, counts from its end.
     pub quiet_ns: Option<Time>,
@@ -163,7 +274,7 @@ pub struct ReceiveJob {
 #[serde(tag = "what", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Keep {
     /// Accounts for the probes with this tag, and stores their times if there is a path.
-    Trial { tag: u16, samples: Option<PathBuf> },
+    Trial { tag: u16, queues: Option<u8>, flows: Option<u16>, samples: Option<PathBuf> },
     /// Stores the arrival of each UDP packet to this port, from a generator that has no probe.
     Arrivals { udp_port: u16, samples: Option<PathBuf> },
     /// Stores every frame, cut to `snap` bytes.

@@ -2,6 +2,7 @@
 //!
 //! What is public here is so for the benchmarks.
 
+mod accounts;
 pub mod background;
 mod clocks;
 mod cpu;
@@ -10,6 +11,7 @@ mod frames;
 mod host;
 mod inventory;
 pub mod job;
+mod neighbours;
 mod protocol;
 mod receive;
 mod record;

@@ -1,17 +1,22 @@
 //! The receiving loop: accounts for a trial's packets, or captures all frames.
 
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
 use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin, sleep_until_interrupt};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
-use gaplab_timestamping::counting::{Arrival, Counts, SequenceCounter};
+use gaplab_timestamping::counting::Counts;
 use gaplab_timestamping::ethernet::MAX_SIZE;
 use gaplab_timestamping::filler::is_filler;
 use gaplab_timestamping::formats::{CaptureFormat, samples};
-use gaplab_timestamping::probe::Probe;
+use gaplab_timestamping::probe::{Probe, is_udp_over_ipv4};
 use serde::Serialize;
 
+use crate::accounts::{Accounts, plus};
 use crate::background::{Background, SHORTEST_MARGIN};
 use crate::job::{Keep, ReceiveJob};
+use crate::neighbours::Neighbour;
 use crate::send::log::{Kind, Log, STALL};
 use crate::signals::Signals;
 use crate::spool::Spool;
@@ -26,7 +31,10 @@ pub struct ReceiveReport {
     /// For a capture, `received` is all frames, and the others stay zero.
     #[serde(flatten)]
     pub counts: Counts,
+    pub flows: Vec<Counts>,
     pub foreign: u64,
+    /// Requests for our addresses.
+    pub answered: u64,
     /// Ours, which should never get this far.
     pub fillers: u64,
     pub warm_up: u64,
@@ -47,8 +55,39 @@ pub struct ReceiveReport {
     pub failure: Option<String>,
 }
 
+impl ReceiveReport {
+    /// For the cores of one direction.
+    pub fn merged(self, other: ReceiveReport) -> ReceiveReport {
+        ReceiveReport {
+            counts: plus(self.counts, other.counts),
+            flows: self.flows.into_iter().zip(other.flows).map(|(a, b)| plus(a, b)).collect(),
+            foreign: self.foreign + other.foreign,
+            answered: self.answered + other.answered,
+            fillers: self.fillers + other.fillers,
+            warm_up: self.warm_up + other.warm_up,
+            unrecorded: self.unrecorded + other.unrecorded,
+            batched: self.batched + other.batched,
+            unstamped: self.unstamped + other.unstamped,
+            undated: self.undated + other.undated,
+            log: self.log.merged(other.log),
+            failure: self.failure.or(other.failure),
+            ..self
+        }
+    }
+}
+
+/// Which of a job's receivers one is, and what it has beside its queues.
+pub struct Post<'a> {
+    pub way: usize,
+    pub index: usize,
+    pub stamping: Stamping<'a>,
+    /// A request may come in on any core's queue.
+    pub neighbour: Option<Arc<Mutex<Neighbour<'a>>>>,
+    pub epoch: Time,
+}
+
 enum Purpose {
-    Trial { tag: u16, counter: SequenceCounter },
+    Trial(Accounts),
     Arrivals { udp_port: u16 },
     Capture { format: CaptureFormat, snap: usize },
 }
@@ -68,6 +107,9 @@ pub struct Receiver<'a> {
     stamping: Stamping<'a>,
     queues: &'a mut [Box<dyn RxQueue>],
     signals: &'a Signals,
+    way: usize,
+    index: usize,
+    neighbour: Option<Arc<Mutex<Neighbour<'a>>>>,
     purpose: Purpose,
     spool: Option<Spool>,
     records: Vec<u8>,
@@ -81,15 +123,17 @@ impl<'a> Receiver<'a> {
         port: &PortInfo,
         queues: &'a mut [Box<dyn RxQueue>],
         signals: &'a Signals,
-        stamping: Stamping<'a>,
-        epoch: Time,
+        Post { way, index, stamping, neighbour, epoch }: Post<'a>,
     ) -> Result<Receiver<'a>> {
         let recount = |bytes| samples::header(bytes / samples::ROW_LEN as u64);
-        let samples_file = |path| Spool::create(path, &recount(0), Some(recount));
+        let samples_file = |path: &Path| Spool::create(path, &recount(0), Some(recount));
         let (purpose, spool) = match &job.keep {
-            Keep::Trial { tag, samples: path } => {
+            Keep::Trial { tag, queues, flows, samples: path } => {
+                let path = index.checked_sub(1).map_or(path, |later| &job.more_samples[later]);
+                let (queues, flows) =
+                    (queues.unwrap_or(1).max(1).into(), flows.unwrap_or(1).into());
                 let spool = path.as_deref().map(samples_file).transpose()?;
-                (Purpose::Trial { tag: *tag, counter: Default::default() }, spool)
+                (Purpose::Trial(Accounts::new(*tag, queues, flows)), spool)
             }
             Keep::Arrivals { udp_port, samples: path } => (
                 Purpose::Arrivals { udp_port: *udp_port },
@@ -102,7 +146,7 @@ impl<'a> Receiver<'a> {
             }
         };
         let records = Vec::with_capacity(BATCH * (2 * MAX_SIZE + CaptureFormat::MAX_OVERHEAD));
-        let is_trial = matches!(purpose, Purpose::Trial { .. });
+        let is_trial = matches!(purpose, Purpose::Trial(_));
         let log = Log::new(is_trial && port.rx_stamps == StampOrigin::Software);
         let report = ReceiveReport { epoch_ns: epoch.nanos(), log, ..ReceiveReport::default() };
         let epoch = stamping.nic_epoch.unwrap_or(epoch);
@@ -113,6 +157,9 @@ impl<'a> Receiver<'a> {
             stamping,
             queues,
             signals,
+            way,
+            index,
+            neighbour,
             purpose,
             spool,
             records,
@@ -147,6 +194,7 @@ impl<'a> Receiver<'a> {
             stamp
         };
         self.records.clear();
+        let mut may_ask = true;
         match &mut self.purpose {
             Purpose::Capture { format, snap } => {
                 for frame in frames {
@@ -170,46 +218,52 @@ impl<'a> Receiver<'a> {
                     }
                 }
             }
-            Purpose::Trial { tag, counter } => {
-                let mut other_trials = self.report.counts.stale - counter.counts().stale;
+            Purpose::Trial(accounts) => {
                 let Stamping { departures, prober, .. } = &mut self.stamping;
                 // Departures go into the samples only if they are the trial's, and on the same clock.
                 let keeps_sent = prober.is_none()
                     && !matches!(self.stamps, StampOrigin::Card | StampOrigin::Hardware);
+                let foreign_before = self.report.foreign;
                 for frame in frames {
-                    match Probe::read(frame.data()) {
-                        None if is_filler(frame.data()) => self.report.fillers += 1,
-                        None => self.report.foreign += 1,
-                        Some(probe) if probe.tag != *tag => other_trials += 1,
-                        Some(probe) if probe.warm_up => {
-                            self.report.warm_up += 1;
-                            departures.as_mut().map(|all| all.of(probe.sequence, probe.sent));
-                        }
-                        Some(probe) => {
-                            let (Arrival::InOrder(sequence) | Arrival::Reordered(sequence)) =
-                                counter.record(probe.sequence)
-                            else {
-                                continue;
-                            };
-                            let kernel = departures.as_mut();
-                            let sent =
-                                kernel.map_or(probe.sent, |all| all.of(probe.sequence, probe.sent));
-                            self.report.undated += u64::from(sent.is_none());
-                            if let Some(prober) = prober {
-                                let stamp =
-                                    frame.stamp().filter(|_| self.stamps != StampOrigin::Software);
-                                prober.arrived(sequence, sent, stamp, now);
-                            }
-                            if let Some(at) = arrival(frame) {
-                                let sent =
-                                    sent.filter(|_| keeps_sent).map(|sent| sent - self.epoch);
-                                samples::append(&mut self.records, sequence, sent, at - self.epoch);
-                            }
-                        }
+                    let Some(probe) = Probe::read(frame.data()) else {
+                        let report = &mut self.report;
+                        *if is_filler(frame.data()) {
+                            &mut report.fillers
+                        } else {
+                            &mut report.foreign
+                        } += 1;
+                        continue;
+                    };
+                    let Some(queue) = accounts.queue_of(&probe) else { continue };
+                    if probe.warm_up {
+                        self.report.warm_up += 1;
+                        departures.as_mut().map(|all| all.of(probe.sequence, probe.sent));
+                        continue;
+                    }
+                    let Some((sequence, name)) = accounts.record(queue, &probe) else { continue };
+                    let kernel = departures.as_mut();
+                    let sent = kernel.map_or(probe.sent, |all| all.of(probe.sequence, probe.sent));
+                    self.report.undated += u64::from(sent.is_none());
+                    if let Some(prober) = prober {
+                        let stamp = frame.stamp().filter(|_| self.stamps != StampOrigin::Software);
+                        prober.arrived(sequence, sent, stamp, now);
+                    }
+                    if let Some(at) = arrival(frame) {
+                        let sent = sent.filter(|_| keeps_sent).map(|sent| sent - self.epoch);
+                        samples::append(&mut self.records, name, sent, at - self.epoch);
                     }
                 }
-                self.report.counts = counter.counts();
-                self.report.counts.stale += other_trials;
+                self.report.counts = accounts.total;
+                may_ask = self.report.foreign > foreign_before;
+            }
+        }
+        if let Some(neighbour) = self.neighbour.as_ref().filter(|_| may_ask) {
+            let mut neighbour = neighbour.lock().expect("a panic ends the job");
+            for frame in frames {
+                match neighbour.answer(frame.data()) {
+                    Ok(answered) => self.report.answered += u64::from(answered),
+                    Err(error) => self.report.failure = Some(error.to_string()),
+                }
             }
         }
         let fresh = self.report.counts.received - before;
@@ -223,7 +277,7 @@ impl<'a> Receiver<'a> {
                 self.signals.stop();
             }
         }
-        self.signals.received.set(self.report.counts.received);
+        self.signals.received.0[self.way][self.index].set(self.report.counts.received);
         taken
     }
 
@@ -236,17 +290,20 @@ impl<'a> Receiver<'a> {
     ) -> ReceiveReport {
         let (mut active, mut looked) = (clock.now(), clock.now());
         let end = active + self.job.limit.duration();
-        let mut received = self.report.counts.received;
+        let (way, mut received) = (&self.signals.ways[self.way], self.report.counts.received);
         // After a stop, what is in flight must still come in, or it would count as lost.
         while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
             let busy = background.poll(clock) | self.poll(clock);
-            let (now, sent) = (clock.now(), self.signals.final_sent().filter(|_| has_sender));
+            let (now, sent) = (clock.now(), way.final_sent().filter(|_| has_sender));
             let away = now - std::mem::replace(&mut looked, now);
             if away > STALL && sent.is_some() && !clock.is_virtual() {
                 self.report.log.add(Kind::Stall, received, away, clock);
             }
-            if self.report.counts.received > received || (has_sender && sent.is_none()) {
-                (received, active) = (self.report.counts.received, now);
+            // After the sender's end, what other cores receive counts too.
+            let by_all = sent
+                .map_or(self.report.counts.received, |_| self.signals.received.of_way(self.way));
+            if by_all > received || (has_sender && sent.is_none()) {
+                (received, active) = (by_all, now);
             }
             let quiet = match sent {
                 Some(sent) if received >= sent => WAIT_FOR_DUPLICATES,
@@ -261,7 +318,10 @@ impl<'a> Receiver<'a> {
                 false => clock.doze(deadline.min(self.next_work())),
             }
         }
-        let sent = self.signals.final_sent().unwrap_or(0);
+        if let Purpose::Trial(accounts) = &self.purpose {
+            self.report.flows = accounts.by_flow();
+        }
+        let sent = way.final_sent().unwrap_or(0);
         self.report.probes = self.stamping.prober.map(|prober| prober.finish(sent, clock));
         if let Some(Err(error)) = self.spool.map(Spool::finish) {
             self.report.failure = Some(error.to_string());
@@ -275,7 +335,7 @@ impl Background for Receiver<'_> {
     fn poll(&mut self, clock: &impl Clock) -> bool {
         let taken: usize = (0..self.queues.len()).map(|queue| self.take_batch(queue, clock)).sum();
         if let Some(departures) = &mut self.stamping.departures {
-            departures.keep_up(self.signals.sent.get());
+            departures.keep_up(self.signals.sent.0[self.way][0].get());
         }
         if let Some(prober) = &mut self.stamping.prober {
             prober.poll(taken < BATCH, clock);
@@ -293,9 +353,6 @@ impl Background for Receiver<'_> {
     }
 }
 
-/// Of untagged IPv4 without options.
 fn udp_destination(frame: &[u8]) -> Option<u16> {
-    let head: &[u8; 38] = frame.first_chunk()?;
-    (head[12..15] == [0x08, 0x00, 0x45] && head[23] == 17)
-        .then(|| u16::from_be_bytes([head[36], head[37]]))
+    is_udp_over_ipv4(frame).then(|| u16::from_be_bytes([frame[36], frame[37]]))
 }

@@ -12,6 +12,7 @@ use crate::clocks::{self, Comparison};
 use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
 use crate::job::{Job, Method, SendJob};
+use crate::neighbours::Mac;
 use crate::protocol::Event;
 use crate::receive::ReceiveReport;
 use crate::record::Recording;
@@ -26,7 +27,10 @@ use crate::workers::{self, Queues, Report};
 pub struct JobReport {
     send: Option<SendReport>,
     receive: Option<ReceiveReport>,
+    send_back: Option<SendReport>,
+    receive_back: Option<ReceiveReport>,
     forward: Option<ForwardReport>,
+    resolved: Vec<Option<Mac>>,
     clocks: Vec<Comparison>,
     /// Of each open port, during this job.
     counters: Vec<Counters>,
@@ -81,15 +85,18 @@ impl Run<'_> {
             queues.rx.push(rx);
             controls.push(control);
         }
-        let workers = match job.compare_clocks_ns {
-            Some(duration) => {
+        let workers = match (job.compare_clocks_ns, &job.resolve) {
+            (Some(duration), _) => {
                 let latches = queues.latches.into_iter().flatten().collect();
                 vec![clocks::worker(job, duration, latches, &signals, clock, cpus)?]
             }
-            None => workers::plan(job, queues, &signals, clock, cpus)?,
+            (_, Some(resolve)) => vec![workers::resolver(resolve, queues, &signals, clock, cpus)?],
+            _ => workers::plan(job, queues, &signals, clock, cpus)?,
         };
-        let limited_pps =
-            job.send.as_ref().map(|send| limit_rate(send, &mut controls)).transpose()?;
+        let sends = [&job.send, &job.send_back];
+        let [there, back] = sends
+            .map(|send| send.as_ref().map_or(Ok(None), |send| limit_rate(send, &mut controls)));
+        let limited_pps = [there?, back?];
         accepted()?;
         let log = job.send.as_ref().and_then(|send| send.log.as_ref());
         let log = log.map(|path| create_fresh(path, log::HEADER.as_bytes())).transpose()?;
@@ -114,8 +121,7 @@ impl Run<'_> {
             let threads = workers.into_iter().map(|worker| {
                 let (notice, signals) = (controller.done_notice(), &signals);
                 // With no CPU to spare, a standby draws all other work away from the first core.
-                let cpu = worker.core.cpu;
-                let gives_way = urgent.get(1) == Some(&cpu) && spare.contains(&cpu);
+                let gives_way = worker.is_standby && spare.contains(&worker.core.cpu);
                 let work = move || {
                     let _notice = notice;
                     worker
@@ -151,21 +157,30 @@ impl Run<'_> {
                 outcome.unwrap_or_else(|_| fail!("The engine has a fault: please report it."))?
             {
                 match part {
-                    Report::Send(part) => {
-                        report.send =
-                            report.send.take().into_iter().chain([part]).reduce(SendReport::merged)
+                    Report::Send(0, part) => merge(&mut report.send, part, SendReport::merged),
+                    Report::Send(_, part) => merge(&mut report.send_back, part, SendReport::merged),
+                    Report::Receive(0, part) => {
+                        merge(&mut report.receive, part, ReceiveReport::merged)
                     }
-                    Report::Receive(part) => report.receive = Some(part),
+                    Report::Receive(_, part) => {
+                        merge(&mut report.receive_back, part, ReceiveReport::merged)
+                    }
+                    Report::Resolved(found) => report.resolved = found?,
                     Report::Forward(part) => report.forward = Some(part),
                     Report::Clocks(part) => report.clocks = part,
                 }
             }
         }
-        if let Some((send, sent)) = job.send.as_ref().zip(report.send.as_mut()) {
-            sent.limited_pps = limited_pps.flatten();
-            if sent.limited_pps.is_some() {
-                controls[send.port].limit_rate(0, None)?;
+        for ((send, sent), pps) in
+            sends.into_iter().zip([&mut report.send, &mut report.send_back]).zip(limited_pps)
+        {
+            if let (Some(send), Some(sent), Some(_)) = (send, sent, pps) {
+                sent.limited_pps = pps;
+                (0..send.queues())
+                    .try_for_each(|queue| controls[send.port].limit_rate(queue, None).map(drop))?;
             }
+        }
+        if let Some(sent) = &report.send {
             let received = report.receive.as_ref();
             let stalls = sent.log.csv() + &received.map(|part| part.log.csv()).unwrap_or_default();
             let rows = received.and_then(|part| part.probes.as_ref()).map_or("", |all| &all.csv);
@@ -178,11 +193,17 @@ impl Run<'_> {
     }
 }
 
+fn merge<R>(all: &mut Option<R>, part: R, merged: fn(R, R) -> R) {
+    *all = all.take().into_iter().chain([part]).reduce(merged);
+}
+
 /// Sets the NIC's limiter if the job is to use it. Returns its rate in packets, after rounding.
 fn limit_rate(job: &SendJob, controls: &mut [&mut Box<dyn Control>]) -> Result<Option<f64>> {
     let (Method::Hardware, Some(load)) = (&job.method, &job.load) else { return Ok(None) };
-    let bits = 8.0 * job.frame.size() as f64;
-    Ok(controls[job.port].limit_rate(0, Some(load.rate_pps * bits))?.map(|bps| bps / bits))
+    let bits = 8.0 * job.mean_size;
+    let each = Some(load.rate_pps * bits / job.queues() as f64);
+    let limit = |queue| Ok(controls[job.port].limit_rate(queue, each)?.map(|bps| bps / bits));
+    (0..job.queues()).map(limit).sum()
 }
 
 fn read_counters(controls: &mut [&mut Box<dyn Control>]) -> Result<Vec<Counters>> {

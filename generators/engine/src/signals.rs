@@ -4,6 +4,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use gaplab_driver::MAX_QUEUES;
+
 use crate::send::Relay;
 use crate::stamps::Gate;
 
@@ -24,19 +26,45 @@ impl Gauge {
     }
 }
 
+/// A gauge for each queue of both directions.
 #[derive(Default)]
-pub struct Signals {
-    started: AtomicBool,
-    stopped: AtomicBool,
+pub struct Gauges(pub [[Gauge; MAX_QUEUES]; 2]);
+
+impl Gauges {
+    /// For work that has one core.
+    pub fn set(&self, value: u64) {
+        self.0[0][0].set(value);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.of_way(0) + self.of_way(1)
+    }
+
+    pub fn of_way(&self, way: usize) -> u64 {
+        self.0[way].iter().map(Gauge::get).sum()
+    }
+}
+
+/// What the workers of one direction share.
+#[derive(Default)]
+pub struct Way {
     /// Cores that are still sending, and the frames of those that have ended.
     senders: AtomicU64,
     final_sent: AtomicU64,
     pub relay: Relay,
     pub gate: Gate,
+}
+
+#[derive(Default)]
+pub struct Signals {
+    started: AtomicBool,
+    stopped: AtomicBool,
+    /// There, and back.
+    pub ways: [Way; 2],
     /// Known before the start, where there are fillers.
     pub misplaced_share: OnceLock<f64>,
-    pub sent: Gauge,
-    pub received: Gauge,
+    pub sent: Gauges,
+    pub received: Gauges,
 }
 
 impl Signals {
@@ -58,7 +86,9 @@ impl Signals {
             std::thread::sleep(Duration::from_micros(200));
         }
     }
+}
 
+impl Way {
     pub fn add_sender(&self) {
         self.senders.fetch_add(1, Ordering::Relaxed);
     }

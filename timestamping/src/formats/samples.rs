@@ -59,6 +59,7 @@ impl Decoder for Samples {
             // The trial beside the file says what it really is.
             source: Source::Measured,
             warm_up: false,
+            flow: 0,
             sequence: sequence as u32,
             sent: (sent != UNKNOWN).then(|| Time::from_picos(sent)),
         };

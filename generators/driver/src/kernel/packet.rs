@@ -40,9 +40,6 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let all = features.into_iter().chain(abilities.features());
     info.features.extend(all.filter_map(|(feature, has)| has.then_some(feature)));
     let (launch_time, too_late) = (options.launch_time && features[2].1, Arc::default());
-    if options.rx_queues > 1 {
-        return refuse!("A packet: port has one receive queue: ask for one, or use dpdk:.");
-    }
     let (mut tx, mut rx, mut senders, mut receivers) = (vec![], vec![], vec![], vec![]);
     for _ in 0..options.tx_queues {
         let queue = PacketTx::open(&interface, info.max_size, launch_time.then_some(&too_late))?;
@@ -56,6 +53,9 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         let in_hardware = options.stamps_arrivals_in_hardware();
         let queue = PacketRx::open(&socket, &interface, frames, info.max_size, in_hardware);
         rx.push(Box::new(queue.context(format_args!("receive on {name}"))?) as _);
+        if options.rx_queues > 1 {
+            share_by_hash(&socket, receivers.first()).context("spread frames over queues")?;
+        }
         receivers.push(socket);
     }
     let control = PacketControl {
@@ -67,6 +67,18 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         limit: None,
     };
     Ok(Port { info, tx, rx, control: Box::new(control), latch })
+}
+
+/// The kernel's RSS: joins the `first` socket's group, or founds one.
+fn share_by_hash(socket: &OwnedFd, first: Option<&OwnedFd>) -> std::io::Result<()> {
+    let hash = libc::PACKET_FANOUT_HASH << 16;
+    let group = match first {
+        Some(first) => {
+            syscall::get_option::<1>(first, libc::SOL_PACKET, libc::PACKET_FANOUT)?[0] & 0xFFFF
+        }
+        None => libc::PACKET_FANOUT_FLAG_UNIQUEID << 16,
+    };
+    syscall::set_option(socket, libc::SOL_PACKET, libc::PACKET_FANOUT, &(hash | group))
 }
 
 /// A socket that receives nothing until it is bound with a protocol.

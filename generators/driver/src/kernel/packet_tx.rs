@@ -183,6 +183,14 @@ impl TxQueue for PacketTx {
         let is_plain = count == 1 && !self.slots[0].marks.has(Marks::STAMP);
         let send = |this: &mut Self| if is_plain { this.send_one() } else { this.send_many(count) };
         let outcome = self.append_fcs(count).and_then(|()| send(self));
+        if self.no_fcs {
+            // A longer frame in the same buffer expects zeros there.
+            for (buffer, slot) in
+                self.buffers.chunks_exact_mut(self.stride).zip(&self.slots[..count])
+            {
+                buffer[usize::from(slot.len) - FCS_LEN..][..FCS_LEN].fill(0);
+            }
+        }
         self.taken(outcome)
     }
 

@@ -6,7 +6,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::system_time;
-use gaplab_timestamping::probe::{PTP_UDP_LEN, Probe};
+use gaplab_timestamping::ethernet::MAX_SIZE;
+use gaplab_timestamping::probe::Probe;
 use libc::{SOL_SOCKET, c_int, hwtstamp_config};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::sys::time::TimeSpec;
@@ -74,6 +75,7 @@ impl Abilities {
             self.clock.is_some() && (in_hardware || options.stamps_arrivals_in_hardware());
         let setting = changes.then(|| Setting::change(interface, options)).transpose()?;
         Ok(Some(Box::new(SocketStamps {
+            frame: vec![0; MAX_SIZE],
             senders,
             in_hardware,
             clock: self.clock,
@@ -121,6 +123,7 @@ impl Drop for Setting {
 
 struct SocketStamps {
     senders: Vec<OwnedFd>,
+    frame: Vec<u8>,
     in_hardware: bool,
     clock: Option<File>,
     _setting: Option<Setting>,
@@ -132,9 +135,9 @@ fn time_of(reading: TimeSpec) -> Time {
 
 impl SocketStamps {
     /// The kernel hands back the frame with its stamp.
-    fn take_from(&self, socket: &OwnedFd) -> Option<Latched> {
-        let (mut frame, mut control) = ([0; PTP_UDP_LEN], [0; 256]);
-        let mut pieces = [IoSliceMut::new(&mut frame)];
+    fn take_from(&mut self, sender: usize) -> Option<Latched> {
+        let (socket, mut control) = (&self.senders[sender], [0; 256]);
+        let mut pieces = [IoSliceMut::new(&mut self.frame)];
         let flags = MsgFlags::MSG_ERRQUEUE;
         let message =
             recvmsg::<()>(socket.as_raw_fd(), &mut pieces, Some(&mut control), flags).ok()?;
@@ -143,7 +146,11 @@ impl SocketStamps {
             _ => None,
         })?;
         let time = time_of(if self.in_hardware { stamps.hw_raw } else { stamps.system });
-        Some(Latched { time, sequence: Probe::read(&frame).map(|probe| probe.sequence) })
+        let len = message.bytes;
+        Some(Latched {
+            time,
+            sequence: Probe::read(&self.frame[..len]).map(|probe| probe.sequence),
+        })
     }
 }
 
@@ -161,7 +168,7 @@ impl StampLatch for SocketStamps {
     }
 
     fn take_sent(&mut self) -> Option<Latched> {
-        self.senders.iter().find_map(|socket| self.take_from(socket))
+        (0..self.senders.len()).find_map(|sender| self.take_from(sender))
     }
 
     /// These come with their frames.

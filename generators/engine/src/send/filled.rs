@@ -1,7 +1,7 @@
 //! CRC-gap: keeps the port's queue full of frames and fillers, and lets the wire do the timing.
 
 use gaplab_driver::{MAX_BATCH, Marks, Result};
-use gaplab_ratecontrol::{FillerPlanner, Piece, Timetable, WireBacklog};
+use gaplab_ratecontrol::{FillerPlanner, Piece, Ticket, Timetable, WireBacklog};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::ethernet::FCS_LEN;
@@ -9,71 +9,112 @@ use gaplab_timestamping::filler;
 
 use super::Sender;
 use crate::background::Background;
-use crate::frames::{HEAD, Head};
+use crate::frames::Frames;
 use crate::job::{FillerJob, FillerKind};
 
-const FILLER_HEAD: usize = MAX_BATCH;
-
-#[derive(Clone, Copy)]
-struct Slot {
-    head: u16,
-    len: u16,
-    marks: Marks,
-}
-
-/// One batch of pieces. Frames and fillers are both zeros past their heads, so a head and a length
-/// make either, and the copying needs no branch that a random pattern would make unpredictable.
+/// One batch of pieces. Frames and fillers are listed apart, so that writing them needs no branch
+/// that a random pattern would make unpredictable.
 struct Planned {
-    /// The frames' in order, and the filler's last.
-    heads: [Head; MAX_BATCH + 1],
-    /// When each frame is due.
+    frames: [Ticket; MAX_BATCH],
+    /// Each frame's place among the pieces, and when it is due.
+    places: [usize; MAX_BATCH],
     due: [Time; MAX_BATCH],
-    slots: [Slot; MAX_BATCH],
+    /// Each filler's place and size.
+    fillers: [(usize, usize); MAX_BATCH],
     /// The wire position after each piece.
     ends: [u64; MAX_BATCH],
-    len: usize,
-    /// How many the port has taken, and how many frames were among them.
-    taken: usize,
-    frames_taken: usize,
-    filler_marks: Marks,
+    /// The pieces and the frames among them: in all, and those that the port has taken.
+    planned: (usize, usize),
+    taken: (usize, usize),
+    first_sequence: u64,
+}
+
+impl Planned {
+    /// Returns whether there is more. A batch holds frames of one phase only.
+    #[inline]
+    fn plan(&mut self, planner: &mut FillerPlanner<Frames>, most: usize) -> bool {
+        let Some(first) = planner.upcoming_frame() else { return false };
+        let (mut len, mut frames) = (0, 0);
+        while len < most
+            && planner.upcoming_frame().is_some_and(|next| next.warm_up == first.warm_up)
+        {
+            match planner.next().expect("a frame is upcoming") {
+                Piece::Filler(size) => self.fillers[len - frames] = (len, size),
+                Piece::Frame(turn) => {
+                    (self.frames[frames], self.places[frames]) = (turn.frame, len);
+                    self.due[frames] = turn.departure.at;
+                    frames += 1;
+                }
+            }
+            self.ends[len] = planner.wire_position();
+            len += 1;
+        }
+        (self.planned, self.taken, self.first_sequence) = ((len, frames), (0, 0), first.sequence);
+        planner.timetable.source.probe.warm_up = first.warm_up;
+        true
+    }
+
+    /// The frames and the fillers among the next so many pieces.
+    #[inline]
+    fn among(&self, pieces: usize) -> [std::ops::Range<usize>; 2] {
+        let ((first, frames), end) = (self.taken, self.taken.0 + pieces);
+        let last = self.places[..self.planned.1].partition_point(|&place| place < end);
+        [frames..last, first - frames..end - last]
+    }
 }
 
 impl Sender<'_> {
     pub(super) fn filled(
         &mut self,
-        timetable: Timetable,
+        timetable: Timetable<Frames>,
         fillers: &FillerJob,
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
         let link_bps = self.port.link_bps.expect("`new` has checked it");
-        let mut planner =
-            FillerPlanner::new(timetable, link_bps, self.job.frame.size(), fillers.shortest);
+        let mut planner = FillerPlanner::new(timetable, link_bps, fillers.shortest);
         let mut backlog = WireBacklog::new(link_bps, self.port.tx_depth);
-        let (mut planned, start) = (self.nothing_planned(fillers.kind), clock.now());
+        let (head, marks, appended) = match fillers.kind {
+            FillerKind::BadFcs => (filler::foreign(self.port.mac), Marks::OWN_FCS, 0),
+            FillerKind::ForeignMac => (filler::foreign(self.port.mac), Marks::NONE, FCS_LEN),
+            FillerKind::Pause => (filler::pause(self.port.mac), Marks::NONE, FCS_LEN),
+        };
+        let mut plan = Planned {
+            frames: [Ticket::default(); MAX_BATCH],
+            places: [0; MAX_BATCH],
+            due: [Time::ZERO; MAX_BATCH],
+            fillers: [(0, 0); MAX_BATCH],
+            ends: [0; MAX_BATCH],
+            planned: (0, 0),
+            taken: (0, 0),
+            first_sequence: 0,
+        };
+        let start = clock.now();
         let (mut now, mut progressed, give_up) = (start, start, start + self.longest_run());
         self.report.pacing.get_or_insert_default();
         while !self.must_end(now > give_up) {
-            if planned.taken == planned.len && !self.plan_more(&mut planned, &mut planner) {
+            if plan.taken == plan.planned && !plan.plan(&mut planner, self.job.batch) {
                 break;
             }
-            let slots = &planned.slots[planned.taken..planned.len];
-            let mut batch = self.queue.claim(slots.len());
-            for (buffer, slot) in batch.heads::<HEAD>().zip(slots) {
-                *buffer = planned.heads[usize::from(slot.head)].0;
-            }
+            let (source, first) = (&*planner.timetable.source, plan.taken.0);
+            let mut batch = self.queue.claim(plan.planned.0 - first);
             let claimed = batch.len();
-            for (index, slot) in slots[..claimed].iter().enumerate() {
-                batch.resize(index, slot.len.into());
-                batch.mark(index, slot.marks);
+            let [frames, fillers] = plan.among(claimed);
+            for &(place, size) in &plan.fillers[fillers] {
+                source.put_filler(&mut batch, place - first, &head, size - appended);
+                batch.mark(place - first, marks);
             }
-            let places = || (0..claimed).filter(|&at| usize::from(slots[at].head) != FILLER_HEAD);
-            let at_most = self.report.sent..self.report.sent + claimed as u64;
-            self.frames.ask_for_stamps(
+            let sequence = plan.first_sequence + frames.start as u64;
+            let (places, frames) = (&plan.places[frames.clone()], &plan.frames[frames]);
+            for ((place, &frame), sequence) in places.iter().zip(frames).zip(sequence..) {
+                source.put(&mut batch, place - first, frame, sequence, None);
+            }
+            source.ask_for_stamps(
                 &mut batch,
-                at_most,
-                |n| places().nth(n),
-                &self.signals.gate,
+                frames,
+                sequence,
+                |nth| places[nth] - first,
+                &self.way.gate,
             );
             let taken = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
             if taken == 0 {
@@ -84,8 +125,8 @@ impl Sender<'_> {
             }
             now = clock.now();
             progressed = now;
-            backlog.handed_over(&planned.ends[planned.taken..][..taken], now);
-            self.count_pieces(&mut planned, taken);
+            backlog.handed_over(&plan.ends[first..][..taken], now);
+            self.count_pieces(&mut plan, taken, source.probe.warm_up);
             (self.report.dry_spells, self.report.misplaced) =
                 (backlog.dry_spells, planner.misplaced);
             background.poll(clock);
@@ -98,70 +139,17 @@ impl Sender<'_> {
         Ok(())
     }
 
-    fn nothing_planned(&self, kind: FillerKind) -> Planned {
-        let mut heads = [Head::of(self.frames.template()); MAX_BATCH + 1];
-        heads[FILLER_HEAD] = Head::of(&match kind {
-            FillerKind::BadFcs | FillerKind::ForeignMac => filler::foreign(self.port.mac),
-            FillerKind::Pause => filler::pause(self.port.mac),
-        });
-        Planned {
-            heads,
-            due: [Time::ZERO; MAX_BATCH],
-            slots: [Slot { head: 0, len: 0, marks: Marks::NONE }; MAX_BATCH],
-            ends: [0; MAX_BATCH],
-            len: 0,
-            taken: 0,
-            frames_taken: 0,
-            filler_marks: if matches!(kind, FillerKind::BadFcs) {
-                Marks::OWN_FCS
-            } else {
-                Marks::NONE
-            },
-        }
-    }
-
-    /// Returns whether there is more. A batch holds frames of one phase only.
     #[inline]
-    fn plan_more(&mut self, planned: &mut Planned, planner: &mut FillerPlanner) -> bool {
-        let Some(first) = planner.upcoming_frame() else { return false };
-        let (marks, frame_len) = (planned.filler_marks, self.frames.template().len() as u16);
-        let appended = if marks.has(Marks::OWN_FCS) { 0 } else { FCS_LEN };
-        let (mut len, mut frames) = (0, 0);
-        while len < self.job.batch
-            && planner.upcoming_frame().is_some_and(|next| next.warm_up == first.warm_up)
-        {
-            planned.slots[len] = match planner.next().expect("a frame is upcoming") {
-                Piece::Filler(size) => {
-                    Slot { head: FILLER_HEAD as u16, len: (size - appended) as u16, marks }
-                }
-                Piece::Frame(due) => {
-                    planned.due[frames] = due;
-                    frames += 1;
-                    Slot { head: frames as u16 - 1, len: frame_len, marks: Marks::NONE }
-                }
-            };
-            planned.ends[len] = planner.wire_position();
-            len += 1;
-        }
-        (planned.len, planned.taken, planned.frames_taken) = (len, 0, 0);
-        self.frames.probe.warm_up = first.warm_up;
-        self.frames.write(&mut planned.heads[..frames], first.sequence, None);
-        true
-    }
-
-    #[inline]
-    fn count_pieces(&mut self, planned: &mut Planned, taken: usize) {
-        let slots = &planned.slots[planned.taken..][..taken];
-        let frames = slots.iter().filter(|slot| usize::from(slot.head) != FILLER_HEAD).count();
-        let due = &planned.due[planned.frames_taken..][..frames];
-        (planned.taken, planned.frames_taken) =
-            (planned.taken + taken, planned.frames_taken + frames);
-        self.report.fillers += (taken - frames) as u64;
-        if !self.frames.probe.warm_up {
-            let pacing = self.report.pacing.get_or_insert_default();
+    fn count_pieces(&mut self, plan: &mut Planned, taken: usize, warm_up: bool) {
+        let [frames, fillers] = plan.among(taken);
+        plan.taken = (plan.taken.0 + taken, frames.end);
+        self.report.fillers += fillers.len() as u64;
+        if !warm_up {
+            let (pacing, due) =
+                (self.report.pacing.get_or_insert_default(), &plan.due[frames.clone()]);
             due.first().into_iter().chain(due.last()).for_each(|&due| pacing.add(due, due, 0));
-            self.report.sent += frames as u64;
-            self.signals.sent.set(self.report.sent);
+            self.report.count(&plan.frames[frames]);
+            self.gauge.set(self.report.sent);
         }
     }
 }

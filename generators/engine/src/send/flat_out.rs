@@ -1,41 +1,49 @@
 //! Sending as fast as the port takes frames: at its line rate, or at its limiter's.
 
-use gaplab_driver::Result;
+use gaplab_driver::{MAX_BATCH, Result};
+use gaplab_ratecontrol::Source;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
+use gaplab_timestamping::ethernet::{FCS_LEN, WIRE_OVERHEAD};
+use gaplab_timestamping::probe::Probe;
 
-use super::Sender;
+use super::{FlowReport, Sender};
 use crate::background::Background;
+use crate::frames::Frames;
 
 impl Sender<'_> {
     pub(super) fn flat_out(
         &mut self,
+        frames: &mut Frames,
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
         let (limit, warm_up) = (self.job.limit, self.job.warm_up_ns);
         // Under a limiter, the ring holds a long time's frames, so a duration becomes a count.
         let frames_in = |time: Time| {
-            self.job
-                .load
-                .as_ref()
-                .map(|load| (time.nanos_f64() * load.rate_pps / 1e9).round() as u64)
+            self.job.load.as_ref().map(|load| {
+                self.lane.part_of((time.nanos_f64() * load.rate_pps / 1e9).round() as u64)
+            })
         };
-        let phases = [(true, u64::MAX, warm_up), (false, limit.count(), limit.duration())].map(
+        let phases = [(true, u64::MAX, warm_up), (false, self.count(), limit.duration())].map(
             |(warm_up, count, duration)| match frames_in(duration) {
                 Some(frames) => (warm_up, count.min(frames), self.longest_run()),
                 None => (warm_up, count, duration),
             },
         );
         for (warm_up, count, duration) in phases {
-            self.frames.probe.warm_up = warm_up;
-            self.flood(count, duration, clock, background)?;
+            frames.probe.warm_up = warm_up;
+            self.flood(frames, count, duration, clock, background)?;
+            if warm_up && self.job.warm_up_ns > Time::ZERO {
+                frames.restart();
+            }
         }
         Ok(())
     }
 
     fn flood(
         &mut self,
+        frames: &mut Frames,
         count: u64,
         duration: Time,
         clock: &impl Clock,
@@ -45,14 +53,26 @@ impl Sender<'_> {
         let (mut sent, mut now, mut progressed) = (0, start, start);
         // The first and the last time that a full port made room, with the count by then.
         let (mut was_full, mut steady) = (false, None::<[(Time, u64); 2]>);
+        let mut waiting = Vec::with_capacity(MAX_BATCH);
         while sent < count
             && (is_limited || now - start < duration)
             && !self.must_end(now - start > duration)
         {
-            let mut batch = self.queue.claim((count - sent).min(self.job.batch as u64) as usize);
+            let mut wanted = (count - sent).min(self.job.batch as u64) as usize;
+            if frames.plain.is_none() {
+                frames.take_up_to(wanted, &mut waiting);
+                wanted = waiting.len();
+            }
+            if wanted == 0 {
+                break;
+            }
+            let mut batch = self.queue.claim(wanted);
             // On a wire the frames wait in the ring, so that the present is not their departure.
             let leaves = (!self.port.has_wire).then(|| clock.stamp());
-            self.frames.fill(&mut batch, sent, leaves, &self.signals.gate);
+            match &mut frames.plain {
+                Some(plain) => plain.fill(&mut batch, Probe { sent: leaves, ..frames.probe }, sent),
+                None => frames.fill(&mut batch, &waiting, sent, leaves, &self.way.gate),
+            }
             let claimed = batch.len();
             let taken = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
             if taken == 0 {
@@ -65,17 +85,28 @@ impl Sender<'_> {
                 steady.get_or_insert([(now, sent); 2])[1] = (now, sent);
             }
             (sent, progressed) = (sent + taken as u64, now);
-            if !self.frames.probe.warm_up {
-                // The ring takes the last frames before the wire has time for them.
-                let on_the_wire =
-                    if self.port.has_wire { self.wire_time * sent } else { Time::ZERO };
-                (self.report.sent, self.report.elapsed_ns) = (sent, on_the_wire.max(now - start));
-                self.signals.sent.set(sent);
+            match &frames.plain {
+                _ if frames.probe.warm_up => {}
+                Some(plain) => {
+                    let bytes = sent * (plain.template.len() + FCS_LEN) as u64;
+                    (self.report.sent, self.report.flows[0]) = (sent, FlowReport { sent, bytes });
+                }
+                None => self.report.count(&waiting[..taken]),
             }
+            waiting.drain(..taken.min(waiting.len()));
+            self.gauge.set(self.report.sent);
             // Whoever shares this core must keep up with what is sent.
             _ = (0..self.job.batch).all(|_| background.poll(clock));
         }
-        if is_limited && !self.frames.probe.warm_up {
+        // The ring takes the last frames before the wire has time for them.
+        let bytes =
+            self.report.flows.iter().map(|flow| flow.bytes + flow.sent * WIRE_OVERHEAD as u64);
+        let link_bps = self.port.link_bps.filter(|_| self.port.has_wire);
+        let on_the_wire =
+            link_bps.map_or(Time::ZERO, |bps| Time::from_ticks(8 * bytes.sum::<u64>(), bps));
+        self.report.elapsed_ns =
+            if frames.probe.warm_up { Time::ZERO } else { on_the_wire.max(progressed - start) };
+        if is_limited && !frames.probe.warm_up {
             self.flush(clock, background)?;
             self.report.elapsed_ns = match steady {
                 Some([first, last]) if last.1 - first.1 > sent / 2 => {

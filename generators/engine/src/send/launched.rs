@@ -8,6 +8,7 @@ use gaplab_timestamping::clock::Clock;
 
 use super::Sender;
 use crate::background::Background;
+use crate::frames::Frames;
 
 /// Frames are handed over this far ahead, so that a shorter stall does no harm.
 const HORIZON: Time = Time::from_millis(5);
@@ -18,12 +19,13 @@ impl Sender<'_> {
     /// The schedule runs on the port's clock, so that the two cannot drift apart.
     pub(super) fn launched(
         &mut self,
-        mut timetable: Timetable,
+        mut timetable: Timetable<Frames>,
         catch_up: f64,
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
-        let start = self.queue.launch_clock()? + HORIZON;
+        let soon = self.queue.launch_clock()? + HORIZON;
+        let start = *self.way.relay.start.get_or_init(|| soon);
         let (mut pacer, mut progressed) = (self.pacer(catch_up), clock.now());
         let mut turns = ArrayVec::<Turn, MAX_BATCH>::new();
         self.report.pacing.get_or_insert_default();
@@ -44,8 +46,9 @@ impl Sender<'_> {
                 continue;
             }
             let mut batch = self.queue.claim(turns.len());
-            self.frames.probe.warm_up = first.warm_up;
-            self.frames.fill(&mut batch, first.sequence, None, &self.signals.gate);
+            let frames: ArrayVec<_, MAX_BATCH> = turns.iter().map(|turn| turn.frame).collect();
+            timetable.source.probe.warm_up = first.warm_up;
+            timetable.source.fill(&mut batch, &frames, first.sequence, None, &self.way.gate);
             // Those that the port does not take get new times, so the pacer moves on only afterwards.
             let launch = |pacer: &mut Pacer, turn: &Turn| {
                 let deadline = pacer.deadline(turn.departure);
@@ -58,7 +61,13 @@ impl Sender<'_> {
                 turns[..batch.len()].iter().map(|turn| start + launch(&mut trial, turn)).collect();
             let taken = if times.is_empty() { 0 } else { self.queue.send_at(&times)? };
             for turn in turns.drain(..taken) {
-                self.count_departure(turn, 1, turn.departure.at, launch(&mut pacer, &turn), clock);
+                self.count_departure(
+                    turn,
+                    &[turn.frame],
+                    turn.departure.at,
+                    launch(&mut pacer, &turn),
+                    clock,
+                );
             }
             if taken > 0 {
                 progressed = clock.now();

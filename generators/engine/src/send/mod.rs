@@ -7,19 +7,19 @@ pub mod log;
 mod paced;
 mod relay;
 
-use gaplab_driver::{Error, MAX_BATCH, PortInfo, Result, TxQueue, fail, refuse};
-use gaplab_ratecontrol::{FillerPlanner, Pacer, Punctuality, Schedule, Timetable, Turn};
+use gaplab_driver::{MAX_BATCH, PortInfo, Result, TxQueue, fail, refuse};
+use gaplab_ratecontrol::{
+    FillerPlanner, Lane, Pacer, Punctuality, Source, Ticket, Timetable, Turn, WireTimes,
+};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
-use gaplab_timestamping::ethernet::wire_time;
-use gaplab_timestamping::probe::Probe;
+use gaplab_timestamping::ethernet::FCS_LEN;
 use serde::Serialize;
 
 use crate::background::Background;
 use crate::frames::Frames;
 use crate::job::{Method, SendJob};
-use crate::signals::Signals;
-use crate::stamps::Sampling;
+use crate::signals::{Gauge, Signals, Way};
 use log::{Kind, Log};
 pub use relay::{Relay, Role};
 
@@ -39,9 +39,17 @@ pub enum Ending {
     Overrun,
 }
 
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct FlowReport {
+    pub sent: u64,
+    /// With each frame's FCS.
+    pub bytes: u64,
+}
+
 #[derive(Default, Serialize)]
 pub struct SendReport {
     pub sent: u64,
+    pub flows: Vec<FlowReport>,
     pub ending: Ending,
     /// From the first departure to the last.
     pub elapsed_ns: Time,
@@ -58,23 +66,57 @@ pub struct SendReport {
     #[serde(flatten)]
     pub log: Log,
     pub failure: Option<String>,
+    /// Why the script or the file gave no more frames.
+    pub unmade: Option<String>,
 }
 
 impl SendReport {
-    /// For the two cores of one sender.
-    pub fn merged(self, other: SendReport) -> SendReport {
+    #[inline]
+    fn count(&mut self, frames: &[Ticket]) {
+        self.sent += frames.len() as u64;
+        if let [only] = &mut self.flows[..] {
+            only.sent = self.sent;
+            only.bytes += frames.iter().map(|frame| u64::from(frame.size)).sum::<u64>();
+            return;
+        }
+        for frame in frames {
+            let flow = &mut self.flows[usize::from(frame.flow)];
+            (flow.sent, flow.bytes) = (flow.sent + 1, flow.bytes + u64::from(frame.size));
+        }
+    }
+
+    /// For the cores of one direction.
+    pub fn merged(mut self, other: SendReport) -> SendReport {
+        for (ours, theirs) in self.flows.iter_mut().zip(&other.flows) {
+            *ours = FlowReport { sent: ours.sent + theirs.sent, bytes: ours.bytes + theirs.bytes };
+        }
         let pacing = self.pacing.zip(other.pacing).map(|(ours, theirs)| ours.merged(theirs));
         SendReport {
             sent: self.sent + other.sent,
             ending: self.ending.max(other.ending),
-            elapsed_ns: pacing.map_or(Time::ZERO, |pacing| pacing.elapsed()),
+            elapsed_ns: pacing
+                .map_or(self.elapsed_ns.max(other.elapsed_ns), |pacing| pacing.elapsed()),
             pacing,
             covered: self.covered + other.covered,
             log: self.log.merged(other.log),
             failure: self.failure.or(other.failure),
+            unmade: self.unmade.or(other.unmade),
             ..self
         }
     }
+}
+
+/// Which of a job's senders one is.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub role: Role,
+    /// 0 for there, and 1 for back.
+    pub way: usize,
+    pub lane: Lane,
+}
+
+impl Seat {
+    pub const ONLY: Seat = Seat { role: Role::Alone, way: 0, lane: Lane::ONLY };
 }
 
 pub struct Sender<'a> {
@@ -82,10 +124,13 @@ pub struct Sender<'a> {
     port: &'a PortInfo,
     queue: &'a mut dyn TxQueue,
     signals: &'a Signals,
+    way: &'a Way,
+    gauge: &'a Gauge,
     role: Role,
-    frames: Frames,
-    timetable: Option<Timetable>,
-    wire_time: Time,
+    lane: Lane,
+    /// Until it runs.
+    frames: Option<Frames<'a>>,
+    wire: WireTimes,
     report: SendReport,
 }
 
@@ -95,65 +140,83 @@ impl<'a> Sender<'a> {
         port: &'a PortInfo,
         queue: &'a mut dyn TxQueue,
         signals: &'a Signals,
-        role: Role,
+        Seat { role, way, lane }: Seat,
     ) -> Result<Sender<'a>> {
-        let size = job.frame.size();
-        if size > port.max_size {
-            let PortInfo { name, max_size, .. } = port;
-            return refuse!(
-                "{name} sends frames of at most {max_size} bytes, not {size}: lower --size or raise \
-                 the MTU."
-            );
-        }
         if !(1..=MAX_BATCH).contains(&job.batch) {
             return refuse!("A batch of {} is out of range: give 1 to {MAX_BATCH}.", job.batch);
         }
-        let probe =
-            Probe { tag: job.tag, source: port.source, warm_up: false, sequence: 0, sent: None };
-        let frames = Frames::new(&job.frame, probe, Sampling::of(job))?;
-        let wire_time = port.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
-        let timetable = job.load.as_ref().map(|load| {
-            let schedule =
-                Schedule::new(load, wire_time).map_err(|e| Error::Refused(e.to_string()))?;
-            Ok(Timetable::new(schedule, job.warm_up_ns, job.limit.count(), job.limit.duration()))
-        });
-        let timetable = timetable.transpose()?;
-        if let (Method::CrcGap(fillers), Some(timetable)) = (&job.method, &timetable) {
+        let mut frames = Frames::new(job, port, lane)?;
+        let (log, flows) =
+            (Log::new(job.log.is_some()), vec![FlowReport::default(); job.flows.len().max(1)]);
+        let mut sender = Sender {
+            job,
+            port,
+            queue,
+            signals,
+            way: &signals.ways[way],
+            gauge: &signals.sent.0[way][lane.index],
+            role,
+            lane,
+            frames: None,
+            wire: WireTimes::new(port.link_bps),
+            report: SendReport { log, flows, ..SendReport::default() },
+        };
+        if let (Method::CrcGap(fillers), Some(_)) = (&job.method, &job.load) {
             let Some(link_bps) = port.link_bps.filter(|_| (17..=64).contains(&fillers.shortest))
             else {
                 return refuse!(
                     "Fillers need a link speed, and a shortest size of 17 to 64 bytes."
                 );
             };
-            let planner = FillerPlanner::new(timetable.clone(), link_bps, size, fillers.shortest);
+            let planner =
+                FillerPlanner::new(sender.timetable(&mut frames), link_bps, fillers.shortest);
             signals.misplaced_share.get_or_init(|| planner.forecast());
+            frames.restart();
         }
-        signals.add_sender();
-        queue.prefill(frames.template());
-        let report = SendReport { log: Log::new(job.log.is_some()), ..SendReport::default() };
-        Ok(Sender { job, port, queue, signals, role, frames, timetable, wire_time, report })
+        if job.load.is_some() && !matches!(job.method, Method::Hardware) {
+            frames.plain = None;
+        }
+        let zeros = vec![0; frames.largest - FCS_LEN];
+        sender.queue.prefill(frames.plain.as_ref().map_or(&zeros, |plain| &plain.template));
+        sender.way.add_sender();
+        sender.frames = Some(frames);
+        Ok(sender)
+    }
+
+    fn count(&self) -> u64 {
+        self.job.limit.count.map_or(u64::MAX, |count| self.lane.part_of(count))
+    }
+
+    fn timetable<'t>(&self, frames: &'t mut Frames<'a>) -> Timetable<'t, Frames<'a>> {
+        let (warm_up, duration) = (self.job.warm_up_ns, self.job.limit.duration());
+        Timetable::new(frames, self.wire.clone(), warm_up, self.count(), duration)
     }
 
     pub fn run(mut self, clock: &impl Clock, background: &mut impl Background) -> SendReport {
         // The first claim does a driver's lazy set-up, which must not make the first frame late.
         self.queue.claim(1);
-        let outcome = match (self.timetable.take(), &self.job.method) {
-            (None, _) | (_, Method::Hardware) => self.flat_out(clock, background),
-            (Some(timetable), Method::Software { catch_up, batches }) => {
-                self.paced(timetable, *catch_up, *batches, clock, background)
+        let mut frames = self.frames.take().expect("`new` has set them");
+        let outcome = match (&self.job.load, &self.job.method) {
+            (None, _) | (_, Method::Hardware) => self.flat_out(&mut frames, clock, background),
+            (_, Method::Software { catch_up, batches }) => {
+                self.paced(self.timetable(&mut frames), *catch_up, *batches, clock, background)
             }
-            (Some(timetable), Method::CrcGap(fillers)) => {
-                self.filled(timetable, fillers, clock, background)
+            (_, Method::CrcGap(fillers)) => {
+                self.filled(self.timetable(&mut frames), fillers, clock, background)
             }
-            (Some(timetable), Method::LaunchTime { catch_up }) => {
-                self.launched(timetable, *catch_up, clock, background)
+            (_, Method::LaunchTime { catch_up }) => {
+                self.launched(self.timetable(&mut frames), *catch_up, clock, background)
             }
         };
+        if let Some(error) = frames.failure {
+            self.report.unmade = Some(error.to_string());
+            self.signals.stop();
+        }
         if let Err(error) = outcome.and_then(|()| self.flush(clock, background)) {
             self.report.failure = Some(error.to_string());
             self.signals.stop();
         }
-        self.signals.end_sending(self.report.sent);
+        self.way.end_sending(self.report.sent);
         self.report
     }
 
@@ -186,12 +249,12 @@ impl<'a> Sender<'a> {
         self.report.ending != Ending::Complete
     }
 
-    /// Counts `frames` from `turn` on, the first of which left `actual` after the start.
+    /// Counts `frames`, the first of which has `turn` and left `actual` after the start.
     #[inline]
     fn count_departure(
         &mut self,
         turn: Turn,
-        frames: u64,
+        frames: &[Ticket],
         last_due: Time,
         actual: Time,
         clock: &impl Clock,
@@ -200,16 +263,15 @@ impl<'a> Sender<'a> {
             return;
         }
         let (due, pacing) = (turn.departure.at, self.report.pacing.get_or_insert_default());
-        let is_late = actual - due > self.job.late_after_ns;
-        pacing.add(due, actual, if is_late { frames } else { 0 });
-        if frames > 1 {
-            let rest = self.wire_time * (frames - 1);
-            pacing.add(last_due, actual + rest, 0);
+        let (is_late, count) = (actual - due > self.job.late_after_ns, frames.len() as u64);
+        pacing.add(due, actual, if is_late { count } else { 0 });
+        if let Some((_, earlier @ [_, ..])) = frames.split_last() {
+            pacing.add(last_due, earlier.iter().fold(actual, |at, &one| at + self.wire.of(one)), 0);
         }
         self.report.elapsed_ns = pacing.elapsed();
-        self.report.sent += frames;
-        self.signals.sent.set(turn.sequence + frames);
-        for sequence in (turn.sequence..turn.sequence + frames).filter(|_| is_late) {
+        self.report.count(frames);
+        self.gauge.set(turn.sequence + count);
+        for sequence in (turn.sequence..turn.sequence + count).filter(|_| is_late) {
             self.report.log.add(Kind::Late, sequence, actual - due, clock);
         }
     }
@@ -223,8 +285,12 @@ impl<'a> Sender<'a> {
     ) -> Result<()> {
         // A limited queue may hold a few thousand slow frames.
         let limited = matches!(self.job.method, Method::Hardware);
-        let slow =
-            self.job.load.as_ref().filter(|_| limited).map_or(0.0, |load| 4_096e9 / load.rate_pps);
+        let slow = self
+            .job
+            .load
+            .as_ref()
+            .filter(|_| limited)
+            .map_or(0.0, |load| 4_096e9 * self.lane.of as f64 / load.rate_pps);
         let limit = since + BLOCKED_LIMIT + Time::from_nanos_f64(slow);
         if !background.poll(clock) {
             clock.idle(limit);

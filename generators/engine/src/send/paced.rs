@@ -1,15 +1,15 @@
 //! Software pacing: spin until each frame's deadline, and then hand it to the port.
 
 use arrayvec::ArrayVec;
-use gaplab_driver::Result;
-use gaplab_ratecontrol::{Departure, Load, Pattern, Timetable, Turn, quietest_phase};
+use gaplab_driver::{MAX_BATCH, Result};
+use gaplab_ratecontrol::{Departure, Load, Pattern, Ticket, Timetable, Turn, quietest_phase};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
-use gaplab_timestamping::probe;
 
 use super::log::STALL;
 use super::{Kind, LEAD_IN, Role, Sender};
 use crate::background::Background;
+use crate::frames::Frames;
 
 /// Other work gets its turn after this many frames, however close the deadlines are.
 const MAX_FRAMES_UNPOLLED: u32 = 32;
@@ -21,24 +21,26 @@ const LISTENING: Time = Time::from_millis(60);
 impl Sender<'_> {
     pub(super) fn paced(
         &mut self,
-        mut timetable: Timetable,
+        mut timetable: Timetable<Frames>,
         catch_up: f64,
         batches: bool,
         clock: &impl Clock,
         background: &mut impl Background,
     ) -> Result<()> {
-        let relay = (self.role != Role::Alone).then_some(&self.signals.relay);
+        let relay = (self.role != Role::Alone).then_some(&self.way.relay);
         let start = self.agree_on_start(clock);
         let own_start = start + if self.role == Role::Standby { STANDBY_DELAY } else { Time::ZERO };
         let (mut pacer, give_up) = (self.pacer(catch_up), start + self.longest_run());
         let (mut now, mut quickest_send, mut unpolled) = (clock.now(), Time::NEVER, 0);
         self.report.pacing.get_or_insert_default();
+        let mut group = ArrayVec::new();
         for number in (0..=u32::MAX).cycle() {
             // Two cores must agree on the groups, so theirs cannot depend on the time.
             let overdue = if batches && relay.is_none() { now - start } else { -Time::NEVER };
-            let Some((turn, frames, last)) = self.next_group(&mut timetable, overdue) else {
+            let Some((turn, last)) = self.next_group(&mut timetable, overdue, &mut group) else {
                 break;
             };
+            let (source, frames) = (&mut *timetable.source, group.len());
             let baton = relay
                 .map(|relay| if self.role == Role::First { relay.hold() } else { relay.look() });
             if baton.is_some_and(|baton| baton.turn() != number) {
@@ -64,9 +66,9 @@ impl Sender<'_> {
                 break;
             }
 
-            self.frames.probe.warm_up = turn.warm_up;
+            source.probe.warm_up = turn.warm_up;
             let mut batch = self.queue.claim(frames);
-            self.frames.fill(&mut batch, turn.sequence, None, &self.signals.gate);
+            source.fill(&mut batch, &group, turn.sequence, None, &self.way.gate);
             let free_from = now.max(own_start + deadline);
             now = clock.spin_until(own_start + deadline);
             let caught_up = pacer.departed(
@@ -76,13 +78,15 @@ impl Sender<'_> {
             );
             let stalled = now - free_from;
             if relay.zip(baton).is_none_or(|(relay, baton)| relay.take(baton, pacer.debt)) {
-                stamp(&mut batch, self.wire_time, clock);
+                source.stamp(&mut batch, &group, clock.stamp(), &self.wire);
                 let claimed = batch.len();
                 let sent = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
                 if sent < frames {
-                    now = self.send_rest(turn, sent..frames, now, clock, background)?;
+                    let sequence = turn.sequence + sent as u64;
+                    now =
+                        self.send_rest(source, &group[sent..], sequence, now, clock, background)?;
                 }
-                self.count_departure(turn, frames as u64, last.at, now - start, clock);
+                self.count_departure(turn, &group, last.at, now - start, clock);
                 self.count_pacing(turn, frames, caught_up);
                 let took = clock.now() - now;
                 now += took;
@@ -105,7 +109,7 @@ impl Sender<'_> {
     }
 
     fn agree_on_start(&self, clock: &impl Clock) -> Time {
-        let start = &self.signals.relay.start;
+        let start = &self.way.relay.start;
         while self.role == Role::Standby && start.get().is_none() && !self.signals.is_stopped() {
             std::hint::spin_loop();
         }
@@ -116,6 +120,8 @@ impl Sender<'_> {
             .as_ref()
             .filter(is_even)
             .map(|load| Time::from_nanos_f64(1e9 / load.rate_pps));
+        // Other queues would sleep through the listening, and wake too late.
+        let gap = gap.filter(|_| self.lane.of == 1);
         *start.get_or_init(|| match gap.filter(|gap| (STALL..=LEAD_IN).contains(gap)) {
             Some(gap) => quiet_start(gap, clock),
             None => clock.now() + LEAD_IN,
@@ -123,27 +129,31 @@ impl Sender<'_> {
     }
 
     /// The next frame, and with it those that are `overdue` or follow it back to back, which only
-    /// a wire can space. Returns the first, their number, and the last one's departure.
+    /// a wire can space. Returns the first, and the last one's departure.
     #[inline]
     fn next_group(
         &self,
-        timetable: &mut Timetable,
+        timetable: &mut Timetable<Frames>,
         overdue: Time,
-    ) -> Option<(Turn, usize, Departure)> {
+        group: &mut ArrayVec<Ticket, MAX_BATCH>,
+    ) -> Option<(Turn, Departure)> {
         let first = timetable.next()?;
-        let (mut frames, mut last) = (1, first.departure);
-        while let Some(Turn { departure, warm_up, .. }) = timetable.upcoming() {
-            let follows = self.port.has_wire && departure.gap <= self.wire_time;
-            if frames == self.job.batch
+        let mut last = first;
+        group.clear();
+        group.push(first.frame);
+        while let Some(next @ Turn { departure, warm_up, .. }) = timetable.upcoming() {
+            let follows = self.port.has_wire && departure.gap <= self.wire.of(last.frame);
+            if group.len() == self.job.batch
                 || warm_up != first.warm_up
                 || !(follows || departure.at <= overdue)
             {
                 break;
             }
             timetable.next();
-            (frames, last) = (frames + 1, departure);
+            group.push(next.frame);
+            last = next;
         }
-        Some((first, frames, last))
+        Some((first, last.departure))
     }
 
     #[inline]
@@ -158,8 +168,9 @@ impl Sender<'_> {
     #[cold]
     fn send_rest(
         &mut self,
-        turn: Turn,
-        mut rest: std::ops::Range<usize>,
+        source: &Frames,
+        mut rest: &[Ticket],
+        mut sequence: u64,
         since: Time,
         clock: &impl Clock,
         background: &mut impl Background,
@@ -167,22 +178,13 @@ impl Sender<'_> {
         while !rest.is_empty() {
             self.wait_for_port(since, clock, background)?;
             let mut batch = self.queue.claim(rest.len());
-            let sequence = turn.sequence + rest.start as u64;
-            self.frames.fill(&mut batch, sequence, None, &self.signals.gate);
-            stamp(&mut batch, self.wire_time, clock);
+            source.fill(&mut batch, rest, sequence, None, &self.way.gate);
+            source.stamp(&mut batch, rest, clock.stamp(), &self.wire);
             let claimed = batch.len();
-            rest.start += if claimed > 0 { self.queue.send(claimed)? } else { 0 };
+            let sent = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
+            (rest, sequence) = (&rest[sent..], sequence + sent as u64);
         }
         Ok(clock.now())
-    }
-}
-
-#[inline]
-fn stamp(batch: &mut gaplab_driver::Claimed, wire_time: Time, clock: &impl Clock) {
-    let mut leaves = clock.stamp();
-    for frame in batch.heads::<{ probe::END }>() {
-        probe::write_sent(frame, leaves);
-        leaves += wire_time;
     }
 }
 

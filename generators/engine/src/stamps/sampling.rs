@@ -20,7 +20,7 @@ pub struct Sampling {
 impl Sampling {
     pub fn of(job: &SendJob) -> Option<Sampling> {
         let probes = job.probes.as_ref()?;
-        Some(Sampling { every: probes.every.get(), seed: !job.frame.seed, form: probes.form })
+        Some(Sampling { every: probes.every.get(), seed: !job.seed, form: probes.form })
     }
 
     pub fn block_of(self, sequence: u64) -> u64 {

@@ -61,7 +61,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         let zero_copy = flags & libc::XDP_OPTIONS_ZEROCOPY != 0;
         // Drivers send with zero copies only while a program is attached.
         let program = (receivers > 0 || zero_copy)
-            .then(|| Program::attach(interface.index, nic_queues as u32));
+            .then(|| Program::attach(interface.index, nic_queues as u32, options.neighbours));
         let program = program.transpose()?;
         for (program, (queue, (_, rx))) in
             program.iter().cycle().zip((0..).zip(&halves[..receivers]))

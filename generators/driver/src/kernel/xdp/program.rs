@@ -17,6 +17,8 @@ const PROGRAM_FOR_XDP: u32 = 6;
 const ATTACH_TO_XDP: u32 = 37;
 const REDIRECT_MAP: i32 = 51;
 const PASS: i32 = 2;
+/// How far into a frame a moved probe is looked for.
+const SEARCHED: usize = 256;
 
 /// Attached for as long as this lives. The kernel detaches it however the process ends.
 pub(super) struct Program {
@@ -41,35 +43,80 @@ fn address<T: ?Sized>(value: &T) -> [u32; 2] {
     [address as u32, (address >> 32) as u32]
 }
 
-fn instructions(map: &OwnedFd) -> [u64; 15] {
-    let op = |code: u8, to: u8, from: u8, offset: i16, value: i32| {
-        u64::from(code)
-            | u64::from(to | from << 4) << 8
-            | u64::from(offset as u16) << 16
-            | (value as u64) << 32
-    };
+fn op(code: u8, to: u8, from: u8, offset: i16, value: i32) -> u64 {
+    u64::from(code)
+        | u64::from(to | from << 4) << 8
+        | u64::from(offset as u16) << 16
+        | (value as u64) << 32
+}
+
+/// Bytes at an offset: two or four of them, as they lie in the frame.
+type Sign = (usize, Vec<u8>);
+
+/// A frame is ours if it has all the signs of one of these.
+fn ours(neighbours: bool) -> Vec<Vec<Sign>> {
     let (magic_at, magic) = probe::SIGNATURE;
-    [
-        op(0x61, 2, 1, 0, 0),                 // r2 = the frame's start
-        op(0x61, 3, 1, 4, 0),                 // r3 = its end
-        op(0xBF, 4, 2, 0, 0),                 // r4 = r2
-        op(0x07, 4, 0, 0, probe::END as i32), // r4 += the probe's end
-        op(0x2D, 4, 3, 8, 0),                 // if r4 > r3, pass
-        op(0x69, 4, 2, magic_at as i16, 0),   // r4 = the probe's constant
-        op(0x55, 4, 0, 6, magic.into()),      // if it is another, pass
-        op(0x61, 2, 1, 16, 0),                // r2 = the receive queue
-        op(0x18, 1, 1, 0, map.as_raw_fd()),   // r1 = the map, in two words
+    let mut rules = vec![vec![(magic_at, magic.to_le_bytes().to_vec())]];
+    for tags in [0, 4, 8] {
+        let kind = |ether_type: u16| (12 + tags, ether_type.to_be_bytes().to_vec());
+        rules.push(vec![kind(0x0800), (magic_at + tags, magic.to_le_bytes().to_vec())]);
+        if neighbours {
+            // ICMPv6 with a hop limit of 255, and then a solicitation or an advertisement.
+            let discovery =
+                |what| vec![kind(0x86DD), (20 + tags, vec![58, 255]), (54 + tags, vec![what, 0])];
+            rules.extend([vec![kind(0x0806)], discovery(135), discovery(136)]);
+        }
+    }
+    let moved = (probe::END..SEARCHED).step_by(2);
+    rules.extend(moved.map(|at| vec![(at, probe::MOVED_SIGNATURE.to_vec())]));
+    rules
+}
+
+fn instructions(map: &OwnedFd, neighbours: bool) -> Vec<u64> {
+    let mut code = vec![
+        op(0x61, 2, 1, 0, 0), // r2 = the frame's start
+        op(0x61, 3, 1, 4, 0), // r3 = its end
+    ];
+    let mut matches = Vec::new();
+    for signs in ours(neighbours) {
+        let end = signs.iter().map(|(at, bytes)| at + bytes.len()).max().unwrap_or(0);
+        let mut left = 2 * signs.len() as i16 + 1;
+        code.extend([
+            op(0xBF, 4, 2, 0, 0),          // r4 = r2
+            op(0x07, 4, 0, 0, end as i32), // r4 += the last sign's end
+            op(0x2D, 4, 3, left, 0),       // if r4 > r3, on to the next rule
+        ]);
+        for (at, bytes) in signs {
+            let value = bytes.iter().rfold(0, |value, &byte| value << 8 | i32::from(byte));
+            left -= 2;
+            code.extend([
+                op(if bytes.len() == 2 { 0x69 } else { 0x61 }, 4, 2, at as i16, 0), // r4 = the bytes
+                op(0x56, 4, 0, left, value), // if they differ, on to the next rule
+            ]);
+        }
+        matches.push(code.len());
+        code.push(0);
+    }
+    code.extend([
+        op(0xB7, 0, 0, 0, PASS), // r0 = pass
+        op(0x95, 0, 0, 0, 0),    // return
+    ]);
+    for at in matches {
+        code[at] = op(0x05, 0, 0, (code.len() - at - 1) as i16, 0); // on to what follows here
+    }
+    code.extend([
+        op(0x61, 2, 1, 16, 0),              // r2 = the receive queue
+        op(0x18, 1, 1, 0, map.as_raw_fd()), // r1 = the map, in two words
         0,
         op(0xB7, 3, 0, 0, PASS), // r3 = what to do if the queue has no socket
         op(0x85, 0, 0, 0, REDIRECT_MAP), // call
         op(0x95, 0, 0, 0, 0),    // return
-        op(0xB7, 0, 0, 0, PASS), // r0 = pass
-        op(0x95, 0, 0, 0, 0),    // return
-    ]
+    ]);
+    code
 }
 
 impl Program {
-    pub fn attach(interface: u32, queues: u32) -> io::Result<Program> {
+    pub fn attach(interface: u32, queues: u32, neighbours: bool) -> io::Result<Program> {
         // SAFETY: the only pointers are to the code and the licence, which outlive the call. Each of
         // these commands returns a new descriptor, which becomes ours.
         unsafe {
@@ -77,8 +124,8 @@ impl Program {
                 bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd))
             };
             let map = create(MAP_CREATE, &[MAP_OF_XDP_SOCKETS, 4, 4, queues])?;
-            let code = instructions(&map);
-            let load = [[PROGRAM_FOR_XDP, code.len() as u32], address(&code), address(c"MIT")];
+            let code = instructions(&map, neighbours);
+            let load = [[PROGRAM_FOR_XDP, code.len() as u32], address(&code[..]), address(c"MIT")];
             let program = create(PROGRAM_LOAD, load.as_flattened())?;
             let _link =
                 create(LINK_CREATE, &[program.as_raw_fd() as u32, interface, ATTACH_TO_XDP])?;

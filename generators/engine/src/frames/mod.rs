@@ -1,0 +1,368 @@
+//! Where frames come from. A `Maker` prepares a few at a time in the rows of a stage, each with the
+//! time that it wishes for. When its turn comes, a frame is copied to the port and gets its probe.
+//!
+//! So every way of sending serves every kind of traffic. Rows and the port's buffers hold zeros past
+//! the stage's `reach`, and only what lies before that is ever copied or summed.
+
+pub mod checksum;
+mod flows;
+mod script;
+mod values;
+
+use gaplab_driver::{Claimed, Error, Marks, PortInfo, Result, refuse};
+use gaplab_ratecontrol::{Lane, Source, Ticket, WireTimes};
+use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
+use gaplab_timestamping::probe::{self, PTP_UDP_LEN, Probe, PtpForm};
+
+use crate::job::{ChecksumJob, FlowJob, Method, SendJob};
+use crate::stamps::{Gate, Sampling};
+use flows::Flows;
+pub use flows::Plain;
+pub use values::random_below;
+
+/// A frame's length, without the FCS.
+pub const SHORTEST: usize = MIN_SIZE - FCS_LEN;
+const CACHE_LINE: usize = 64;
+/// Frames made at a time. A core that also keeps their time must not be away for long.
+const AT_A_TIME: usize = 64;
+const AT_A_TIME_WHEN_PACING: usize = 8;
+const REHEARSED_FRAMES: usize = 1 << 16;
+
+#[derive(Clone, Copy, Default)]
+pub struct Wish {
+    at: Time,
+    frame: Ticket,
+}
+
+/// Room for some frames.
+pub struct Rows<'a> {
+    bytes: &'a mut [u8],
+    stride: usize,
+    /// A maker may raise it.
+    reach: usize,
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn each(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let reach = self.reach;
+        self.apart().map(move |row| &mut row.bytes[..reach])
+    }
+
+    #[inline(always)]
+    fn apart(&mut self) -> impl Iterator<Item = Rows<'_>> {
+        let (stride, reach) = (self.stride, self.reach);
+        // `chunks_exact_mut` would begin with a division.
+        let mut rest = &mut *self.bytes;
+        std::iter::from_fn(move || {
+            let bytes;
+            (bytes, rest) = std::mem::take(&mut rest).split_at_mut_checked(stride)?;
+            Some(Rows { bytes, stride, reach })
+        })
+    }
+}
+
+trait Maker: Send {
+    /// Makes the next frames, one in each row, and returns how many. None is the end.
+    fn make(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<usize>;
+
+    fn restart(&mut self) -> Result<()>;
+
+    /// Whether it is slow at first.
+    fn needs_rehearsal(&self) -> bool {
+        false
+    }
+}
+
+/// Where a flow's frames hold their probe.
+#[derive(Clone, Copy)]
+struct Socket {
+    at: usize,
+    guard: Option<ChecksumJob>,
+}
+
+impl Socket {
+    /// Puts `bytes` in the place of zeros, so far into the probe.
+    #[inline(always)]
+    fn write<const N: usize>(&self, frame: &mut [u8], offset: usize, bytes: [u8; N]) {
+        frame[self.at + offset..][..N].copy_from_slice(&bytes);
+        if let Some(guard) = &self.guard {
+            guard.add(frame, &bytes);
+        }
+    }
+}
+
+pub struct Frames<'a> {
+    maker: Box<dyn Maker + 'a>,
+    /// Set if the sender may bypass the stage.
+    pub plain: Option<Plain<'a>>,
+    /// A ring of rows, long enough for all that a sender holds back.
+    stage: Vec<u8>,
+    rows: std::ops::Range<usize>,
+    stride: usize,
+    reach: usize,
+    next_row: usize,
+    wishes: Vec<Wish>,
+    untaken: std::ops::Range<usize>,
+    sockets: Vec<Option<Socket>>,
+    /// Each is in its usual place, and under no checksum.
+    are_probes_plain: bool,
+    sampling: Option<Sampling>,
+    pub probe: Probe,
+    /// The largest size that may come.
+    pub largest: usize,
+    /// Why the frames ended early.
+    pub failure: Option<Error>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane) -> Result<Frames<'a>> {
+        let sampling = Sampling::of(job);
+        let sizes = job.flows.iter().map(|flow| flow.sizes.bounds().1 as usize);
+        let largest = sizes.max().unwrap_or(MIN_SIZE);
+        if largest > port.max_size {
+            let PortInfo { name, max_size, .. } = port;
+            return refuse!(
+                "{name} sends frames of at most {max_size} bytes, not {largest}: lower --size or \
+                 raise the MTU."
+            );
+        }
+        let flows = Flows::new(job, port, lane)?;
+        let plain = flows.plain().filter(|_| sampling.is_none());
+        let maker = Box::new(flows);
+        let templates = job.flows.iter().map(|flow| flow.template.len());
+        let reach = templates.chain(sampling.map(|_| PTP_UDP_LEN)).fold(SHORTEST, usize::max);
+        let largest = if job.script.is_some() { port.max_size } else { largest };
+        let widest = if job.script.is_some() { largest } else { reach };
+        // An odd number of lines spreads the rows over the cache.
+        let stride = (widest.max(reach).div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
+        let paces =
+            job.load.is_some() && matches!(job.method, Method::Software { batches: false, .. });
+        let at_a_time = if paces { AT_A_TIME_WHEN_PACING } else { AT_A_TIME };
+        let len = (job.batch + 4 * at_a_time) * stride;
+        let stage = vec![0; len + CACHE_LINE];
+        let start = stage.as_ptr().align_offset(CACHE_LINE);
+        let socket =
+            |flow: &FlowJob| Some(Socket { at: flow.probe_at?, guard: flow.probe_guard() });
+        let sockets: Vec<_> = job.flows.iter().map(socket).collect();
+        let is_plain =
+            |one: &Option<Socket>| matches!(one, Some(Socket { at: probe::START, guard: None }));
+        let tag = job.tag.wrapping_add(lane.index as u16);
+        let mut frames = Frames {
+            maker,
+            plain,
+            stage,
+            rows: start..start + len,
+            stride,
+            reach,
+            next_row: start,
+            wishes: vec![Wish::default(); at_a_time],
+            untaken: 0..0,
+            are_probes_plain: !sockets.is_empty() && sockets.iter().all(is_plain),
+            sockets,
+            sampling,
+            probe: Probe {
+                tag,
+                source: port.source,
+                warm_up: false,
+                flow: 0,
+                sequence: 0,
+                sent: None,
+            },
+            largest,
+            failure: None,
+        };
+        if frames.maker.needs_rehearsal() {
+            (0..REHEARSED_FRAMES / at_a_time).for_each(|_| frames.make_more());
+            frames.restart();
+        }
+        frames.failure.take().map_or(Ok(frames), Err)
+    }
+
+    #[inline(never)]
+    fn make_more(&mut self) {
+        let len = self.wishes.len() * self.stride;
+        if self.next_row + len > self.rows.end {
+            self.next_row = self.rows.start;
+        }
+        let bytes = &mut self.stage[self.next_row..][..len];
+        let mut rows = Rows { bytes, stride: self.stride, reach: self.reach };
+        let made = match self
+            .failure
+            .take()
+            .map_or_else(|| self.maker.make(&mut rows, &mut self.wishes), Err)
+        {
+            Ok(made) => made,
+            Err(error) => return self.failure = Some(error),
+        };
+        (self.reach, self.untaken) = (rows.reach, 0..made);
+        for wish in &mut self.wishes[..made] {
+            wish.frame.row = self.next_row as u32;
+            self.next_row += self.stride;
+        }
+    }
+
+    /// As `take` until there are so many `frames`, for a sender that needs no times.
+    #[inline]
+    pub fn take_up_to(&mut self, count: usize, frames: &mut Vec<Ticket>) {
+        while frames.len() < count {
+            if self.untaken.is_empty() {
+                self.make_more();
+            }
+            let taken = &self.wishes[self.untaken.clone()];
+            let taken = &taken[..taken.len().min(count - frames.len())];
+            if taken.is_empty() {
+                return;
+            }
+            frames.extend(taken.iter().map(|wish| wish.frame));
+            self.untaken.start += taken.len();
+        }
+    }
+
+    /// Makes `batch` these frames, numbered from `sequence` on.
+    #[inline]
+    pub fn fill(
+        &self,
+        batch: &mut Claimed,
+        frames: &[Ticket],
+        sequence: u64,
+        sent: Option<Time>,
+        gate: &Gate,
+    ) {
+        let frames = &frames[..batch.len()];
+        if self.reach == SHORTEST && self.are_probes_plain {
+            // What `put` does then, with all its choices made once.
+            let lens = frames.iter().map(|frame| usize::from(frame.size) - FCS_LEN);
+            let mut probe = Probe { sequence: sequence as u32, sent, ..self.probe };
+            for (head, frame) in batch.resized_heads::<SHORTEST>(lens).zip(frames) {
+                head.copy_from_slice(&self.stage[frame.row as usize..][..SHORTEST]);
+                Probe { flow: frame.flow, ..probe }.write_changing(head);
+                probe.sequence = probe.sequence.wrapping_add(1);
+            }
+        } else {
+            for (place, &frame) in frames.iter().enumerate() {
+                self.put(batch, place, frame, sequence + place as u64, sent);
+            }
+        }
+        self.ask_for_stamps(batch, frames, sequence, |nth| nth, gate);
+    }
+
+    #[inline(always)]
+    pub fn put(
+        &self,
+        batch: &mut Claimed,
+        place: usize,
+        frame: Ticket,
+        sequence: u64,
+        sent: Option<Time>,
+    ) {
+        let len = usize::from(frame.size) - FCS_LEN;
+        let (buffer, row) = (batch.resize(place, len), &self.stage[frame.row as usize..]);
+        buffer[..SHORTEST].copy_from_slice(&row[..SHORTEST]);
+        if self.reach > SHORTEST {
+            let rest = SHORTEST..len.min(self.reach);
+            buffer[rest.clone()].copy_from_slice(&row[rest]);
+        }
+        if let Some(Some(socket)) = self.sockets.get(usize::from(frame.flow)) {
+            let probe = Probe { flow: frame.flow, sequence: sequence as u32, sent, ..self.probe };
+            socket.write(buffer, 0, probe.changing());
+        }
+    }
+
+    /// Makes a buffer a filler of `len` bytes, with nothing of an earlier frame's headers or probe.
+    #[inline(always)]
+    pub fn put_filler(&self, batch: &mut Claimed, place: usize, head: &[u8; SHORTEST], len: usize) {
+        let buffer = batch.resize(place, len.min(self.reach).max(SHORTEST));
+        buffer[..SHORTEST].copy_from_slice(head);
+        if buffer.len() > SHORTEST {
+            buffer[SHORTEST..].fill(0);
+        }
+        batch.resize(place, len);
+    }
+
+    /// Gives frames that were filled with no departure theirs: the first leaves now.
+    #[inline]
+    pub fn stamp(
+        &self,
+        batch: &mut Claimed,
+        frames: &[Ticket],
+        mut leaves: Time,
+        wire: &WireTimes,
+    ) {
+        let disguises = self.sampling.is_some_and(|sampling| sampling.form.is_some());
+        for (place, &frame) in frames[..batch.len()].iter().enumerate() {
+            let socket = match disguises && batch.marks(place).has(Marks::STAMP) {
+                true => Some(Socket { at: probe::START, guard: None }),
+                false => self.sockets.get(usize::from(frame.flow)).copied().flatten(),
+            };
+            if let Some(socket) = socket {
+                socket.write(batch.frame(place), probe::SENT_OFFSET, leaves.nanos().to_le_bytes());
+            }
+            leaves += wire.of(frame);
+        }
+    }
+
+    /// Makes probes for the NICs of some of `frames`, which are in `batch`. `place_of` finds the nth.
+    #[inline]
+    pub fn ask_for_stamps(
+        &self,
+        batch: &mut Claimed,
+        frames: &[Ticket],
+        first: u64,
+        place_of: impl Fn(usize) -> usize,
+        gate: &Gate,
+    ) {
+        let Some(sampling) = self.sampling.filter(|_| !self.probe.warm_up) else { return };
+        for sequence in
+            sampling.among(first..first + frames.len() as u64).filter(|&one| gate.enter(one))
+        {
+            let place = place_of((sequence - first) as usize);
+            batch.mark(place, Marks::STAMP);
+            if let Some(form) = sampling.form {
+                self.disguise(batch, place, form);
+            }
+        }
+    }
+
+    fn disguise(&self, batch: &mut Claimed, place: usize, form: PtpForm) {
+        let Some(probe) = Probe::read(batch.frame(place)) else { return };
+        let len = batch.frame(place).len();
+        let frame =
+            batch.resize(place, len.max(if form == PtpForm::Udp { PTP_UDP_LEN } else { 0 }));
+        if form == PtpForm::Layer2 {
+            // A moved probe comes back to the usual place, since its headers are gone.
+            frame[SHORTEST..len.min(self.reach)].fill(0);
+            probe.write(frame);
+        } else if frame.len() > len {
+            frame[len..].fill(0);
+            lengthen_udp(frame);
+        }
+        form.disguise(frame, probe.sequence);
+    }
+}
+
+impl Source for Frames<'_> {
+    #[inline(always)]
+    fn take(&mut self) -> Option<(Time, Ticket)> {
+        if self.untaken.is_empty() {
+            self.make_more();
+        }
+        self.untaken.next().map(|next| (self.wishes[next].at, self.wishes[next].frame))
+    }
+
+    fn restart(&mut self) {
+        self.untaken = 0..0;
+        self.failure = self.failure.take().or(self.maker.restart().err());
+    }
+}
+
+/// Has the IPv4 and UDP headers of a frame that has grown say so.
+fn lengthen_udp(frame: &mut [u8]) {
+    const IP: std::ops::Range<usize> = 14..34;
+    for (at, header) in [(IP.start + 2, IP.start), (IP.end + 4, IP.end)] {
+        let length = (frame.len() - header) as u16;
+        frame[at..][..2].copy_from_slice(&length.to_be_bytes());
+    }
+    checksum::settle_ipv4(&mut frame[IP]);
+}

@@ -1,0 +1,149 @@
+//! Runs a user's Lua script over each batch. `script.lua` is all that the script can see.
+#![allow(unsafe_code)]
+
+use gaplab_driver::{Context, Error, MAX_BATCH, PortInfo, Result, fail, refuse};
+use gaplab_ratecontrol::Lane;
+use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::FCS_LEN;
+use mlua::{Function, LightUserData, Lua, LuaSerdeExt, SerializeOptions};
+use serde_json::json;
+
+use super::{Rows, Wish};
+use crate::job::{FlowJob, Method, Place, ScriptJob, ScriptedFlow, SendJob};
+
+/// What a script has done to a batch.
+#[derive(Clone, Copy)]
+pub struct Did {
+    pub resize: bool,
+}
+
+/// `script.lua` declares these two again.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+struct Packet {
+    gap_ns: f64,
+    size: i32,
+    flow: i32,
+}
+
+#[repr(C)]
+struct Batch {
+    rows: *mut u8,
+    count: i32,
+    stride: i32,
+    reach: i32,
+    sets_gaps: bool,
+    sets_sizes: bool,
+    packets: [Packet; MAX_BATCH],
+}
+
+pub struct Script {
+    _lua: Lua,
+    start: Function,
+    run: Function,
+    /// From a box. Lua holds this pointer too, and uses it only within `start` and `run`.
+    batch: *mut Batch,
+    /// The last frame's time as the pattern had it, and as the script left it.
+    last: (Time, Time),
+    has_gaps: bool,
+}
+
+// SAFETY: the batch belongs to this alone.
+unsafe impl Send for Script {}
+
+impl Drop for Script {
+    fn drop(&mut self) {
+        // SAFETY: it came from `Box::into_raw`, and no Lua code can run any more.
+        drop(unsafe { Box::from_raw(self.batch) });
+    }
+}
+
+impl Script {
+    pub fn new(script: &ScriptJob, job: &SendJob, port: &PortInfo, lane: Lane) -> Result<Script> {
+        let is_sound = |(flow, about): (&FlowJob, &ScriptedFlow)| {
+            let fits =
+                |place: &Place| place.offset.saturating_add(place.width) <= flow.template.len();
+            script.layouts.get(about.layout).is_some_and(|layout| layout.values().all(fits))
+        };
+        if !job.flows.iter().zip(&script.flows).all(is_sound) {
+            return refuse!("The job gives its script a field outside the frame.");
+        }
+        let flows = job.flows.iter().zip(&script.flows).map(|(flow, about)| {
+            let probe = flow.probe_bytes().unwrap_or_default();
+            json!({
+                "name": about.name, "layout": about.layout, "smallest": flow.template.len() + FCS_LEN,
+                "payload": about.payload.max(probe.end), "probe_start": probe.start, "probe_end": probe.end,
+            })
+        });
+        let has_gaps = job.load.is_some() && !matches!(job.method, Method::Hardware);
+        let setup = json!({
+            "name": script.name, "text": script.text, "layouts": script.layouts,
+            "flows": Vec::from_iter(flows), "largest": port.max_size, "seed": lane.vary(job.seed),
+            "queue": lane.index, "queues": lane.of,
+            "has_gaps": has_gaps,
+        });
+        let packets = [Packet::default(); MAX_BATCH];
+        let empty = Batch {
+            rows: std::ptr::null_mut(),
+            count: 0,
+            stride: 0,
+            reach: 0,
+            sets_gaps: false,
+            sets_sizes: false,
+            packets,
+        };
+        let batch = Box::into_raw(Box::new(empty));
+        // SAFETY: only `script.lua` gets the FFI. It checks each access, and hides it from the script.
+        let lua = unsafe { Lua::unsafe_new() };
+        let options = SerializeOptions::new().set_array_metatable(false);
+        let loaded = lua.to_value_with(&setup, options).and_then(|setup| {
+            let prelude = lua.load(include_str!("script.lua")).set_name("=gaplab");
+            prelude.call((setup, LightUserData(batch.cast())))
+        });
+        let (start, run) = loaded.context("start LuaJIT")?;
+        Ok(Script { _lua: lua, start, run, batch, last: Default::default(), has_gaps })
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.last = Default::default();
+        call(&self.start)
+    }
+
+    #[inline]
+    pub fn run(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<Did> {
+        // SAFETY: no Lua code is running.
+        let batch = unsafe { &mut *self.batch };
+        (batch.rows, batch.count) = (rows.bytes.as_mut_ptr(), wishes.len() as i32);
+        (batch.stride, batch.reach) = (rows.stride as i32, rows.reach as i32);
+        let mut before = self.last.0;
+        for (packet, wish) in batch.packets.iter_mut().zip(&*wishes) {
+            let gap = wish.at - std::mem::replace(&mut before, wish.at);
+            let gap_ns = if self.has_gaps { gap.nanos_f64() } else { 0.0 };
+            *packet = Packet { gap_ns, size: wish.frame.size.into(), flow: wish.frame.flow.into() };
+        }
+        call(&self.run)?;
+        // SAFETY: as above.
+        let batch = unsafe { &*self.batch };
+        rows.reach = batch.reach as usize;
+        if batch.sets_sizes || batch.sets_gaps {
+            let mut at = self.last.1;
+            for (packet, wish) in batch.packets.iter().zip(wishes.iter_mut()) {
+                at += Time::from_nanos_f64(packet.gap_ns);
+                (wish.frame.size, wish.at) =
+                    (packet.size as u16, if batch.sets_gaps { at } else { wish.at });
+            }
+        }
+        self.last = (before, wishes.last().map_or(before, |wish| wish.at));
+        Ok(Did { resize: batch.sets_sizes })
+    }
+}
+
+/// Both functions return nothing, or what went wrong.
+fn call(function: &Function) -> Result<()> {
+    let problem = function.call::<Option<mlua::String>>(());
+    match problem.map(|text| text.map(|text| text.to_string_lossy())) {
+        Ok(None) => Ok(()),
+        Ok(Some(problem)) => Err(Error::Refused(format!("{}.", problem.trim_end_matches('.')))),
+        Err(error) => fail!("LuaJIT has failed: {error}."),
+    }
+}
