@@ -1,14 +1,23 @@
 """A testbed's ports in an engine: opens a path, and tries on it what the ports only claim."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
 from ..generators.events import Received
+from ..generators.frame import is_plain
 from ..generators.hosts import Host
 from ..generators.methods import RateControl
+from ..generators.neighbours import ASKING, Gateway, answered, resolve
 from ..generators.plan import SendPlan, limit
 from ..generators.process import Engine
 from ..generators.stamps import Stamps, candidates, none_work
 from ..schema.errors import InputError
+from ..schema.flow import Stream
 from ..schema.host import PortInfo
+from ..schema.patterns import Pattern
 from ..schema.progress import Progress
+from ..schema.quantities import Rate
 from ..schema.traffic import Traffic
 from .osnt.rigs import rig_with_card
 from .rigs import Rig, TwoHosts
@@ -17,6 +26,24 @@ from .testbeds.testbed import Path
 _DRAIN_S = 0.5
 _TRIED_FRAMES = 8
 _MOST_WAITS = 50
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What traffic asks of a path's ports, beside room for its frames."""
+
+    queues: int = 1
+    is_two_way: bool = False
+    has_neighbours: bool = False
+
+    @staticmethod
+    def of(traffic: Traffic) -> "Needs":
+        streams = traffic.streams()
+        has_neighbours = bool(traffic.answer) or any(any(one.gateways) for one in streams)
+        return Needs(traffic.queues, any(one.reverse for one in streams), has_neighbours)
+
+
+_LEAST = Needs()
 
 
 class Bench:
@@ -32,25 +59,31 @@ class Bench:
         self.ports: list[PortInfo] = []
         """The sending port and the receiving one, which may be the same."""
 
-    def open(self, path: Path, size: int, control: RateControl, stamps: Stamps) -> list[PortInfo]:
-        out, into = stamps.port_options()
-        receiving = into | {"max_size": max(size, 1518)}
-        sending = out | control.port_options() | {"max_size": max(size, 1518)}
-        sending["tx_queues"] = self._tx_queues
+    def open(
+        self, path: Path, size: int, control: RateControl, stamps: Stamps, needs: Needs = _LEAST
+    ) -> list[PortInfo]:
+        (out, into), back, asks = stamps.port_options(), needs.is_two_way, needs.has_neighbours
+        common = {"max_size": max(size, 1518), "neighbours": asks}
+        # A port that receives answers its neighbours through a queue of its own.
+        receiving = into | common | {"rx_queues": needs.queues, "tx_queues": int(asks)}
+        queues = needs.queues if back else max(self._tx_queues, needs.queues)
+        sending = out | common | control.port_options() | {"tx_queues": queues}
+        both = sending | receiving | {"tx_queues": queues + asks}
         requests: list[dict[str, object]] = [
-            {"name": path.rx, "options": receiving | {"tx_queues": 0}}
+            {"name": path.rx, "options": both if back else receiving}
         ]
         if (path.tx, path.tx_host) == (path.rx, path.rx_host) and not path.simulation:
-            requests = [{"name": path.tx, "options": sending | receiving}]
+            requests = [{"name": path.tx, "options": both}]
         elif path.tx:
-            requests.insert(0, {"name": path.tx, "options": sending | {"rx_queues": 0}})
+            alone = sending | {"rx_queues": int(asks)}
+            requests.insert(0, {"name": path.tx, "options": both if back else alone})
         if (path, requests) != self._opened:
             self.forget_ports()
             simulation = path.simulation and {**path.simulation, "seed": self._seed}
             self.rig = self._rig_for(path)
             self.ports = self.rig.open(requests, simulation)
             self._opened = (path, requests)
-            self._purpose = (path, max(size, 1518), control.port_options())
+            self._purpose = (path, max(size, 1518), control.port_options(), needs)
         return self.ports
 
     def engine_on(self, host: Host | None) -> Engine:
@@ -74,9 +107,9 @@ class Bench:
             engine.open([])
         self._opened = self._purpose = None
 
-    def is_open(self, path: Path, size: int, control: RateControl) -> bool:
+    def is_open(self, path: Path, size: int, control: RateControl, needs: Needs = _LEAST) -> bool:
         """With whatever stamps."""
-        return self._purpose == (path, max(size, 1518), control.port_options())
+        return self._purpose == (path, max(size, 1518), control.port_options(), needs)
 
     def receive_job(self, keep: dict[str, object]) -> dict[str, object]:
         port = len(self.ports) - 1
@@ -103,11 +136,32 @@ class Bench:
         self,
         plan: SendPlan,
         probes: dict[str, object] | None = None,
-        samples: str | None = None,
+        samples: Sequence[str] = (),
         log: str | None = None,
     ) -> dict[str, object]:
-        keep: dict[str, object] = {"what": "trial", "tag": plan.tag, "samples": samples}
-        return {"send": plan.job(log) | {"probes": probes}, "receive": self.receive_job(keep)}
+        """`samples` has a file for each queue, and then as many for the way back."""
+        queues = plan.traffic.queues
+        paths = [*samples, *[None] * 2 * queues]
+        job: dict[str, object] = {}
+        for way, (one, suffix) in enumerate([(plan, ""), (plan.back, "_back")]):
+            if not one:
+                continue
+            first, *more = paths[way * queues :][:queues]
+            counted = {"tag": one.tag, "queues": queues, "flows": len(one.streams)}
+            routed = [(stream, "ip.dst") for stream in one.streams if any(stream.gateways)]
+            receive = self.receive_job({"what": "trial", **counted, "samples": first})
+            receive |= {"more_samples": more, "answer": answered(plan.traffic.answer, routed)}
+            job[f"send{suffix}"] = one.job(None if way else log) | {"probes": probes}
+            job[f"receive{suffix}"] = receive | ({"port": 0} if way else {})
+        return job
+
+    def find_gateways(self, streams: Sequence[Stream]) -> dict[Gateway, int]:
+        found: dict[Gateway, int] = {}
+        for place, port in enumerate(self.ports):
+            own = [stream for stream in streams if stream.reverse == bool(place)]
+            ask = partial(self.rig.sender.run, progress=self._progress, title=ASKING)
+            found |= resolve(own, place, port.name, ask)
+        return found
 
     def _try(self, plan: SendPlan, title: str, probes: dict[str, object] | None = None) -> Received:
         done = self.rig.run(self.job(plan, probes), self._progress, title, lambda _: None)
@@ -118,24 +172,29 @@ class Bench:
 
     def fillers_vanish(self, plan: SendPlan) -> bool:
         """Sends a few frames with fillers between them, and sees that only the frames arrive."""
-        size, vary = plan.traffic.size, plan.traffic.vary
-        few = Traffic(rate="5%", count=_TRIED_FRAMES, size=size, seed=0, vary=vary)
+        changes = {"rate": Rate(5, "%"), "count": _TRIED_FRAMES, "duration": None, "seed": 0}
+        even = {"pattern": Pattern.parse("cbr"), "script": None}
+        few = plan.traffic.model_copy(update=changes | even)
         control = plan.control.model_copy(update={"method": "crc-gap"})
-        trial = SendPlan(few, self.ports[0], plan.thresholds, control, cpu=plan.first_cpu)
+        trial = replace(plan, traffic=few, control=control, cpu=plan.first_cpu, warm_up_s=0)
         received = self._try(trial, "Checking that fillers are dropped")
         return received.received == _TRIED_FRAMES and not received.fillers
 
     def choose_stamps(self, path: Path, plan: SendPlan, asked: Stamps | None) -> Stamps:
         """The best that work with real probes on this path, which must be open."""
-        question = (path, plan.method, plan.traffic.size, asked)
+        needs, kinds = Needs.of(plan.traffic), {(one.template, one.sizes) for one in plan.streams}
+        question = (path, plan.method, kinds, all(map(is_plain, plan.streams)), needs, asked)
         if known := [stamps for earlier, stamps in self._chosen if earlier == question]:
             return known[0]
         tx, rx = self.ports[0], self.ports[-1]
         for candidate in candidates(asked):
             problem = candidate.obstacle(tx, rx, plan.knows_departures)
+            problem = problem or candidate.crowded(needs.queues, needs.is_two_way)
             if candidate.needs_trying and not self.rig.has_one_engine:
                 problem = "the two ports are on different hosts"
-            for way in [] if problem else candidate.ways(rx, plan.traffic.size):
+            if not (ways := candidate.ways(rx, plan.streams)):
+                problem = problem or "the NIC stamps only PTP, which a tagged frame cannot pass for"
+            for way in [] if problem else ways:
                 if not way.needs_trying or not (problem := self._fault_of(way, path, plan)):
                     self._chosen.append((question, way))
                     return way
@@ -143,7 +202,7 @@ class Bench:
 
     def _fault_of(self, stamps: Stamps, path: Path, plan: SendPlan) -> str | None:
         try:
-            self.open(path, plan.traffic.size, plan.control, stamps)
+            self.open(path, plan.traffic.size, plan.control, stamps, Needs.of(plan.traffic))
             spacing = plan.probe_spacing if stamps.samples else 1
             few = {"count": _TRIED_FRAMES * spacing, "duration": None, "seed": 0}
             trial = plan.sending(plan.traffic.model_copy(update=few), warm_up_s=0)

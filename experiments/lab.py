@@ -1,14 +1,16 @@
 """What an experiment works with: a testbed, an engine on it, and the run that stores its trials."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from hashlib import sha256
 from random import Random
 from typing import Any
 
 import numpy as np
 
+from ..analysis.flows import add_flow_latencies, back_file, join_samples
 from ..analysis.runs import Run, Setup, Summary, write_json
 from ..analysis.trials import add_statistics
 from ..calibration.choice import Calibrations
@@ -16,6 +18,7 @@ from ..calibration.probes import add_probes
 from ..calibration.record import Tester
 from ..generators import judge
 from ..generators.events import Done
+from ..generators.frame import is_plain
 from ..generators.methods import RateControl
 from ..generators.plan import Cpus, SendPlan, parse_cpus
 from ..generators.process import Engine
@@ -26,9 +29,9 @@ from ..schema.progress import Progress
 from ..schema.quantities import show_bps, show_pps
 from ..schema.source import Source
 from ..schema.traffic import Traffic
-from ..schema.trial import Estimate, Probes, Trial
+from ..schema.trial import Estimate, FlowResult, Probes, Trial
 from ..schema.verdict import Reason, Thresholds
-from .bench import Bench
+from .bench import Bench, Needs
 from .testbeds.testbed import Testbed
 
 _WARM_UP_S = 0.1
@@ -36,8 +39,15 @@ _WARM_UP_S = 0.1
 _WORTH_REPEATING = {"rate", "late", "dry"}
 # With any other method, only a NIC knows when a frame left.
 _SOFTWARE = RateControl(method="software")
+_NO_PACKETS = Reason(
+    code="no-packets",
+    problem="No packet came back",
+    remedy="check the cables, and that the device forwards these addresses",
+)
 
 Finish = Callable[[Trial], None]
+Correction = tuple[Estimate | None, str | None]
+"""An offset, and where it is from or why there is none."""
 
 
 class Lab:
@@ -115,10 +125,25 @@ class Lab:
         path, bench = self.testbed.path(path_name), self.bench
         if traffic.duration == float("inf"):
             raise InputError("A trial must end: give it a duration other than forever.")
-        if not bench.is_open(path, traffic.size, control):
-            self.ports(path_name, traffic.size, control)
-        traffic = traffic.model_copy(update={"vary": {**path.headers, **traffic.vary}})
-        first = SendPlan(traffic, bench.ports[0], self.thresholds, control, self.cpus or None)
+        needs, streams = Needs.of(traffic), traffic.streams()
+        if not all(stream.probe for stream in streams):
+            raise InputError("Frames with no probe cannot be counted: give each flow its probe.")
+        if not bench.is_open(path, traffic.size, control, needs):
+            bench.open(path, traffic.size, control, Stamps(), needs)
+        if needs.is_two_way and not (len(bench.ports) == 2 and bench.rig.has_one_engine):
+            raise InputError("Both directions need two ports on one host: use another path.")
+        first = SendPlan(
+            traffic,
+            bench.ports[0],
+            self.thresholds,
+            control,
+            self.cpus or None,
+            headers=path.headers,
+            gateways=bench.find_gateways(streams),
+            far=bench.ports[-1] if needs.is_two_way else None,
+        )
+        if path.card and not (first.is_simple and is_plain(streams[0])):
+            raise InputError("A path to an OSNT card takes one flow of UDP over IPv4, of one size.")
         plan = replace(
             first,
             warm_up_s=min(_WARM_UP_S, (traffic.count or 1e18) / (first.rate_pps or 1)),
@@ -135,7 +160,7 @@ class Lab:
             stamps = Stamps.for_gaps(self.stamps, bench.ports[-1])
         else:
             stamps = bench.choose_stamps(path, plan, self.stamps)
-        bench.open(path, traffic.size, control, stamps)
+        bench.open(path, traffic.size, control, stamps, needs)
         return plan, stamps
 
     def tester(self, rate_control: str) -> Tester:
@@ -163,6 +188,7 @@ class Lab:
         control: RateControl = _SOFTWARE,
         needs_gaps: bool = False,
         counts_only: bool = False,
+        by_flow: bool = False,
         attempts: int = 3,
         finish: Finish = lambda trial: None,
         **parameters: object,
@@ -171,7 +197,7 @@ class Lab:
 
         A device's latency is corrected if a calibration matches. `finish` may add results or
         reasons first. A trial that a stall has spoilt is stored too, and repeated. With
-        `counts_only` there are no samples, and no warm-up.
+        `counts_only` there are no samples, and no warm-up. `by_flow` lists even a single flow.
         """
         wants_latency = not needs_gaps and not counts_only
         asked = traffic.model_dump(exclude={"seed"} - traffic.model_fields_set)
@@ -180,7 +206,8 @@ class Lab:
             plan = plan.sending(plan.traffic, warm_up_s=0) if counts_only else plan
             key, trial = self.recall(path, asked, control, str(stamps), counts_only, parameters)
             if not trial:
-                offset, origin = self._correction(path, plan) if wants_latency else (None, None)
+                correct = partial(self._correction, path, plan) if wants_latency else _uncorrected
+                offset, origin = correct(plan.mean_size)
                 sampled = stamps if stamps.samples and wants_latency else None
                 fields = parameters | {"calibration": origin, "key": key}
                 trial, done = self._attempt(path, plan, sampled, fields, counts_only)
@@ -189,6 +216,8 @@ class Lab:
                     trial.reasons.append(batched)
                 if wants_latency and done.receive.received:
                     self._judge_stamps(trial, plan, stamps, done)
+                if by_flow or plan.back or len(plan.streams) > 1:
+                    _add_flows(trial, plan, done, correct)
                 self.store(trial, done, offset, finish)
             codes = {reason.code for reason in trial.reasons}
             is_hopeless = any("ran out of time" in reason.problem for reason in trial.reasons)
@@ -206,10 +235,10 @@ class Lab:
         elif not self.testbed.path(trial.path).card:
             trial.reasons += judge.stamp_reasons(plan, stamps, done.receive)
 
-    def _correction(self, path: str, plan: SendPlan) -> tuple[Estimate | None, str | None]:
+    def _correction(self, path: str, plan: SendPlan, mean_size: float) -> Correction:
         if path == "loopback":
             return None, None
-        size, cables = plan.traffic.size, self.testbed.path(path).cables
+        size, cables = round(mean_size), self.testbed.path(path).cables
         calibration, origin = self.calibrations.find(self.tester(plan.method), size)
         if not calibration:
             return None, origin
@@ -218,6 +247,7 @@ class Lab:
     def store(self, trial: Trial, done: Done, offset: Estimate | None, finish: Finish) -> None:
         if self.run.samples_file(trial.number).exists():
             add_statistics(self.run, trial, offset)
+            add_flow_latencies(self.run, trial)
         finish(trial)
         self.run.add(trial)
         if done.interrupted:
@@ -236,20 +266,31 @@ class Lab:
             seed = Random(f"{self.run.info.seed} {number}").getrandbits(32)
             plan = plan.sending(traffic := traffic.model_copy(update={"seed": seed}))
         rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
-        title = f"{self.experiment}: {traffic.pattern} at {rate}, {traffic.size} B, {plan.method}"
+        title = (
+            f"{self.experiment}: {plan.pattern_names} at {rate}, {traffic.size} B, {plan.method}"
+        )
         rig, folder = self.bench.rig, self.run.folder(number)
         observe = self.testbed.device.observe if path == "device" else dict[str, float]
         before = observe()
+        firsts = [(file := self.run.samples_file(number)), *[back_file(file)] * bool(plan.back)]
+        files = [
+            [one, *(one.with_suffix(f".{n}.npy") for n in range(1, traffic.queues))]
+            for one in firsts
+        ]
         with (
-            rig.receiver.host.writing(self.run.samples_file(number)) as samples,
+            ExitStack() as stack,
             rig.sender.host.writing(folder / "stalls.csv") as log,
             rig.sender.host.writing(folder / "probes.csv") as outcomes,
         ):
             probes = sampled.job(plan.probe_spacing, outcomes) if sampled else None
-            job = self.bench.job(plan, probes, None if counts_only else samples, log)
+            kept = [] if counts_only else [one for parts in files for one in parts]
+            samples = [stack.enter_context(rig.receiver.host.writing(one)) for one in kept]
+            job = self.bench.job(plan, probes, samples, log)
             write_json(folder / "setup.json", Setup(ports=self.bench.ports, job=job))
             done = rig.run(job, self.progress, title, plan.forecast)
             after = observe()
+        for parts in files:
+            join_samples(parts)
         if not rig.shares_clock and not counts_only:
             self.run.forget_departures(number)
         assert done.send and done.receive
@@ -259,6 +300,7 @@ class Lab:
             "notes": list(judge.sender_notes(plan, done.send)),
             "rate_control": plan.method,
             "rate_pps": plan.rate_pps,
+            "has_known_gaps": plan.is_simple,
             "achieved_rate_pps": done.send.rate_pps,
             "late": done.send.pacing.late if done.send.pacing else 0,
             "stalls": done.send.stalls,
@@ -266,9 +308,20 @@ class Lab:
             "observed": {name: (after[name] - before[name]) / loaded_s for name in after},
         }
         trial = self.new_trial(number, path, traffic, done, parameters | results)
+        trial.pattern = plan.pattern_names
+        if plan.back and (back := done.back).receive:
+            reasons = [
+                *judge.sender_reasons(plan.back, back, back.counters[0]),
+                *judge.receiver_reasons(back.receive, back, back.counters[-1]),
+                *[_NO_PACKETS] * (not back.receive.received),
+            ]
+            for reason in (one for one in reasons if one.code not in ("clock", "interrupted")):
+                problem = f"On the way back: {reason.problem}"
+                trial.reasons.append(reason.model_copy(update={"problem": problem}))
         if sampled and (probed := done.receive.probes):
             trial.probes = Probes(
-                outcomes=probed.outcomes, difference=sampled.difference(traffic.size)
+                outcomes=probed.outcomes,
+                difference=sampled.difference(min(one.sizes.smallest for one in plan.streams)),
             )
             clocks = [np.reshape(one.readings, (-1, 3)) for one in probed.clocks]
             add_probes(self.run, trial, clocks)
@@ -299,11 +352,34 @@ class Lab:
         trial = Trial.model_validate(fields | common)
         trial.reasons += judge.receiver_reasons(received, done, done.counters[-1])
         if not received.received:
-            remedy = "check the cables, and that the device forwards these addresses"
-            trial.reasons.append(
-                Reason(code="no-packets", problem="No packet came back", remedy=remedy)
-            )
+            trial.reasons.append(_NO_PACKETS)
         return trial
+
+
+def _uncorrected(mean_size: float) -> Correction:
+    return None, None
+
+
+def _add_flows(
+    trial: Trial, plan: SendPlan, done: Done, correct: Callable[[float], Correction]
+) -> None:
+    """A calibration is for one direction, so the way back stays as it was measured."""
+    correct = cache(correct)
+    for way, ended in [(plan, done), (plan.back, done.back)]:
+        if not (way and ended.send and ended.receive):
+            continue
+        parts = zip(way.streams, way.rates_pps, ended.send.flows, ended.receive.flows, strict=True)
+        trial.flows += [
+            FlowResult(
+                name=stream.name,
+                reverse=stream.reverse,
+                rate_pps=way.rate_pps and pps,
+                sent_bytes=sent.bytes,
+                packets=judge.account(sent.sent, arrivals, ended.counters[-1]),
+                offset_ns=None if way.reverse else correct(stream.sizes.mean)[0],
+            )
+            for stream, pps, sent, arrivals in parts
+        ]
 
 
 def _stamps_of(ports: list[PortInfo]) -> str:

@@ -86,6 +86,18 @@ class Probes(Record):
     """How far the two ends' clocks can lie from where they were found. A calibration removes it."""
 
 
+class FlowResult(Record):
+    name: str
+    reverse: bool
+    rate_pps: float | None
+    """As asked; None for `max`."""
+    sent_bytes: int
+    packets: Accounting
+    offset_ns: Estimate | None = None
+    """What calibration took off its latency."""
+    latency_ns: Distribution | None = None
+
+
 class Trial(Judged):
     """An experiment may add parameters and results of its own."""
 
@@ -118,6 +130,10 @@ class Trial(Judged):
     """That the receiving port has counted, such as fillers."""
     observed: dict[str, float] = {}
     """How fast each of the device's counters rose, in a second."""
+    flows: list[FlowResult] = []
+    """Of both directions, while all else is of the first. Empty for one flow, unless asked for."""
+    has_known_gaps: bool = True
+    """Whether its pattern, rate and seed alone say when each packet was due."""
     epoch_ns: int
     """The date from which the samples' times count."""
 
