@@ -115,7 +115,7 @@ class Run:
         return latencies
 
     def expected(self, trial: Trial) -> Expected | None:
-        if not trial.rate_pps:
+        if not trial.rate_pps or not trial.has_known_gaps:
             return None
         # The job has the pattern whole, whatever has become of a file that it named.
         job = json.loads((self.folder(trial.number) / "setup.json").read_bytes())["job"]

@@ -24,7 +24,7 @@ from .testbeds import find_testbed, open_testbed
 
 EXPERIMENTS = [
     *("loopback", "timestamps", "precision", "validate"),
-    *("patterns", "throughput", "driver", "pages", "numa"),
+    *("patterns", "throughput", "flows", "qos", "driver", "pages", "numa"),
 ]
 _MOST_REPEATS = 10_000
 

@@ -8,7 +8,7 @@ from ...schema.trial import Trial
 from ..runs import Run
 from ..summaries import summary_table
 from ..tables import Table, accounting_table, by_experiment, trial_tables
-from . import cables, loopback, patterns, precision, summary, timestamps
+from . import cables, loopback, patterns, precision, qos, summary, timestamps
 from .figure import Figure
 from .page import Section
 
@@ -17,6 +17,7 @@ _EXPERIMENTS: dict[str, tuple[str, Callable[[Run, list[Trial]], list[Figure]]]] 
     "cables": (cables.INTRODUCTION, cables.figures),
     "timestamps": (timestamps.INTRODUCTION, timestamps.figures),
     "precision": (precision.INTRODUCTION, precision.figures),
+    "qos": (qos.INTRODUCTION, qos.figures),
     "patterns": (patterns.INTRODUCTION, patterns.figures),
 }
 

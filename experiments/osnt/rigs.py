@@ -74,7 +74,7 @@ class CardRig(Rig):
 
     def _generate(self, port: int, job: Job, progress: Progress, title: str) -> Done:
         """The card sends: the job's frames go into its memory first."""
-        send, size = job["send"], len(job["send"]["frame"]["template"]) // 2 + 4
+        send, size = job["send"], round(job["send"]["mean_size"])
         if not (load := send["load"]) or load["pattern"]["name"] != "cbr":
             raise InputError("OSNT's generator keeps one gap: ask it for cbr at a stated rate.")
         seconds = (send["limit"]["duration_ns"] or 1e18) / 1e9
