@@ -5,8 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .analysis.captures import analyze as analyze
+    from .analysis.comparison import compare as compare
+    from .analysis.report import figures as figures
     from .analysis.report import report as report
     from .analysis.runs import open_run as open_run
+    from .analysis.stored import analyze_trial as analyze_trial
+    from .analysis.taps import latency as latency
     from .calibration.cables_file import calibrate_cables as calibrate_cables
     from .experiments.clocks import calibrate_clocks as calibrate_clocks
     from .experiments.doctor import doctor as doctor
@@ -28,8 +32,12 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
     "analyze": "analysis.captures",
+    "compare": "analysis.comparison",
+    "figures": "analysis.report",
     "report": "analysis.report",
     "open_run": "analysis.runs",
+    "analyze_trial": "analysis.stored",
+    "latency": "analysis.taps",
     "calibrate_cables": "calibration.cables_file",
     "calibrate_clocks": "experiments.clocks",
     "doctor": "experiments.doctor",

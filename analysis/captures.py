@@ -1,69 +1,42 @@
-"""`gaplab analyze`: the gaps and latency in a capture."""
+"""`gaplab analyze`: the gaps and latency in one file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from ..schema.errors import InputError
-from ..schema.model import Record
+from ..schema.errors import InputError, unknown
 from ..schema.patterns import Pattern
-from ..schema.progress import Progress
-from ..schema.quantities import Rate, parse_time, show_time
+from ..schema.quantities import Rate
 from ..schema.source import Source
 from ..schema.traffic import check_seed
-from ..schema.trial import Distribution
+from .answers import watching
+from .findings import Findings, check_interface, check_report_folder, parse_resolution
+from .offsets import Calibration, Offset, total_offset
 from .survey import Expected, Series, Survey, survey
-
-if TYPE_CHECKING:
-    from .histogram import Histogram
 
 # Further apart than this, a probe's departure and its arrival are not on one clock.
 _PLAUSIBLE_LATENCY_NS = 10e9
-# A gap should span at least this many steps of the capture's clock.
-_STEPS_PER_GAP = 20
+_VALUES = ["times", "gaps", "latency"]
+_LISTED_INTERFACES = 8
 
 
-class Analysis(Record):
-    """A field is None, and absent from the JSON, where the file or the options do not give it."""
-
+class Analysis(Findings):
     file: Path
     format: str
-    source: Source
-    packets: int
-    """All whole packets in the file."""
+    stamps: str | None = None
+    """Where the times come from, if not from the file's headers."""
+    first_time: str | None = None
+    last_time: str | None = None
+    """Of the file's packets, in seconds. They are text, since no float holds all their digits."""
+    interface: int | None = None
+    interfaces: dict[int, int] | None = None
+    """The packets of each, if there are several."""
     analyzed: int = 0
-    """Those of the series that the figures below describe."""
-    resolution_ns: float
-    rate_pps: float | None = None
-    gaps_ns: Distribution | None = None
-    gaps_left_out: int | None = None
-    lost: int | None = None
-    duplicates: int | None = None
-    reordered: int | None = None
-    latency_ns: Distribution | None = None
-    offset_ns: float | None = None
-    negative_latencies: int | None = None
-    pattern: str | None = None
-    intended_gap_ns: float | None = None
-    """The mean."""
-    rate_error: float | None = None
-    mse_ns2: float | None = None
-    gap_error_ns: Distribution | None = None
-    micro_bursts: int | None = None
-    distance: float | None = None
-    """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
-    notes: list[str] = []
+    """The packets of the series that the figures describe."""
     expected: Expected | None = Field(exclude=True, repr=False)
-    survey: Survey = Field(exclude=True, repr=False)
-
-    def histogram(self, name: str) -> "Histogram":
-        """Every distinct value with its count, of `gaps`, `latency` or `gap_errors`."""
-        return self.survey.histogram(name)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().to_dict().items() if value is not None}
+    answer: Survey = Field(exclude=True, repr=False)
 
 
 def analyze(
@@ -73,56 +46,58 @@ def analyze(
     pattern: str | None = None,
     seed: int | None = None,
     link_speed: str | None = None,
-    offset: str | float | None = None,
+    stamps: str | None = None,
+    id: str | None = None,
+    offset: Offset | None = None,
+    calibration: Calibration | None = None,
+    cable: Sequence[str | float] | str | float = (),
     interface: int | None = None,
     all_packets: bool = False,
+    values: str | None = None,
+    unit: str | None = None,
+    resolution: str | float | None = None,
     out: str | Path | None = None,
     quiet: bool = False,
 ) -> Analysis:
-    """Exact statistics of a pcap or pcapng file. With `rate`, also how well it kept to that.
+    """Exact statistics of a capture, a column of times, a histogram or an OSNT log.
 
-    If the file holds gaplab's probes, they alone count, unless `all_packets` is set.
-    An `offset` given as a number is in nanoseconds.
+    With `rate`, also how well it kept to that. If the file holds gaplab's probes, they alone count,
+    unless `all_packets` is set. Times given as numbers are in nanoseconds, and lengths in metres.
     """
     path, expected = Path(file), _expected(rate, pattern, seed, link_speed)
-    offset_ns = (
-        None if offset is None else parse_time(offset, None if isinstance(offset, str) else "ns")
+    correction, step_ns = total_offset(offset, calibration, cable), parse_resolution(resolution)
+    if values is not None and values.lower() not in _VALUES:
+        raise unknown("kind of values", values, _VALUES)
+    check_report_folder(out)
+    read = partial(
+        survey,
+        path,
+        expected,
+        offset_ns=correction.value if correction else 0,
+        interface=check_interface(interface),
+        ignore_probes=all_packets,
+        stamps=stamps,
+        id=id,
+        values=values and values.lower(),
+        unit=unit,
     )
-    if interface is not None and not 0 <= interface < 2**32:
-        raise InputError(f"There is no interface {interface}: they count from 0.")
-    with Progress(quiet) as progress:
-        found = survey(
-            path,
-            expected,
-            offset_ns=offset_ns or 0,
-            interface=interface,
-            ignore_probes=all_packets,
-            on_bytes=lambda read: progress.update(f"{read >> 20:,} MiB of {path.name} read"),
-        )
+    with watching(path.name, quiet) as on_packets:
+        found = read(on_packets=on_packets)
     if not found.packets:
         raise InputError(f"{path} holds no whole packet: check that the capture saw traffic.")
-    if found.format == "samples":
+    if found.file.format == "samples":
         raise InputError(f"{path} belongs to a stored run: give that folder to `gaplab report`.")
     if interface is not None and not found.series:
-        raise InputError(f"{path} has no timed packet on interface {interface}: choose another.")
-    analysis = Analysis(
-        file=path,
-        format=found.format,
-        source=(found.series and found.series.source) or Source.MEASURED,
-        packets=found.packets,
-        resolution_ns=found.resolution_ns,
-        notes=list(_file_notes(found, all_packets)),
-        expected=expected,
-        survey=found,
-    )
-    if found.series:
-        _add_gaps(analysis, found.series, expected)
-        _add_latency(analysis, found.series, offset_ns)
-    if out is not None:
-        from .report import report
-
-        report(analysis, out=out)
-    return analysis
+        raise InputError(
+            f"{path} has no timed packet on interface {interface}: it has {_interfaces(found)}."
+        )
+    analysis = describe(path, found, expected, step_ns)
+    analysis.read_again = lambda name: read(samples_of=name)
+    if series := found.series:
+        analysis.notes += _numbering_notes(found, series, id, all_packets)
+        _add_latency(analysis, series)
+    analysis.take_offset(correction)
+    return analysis.conclude(out)
 
 
 def _expected(
@@ -145,25 +120,83 @@ def _expected(
     return Expected(Pattern.parse(pattern or "cbr"), asked.value, asked.unit, seed, link_bps)
 
 
-def _file_notes(found: Survey, all_packets: bool) -> Iterator[str]:
-    if found.cut_short:
-        yield "The file ends in the middle of a packet; all before that is analysed."
+def describe(
+    path: Path, found: Survey, expected: Expected | None, resolution_ns: float | None = None
+) -> Analysis:
+    """All but the latency."""
+    first, last = map(_seconds, found.ends_ps) if found.ends_ps else (None, None)
+    has_several = len(found.interfaces) > 1
+    analysis = Analysis(
+        name=path.name,
+        file=path,
+        format=found.file.format,
+        stamps=found.file.stamps,
+        source=found.series.source if found.series else Source.MEASURED,
+        packets=found.packets,
+        resolution_ns=resolution_ns or found.file.resolution_ns,
+        first_time=first,
+        last_time=last,
+        interface=found.interface if has_several or found.interface else None,
+        interfaces=found.interfaces if has_several else None,
+        notes=[*found.file.notes(), *_left_out_notes(found)],
+        paths=[path],
+        expected=expected,
+        answer=found,
+    )
+    if series := found.series:
+        gaps = series.quantities.get("gaps")
+        is_converted = gaps and gaps.is_in_microseconds and gaps.distribution.min <= 0
+        if is_converted and not resolution_ns and analysis.resolution_ns < 1000:
+            analysis.resolution_ns = 1000
+            analysis.notes.append("The times are whole microseconds, though the file allows finer.")
+        _add_gaps(analysis, series, expected)
+    return analysis
+
+
+def _seconds(picoseconds: int) -> str:
+    whole, fraction = divmod(abs(picoseconds), 10**12)
+    return f"{'-' * (picoseconds < 0)}{whole}.{fraction:012}".removesuffix("000")
+
+
+def _interfaces(found: Survey) -> str:
+    listed = [str(number) for number in found.interfaces][:_LISTED_INTERFACES]
+    return ", ".join(listed + ["…"] * (len(found.interfaces) > len(listed))) or "none"
+
+
+def _left_out_notes(found: Survey) -> Iterator[str]:
     if found.untimed:
-        yield f"{found.untimed:,} packets have no time, and are left out."
+        lack = "lack the stamp" if found.file.stamps else "have no time"
+        yield f"{found.untimed:,} packets {lack}, and are left out."
     if found.fillers:
         yield f"{found.fillers:,} frames are fillers or have a bad FCS, and are left out."
     if found.warm_up:
         yield f"{found.warm_up:,} packets are a warm-up, and are left out."
-    if found.interfaces > 1:
+    if len(found.interfaces) > 1:
         yield (
-            f"The file has packets of {found.interfaces} interfaces. This is interface "
-            f"{found.interface}; choose another with --interface."
+            f"The file has packets of {len(found.interfaces)} interfaces ({_interfaces(found)}). "
+            f"This is interface {found.interface}; choose another with --interface."
         )
-    if found.series and found.trials and not all_packets:
-        set_aside = found.untimed + found.fillers + found.warm_up
-        if others := found.packets - set_aside - found.series.packets:
-            which = f"the largest of {found.trials} trials" if found.trials > 1 else "one trial"
-            yield f"These are the probes of {which}; --all-packets adds the other {others:,}."
+
+
+def _numbering_notes(
+    found: Survey, series: Series, id: str | None, all_packets: bool
+) -> Iterator[str]:
+    if series.counts:
+        if series.counts.stale:
+            yield f"{series.counts.stale:,} packets are too late to tell from duplicates."
+        others = found.interfaces[found.interface or 0] - found.warm_up - series.packets
+        if others > 0:
+            trial = f"the largest of {found.trials} trials" if found.trials > 1 else "one trial"
+            which = f"the probes of {trial}" if found.trials else "the numbered packets"
+            yield f"These are {which}; --all-packets adds the other {others:,}."
+    elif id is not None and not all_packets:
+        yield f"The field {id} does not count up, so loss is not known: check --id."
+    elif (found.file.stamps or "").startswith("osnt"):
+        hint = f"--id {found.file.likely_id}" if found.file.likely_id else "--id"
+        yield (
+            "OSNT drops packets on the way to its host, and without sequence numbers each drop "
+            f"passes for a long gap: compare the card's counter with `packets`, or give {hint}."
+        )
 
 
 def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> None:
@@ -171,16 +204,18 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
     if series.counts:
         analysis.lost = series.missing
         analysis.duplicates, analysis.reordered = series.counts.duplicates, series.counts.reordered
-    if not (gaps := series.gaps_ns):
+    if not (gaps := series.quantities.get("gaps")):
+        if expected:
+            analysis.notes.append("There are no gaps to compare with --rate.")
         return
-    analysis.gaps_ns, analysis.gaps_left_out = gaps, series.gaps_left_out
-    if series.negative_gaps:
-        analysis.notes.append(f"Time runs backwards at {series.negative_gaps:,} packets.")
-    if gaps.mean < _STEPS_PER_GAP * analysis.resolution_ns:
-        analysis.notes.append(
-            f"The file's times have steps of {show_time(analysis.resolution_ns)}, which is coarse "
-            "for these gaps: capture in nanoseconds (tcpdump --nano)."
-        )
+    errors = series.quantities.get("gap_errors")
+    analysis.gaps_ns, analysis.gaps_intervals_ns = gaps.distribution, gaps.intervals
+    analysis.gaps_left_out = series.gaps_left_out
+    # A pattern may be periodic itself, and its errors leave that out.
+    analysis.take_periodic("gaps", errors or gaps)
+    if gaps.negative:
+        analysis.notes.append(f"Time runs backwards at {gaps.negative:,} packets.")
+    analysis.warn_if_coarse(gaps.distribution.mean, "these gaps")
     if not expected:
         return
     analysis.pattern, analysis.rate_error = str(expected.pattern), series.rate_error
@@ -188,22 +223,22 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
     if series.fit:
         analysis.mse_ns2, analysis.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
         analysis.gap_error_ns = series.fit.gap_error_ns
+        # Each of a gap's two stamps is off by up to a step, evenly.
+        analysis.mse_floor_ns2 = analysis.resolution_ns**2 / 6
     else:
         analysis.notes.append(
             "This pattern's MSE needs gaplab's probes, and if it is random its --seed."
         )
-    analysis.distance = analysis.survey.distance_from(expected)
+    analysis.distance = analysis.answer.distance_from(expected)
 
 
-def _add_latency(analysis: Analysis, series: Series, offset_ns: float | None) -> None:
-    if not series.counts or not series.has_departures:
+def _add_latency(analysis: Analysis, series: Series) -> None:
+    if not series.has_departures:
         return
-    if not series.latency_ns or abs(series.latency_ns.p50) > _PLAUSIBLE_LATENCY_NS:
+    by_hosts = analysis.answer.trials and not (analysis.stamps or "").startswith("osnt")
+    if not series.latency_ns or (by_hosts and abs(series.latency_ns.p50) > _PLAUSIBLE_LATENCY_NS):
         analysis.notes.append("There is no latency: the probes were stamped by another clock.")
         return
-    analysis.latency_ns, analysis.offset_ns = series.latency_ns, offset_ns
-    analysis.negative_latencies = series.negative_latencies
-    calibrated = "" if offset_ns is not None else ", and is not calibrated"
-    analysis.notes.append(f"Latency holds only if one host sent and captured{calibrated}.")
-    if series.negative_latencies:
-        analysis.notes.append(f"{series.negative_latencies:,} latencies are negative, and kept.")
+    analysis.take_latency(series.quantities)
+    if by_hosts:
+        analysis.notes.append("Latency holds only if one host sent and captured.")

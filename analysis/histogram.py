@@ -12,7 +12,7 @@ Integers = NDArray[np.int64]
 @dataclass(frozen=True)
 class Histogram:
     picoseconds: Integers
-    """Ascending."""
+    """Ascending. Of over 262,144 distinct values, neighbours share the highest one's bin."""
     counts: Integers
 
     @staticmethod
@@ -68,6 +68,12 @@ class Histogram:
         ranks = [np.geomspace(1, self.total, points // 2), np.linspace(1, self.total, points // 2)]
         kept = np.unique(np.searchsorted(at_or_above, np.concatenate(ranks).round()))[::-1]
         return self.values_ns[::-1][kept], at_or_above[kept] / self.total
+
+    def cumulative(self, points: int = 600) -> tuple[Floats, Floats]:
+        """Values and the share at or below each, thinned evenly."""
+        at_or_below = self.counts.cumsum()
+        kept = np.unique(np.searchsorted(at_or_below, np.linspace(1, self.total, points).round()))
+        return self.values_ns[kept], at_or_below[kept] / self.total
 
     def distance_from(self, reference_ns: Floats) -> float:
         """Kolmogorov–Smirnov. A difference within the stamps' step does not count."""

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..schema.errors import InputError
 from ..schema.model import Record
 from ..schema.patterns import Pattern
 from ..schema.quantities import wire_bits
 from ..schema.source import Source
 from ..schema.trial import Distribution
 from . import _native
+from .answers import Answer, FileFacts, Quantity, ask
 
 if TYPE_CHECKING:
-    from .histogram import Floats, Histogram
+    from .histogram import Floats
 
 
 @dataclass(frozen=True)
@@ -53,41 +53,45 @@ class Fit(Record):
 
 class Series(Record):
     packets: int
-    source: Source | None
+    source: Source
     counts: Counts | None
     missing: int
     rate_pps: float | None
     rate_error: float | None
     mean_intended_gap_ns: float | None
-    gaps_ns: Distribution | None
     gaps_left_out: int
-    negative_gaps: int
-    latency_ns: Distribution | None
     has_departures: bool
-    negative_latencies: int
     fit: Fit | None
+    quantities: dict[str, Quantity]
+
+    @property
+    def gaps_ns(self) -> Distribution | None:
+        return gaps.distribution if (gaps := self.quantities.get("gaps")) else None
+
+    @property
+    def latency_ns(self) -> Distribution | None:
+        return latency.distribution if (latency := self.quantities.get("latency")) else None
+
+    @property
+    def negative_latencies(self) -> int:
+        return latency.negative if (latency := self.quantities.get("latency")) else 0
 
 
-class Survey(Record):
-    format: str
-    resolution_ns: float
-    cut_short: bool
+class Survey(Answer):
     packets: int
     untimed: int
     fillers: int
     warm_up: int
-    interfaces: int
+    interfaces: dict[int, int]
+    """The packets of each."""
+    ends_ps: tuple[int, int] | None
     trials: int
     interface: int | None
     series: Series | None
-    pairs: dict[str, bytes]
 
-    def histogram(self, name: str) -> "Histogram":
-        """Of `gaps`, `latency` or `gap_errors`."""
-        # Importing numpy takes longer than analysing a small file.
-        from .histogram import Histogram
-
-        return Histogram.from_pairs(self.pairs[name])
+    @property
+    def file(self) -> FileFacts:
+        return self.files[0]
 
     def distance_from(self, expected: Expected) -> float | None:
         """Kolmogorov–Smirnov, between the gaps and a large draw from a random pattern."""
@@ -104,12 +108,22 @@ def survey(
     offset_ns: float = 0,
     interface: int | None = None,
     ignore_probes: bool = False,
-    on_bytes: Callable[[int], None] = lambda _: None,
+    stamps: str | None = None,
+    id: str | None = None,
+    values: str | None = None,
+    unit: str | None = None,
+    samples_of: str | None = None,
+    on_packets: Callable[[int], None] | None = None,
 ) -> Survey:
+    """A caller that watches with `on_packets` also takes what there is after Ctrl-C."""
     question = {
-        "interface": interface,
-        "ignore_probes": ignore_probes,
-        "offset_ns": offset_ns,
+        "reading": {"stamps": stamps, "id": id, "values": values, "unit": unit},
+        "choice": {
+            "interface": interface,
+            "ignore_probes": ignore_probes,
+            "offset_ns": offset_ns,
+            "samples_of": samples_of,
+        },
         "expected": expected
         and {
             "load": expected.pattern.load(expected.rate, expected.seed or 0),
@@ -119,11 +133,4 @@ def survey(
             "size": expected.size,
         },
     }
-    try:
-        answer, pairs = _native.survey(path, json.dumps(question), on_bytes)
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    except OSError as error:
-        raise InputError(f"Cannot open {path}: {error}.") from None
-    names = ["gaps", "latency", "gap_errors"]
-    return Survey(**json.loads(answer), pairs=dict(zip(names, pairs, strict=False)))
+    return ask(_native.survey, [path], question, Survey, on_packets)

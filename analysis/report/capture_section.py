@@ -1,32 +1,45 @@
-"""The part of a report that is about one capture."""
+"""The part of a report that is about one file, or one pair of taps."""
 
+from collections.abc import Iterator
+from functools import partial
+
+from ..answers import Answer
 from ..captures import Analysis
-from ..tables import analysis_table
+from ..findings import Findings
 from . import plots
 from .figure import Figure, new_figure
 from .page import Section
 
+_MEANINGS = {
+    "gaps": ("gap", "the time from each packet to the next"),
+    "latency": ("latency", "the time from each packet's departure to its arrival"),
+}
 
-def _distribution_figure(analysis: Analysis, name: str, quantity: str, caption: str) -> Figure:
-    values = analysis.histogram(name)
-    with new_figure(name, caption, analysis.source, panels=2) as figure:
-        bulk, tail = figure.panels
-        if name == "gaps":
-            plots.gap_histogram(figure, bulk, analysis.survey, analysis.expected)
+
+def _figures(found: Findings, answer: Answer, name: str) -> Iterator[Figure]:
+    (quantity, meaning), values = _MEANINGS[name], answer.histogram(name)
+    narrow = partial(new_figure, source=found.source, narrow=True)
+    with narrow(f"{name}-histogram", f"Histogram of {meaning}.") as figure:
+        if name == "gaps" and isinstance(found, Analysis):
+            plots.gap_histogram(figure, figure.panels[0], found.answer, found.expected)
         else:
-            plots.central_histogram(figure, bulk, values, quantity)
-        plots.tail(figure, tail, {quantity: values}, quantity)
-        bulk.set_title("Histogram")
-        tail.set_title("Tail")
-    return figure
+            plots.central_histogram(figure, figure.panels[0], values, quantity)
+    yield figure
+    with narrow(f"{name}-cdf", f"CDF of the {name}.") as figure:
+        plots.cdf(figure, figure.panels[0], {quantity: values}, quantity)
+    yield figure
+    with narrow(f"{name}-ccdf", f"Tail of the {name}, with every outlier.") as figure:
+        plots.tail(figure, figure.panels[0], {quantity: values}, quantity)
+    yield figure
+    if (course := answer.course(name)).size:
+        with narrow(f"{name}-time-series", f"The {name} from start to end.") as figure:
+            plots.time_series(figure, figure.panels[0], course, quantity)
+        yield figure
 
 
-def capture_section(analysis: Analysis) -> Section:
-    figures = []
-    if analysis.gaps_ns:
-        caption = "The time from each packet to the next."
-        figures.append(_distribution_figure(analysis, "gaps", "gap", caption))
-    if analysis.latency_ns:
-        caption = "The time from the departure in each probe to its capture."
-        figures.append(_distribution_figure(analysis, "latency", "latency", caption))
-    return Section(analysis_table(analysis), figures=figures)
+def capture_section(found: Findings) -> Section:
+    figures: list[Figure] = []
+    for name, distribution in [("gaps", found.gaps_ns), ("latency", found.latency_ns)]:
+        if distribution and found.answer:
+            figures += _figures(found, found.answer, name)
+    return Section(found.table(), figures=figures)

@@ -1,6 +1,7 @@
 """A figure in the one style, with its source label, its caption and the numbers behind it."""
 
 import csv
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from ...schema.source import Source
 from ..histogram import Floats, Histogram
+from .folder import FIGURE_FORMATS
 
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
 _WIDTH_INCHES = 7.0
@@ -28,7 +30,8 @@ class Figure:
     caption: str
     drawing: matplotlib.figure.Figure
     panels: list[Axes]
-    _rows: list[tuple[int, str, float, float]] = field(default_factory=list)
+    is_narrow: bool = False
+    _rows: list[tuple[int, str, float, float]] = field(default_factory=list, repr=False)
 
     def keep(self, panel: Axes, series: str, x: ArrayLike, y: ArrayLike) -> None:
         """Notes drawn points for the CSV file."""
@@ -53,33 +56,52 @@ class Figure:
             note(panel, f"{100 * outside:.2g} % outside", left=True)
         return scale, edges
 
-    def save(self, stem: Path) -> bytes:
-        """Writes the figure in each format, and returns the SVG."""
-        with matplotlib.style.context(_STYLE):
-            self.drawing.savefig(f"{stem}.png")
+    def _drawn(self, format: str, **options: Any) -> bytes:
+        with matplotlib.style.context(_STYLE), io.BytesIO() as out:
+            self.drawing.savefig(out, format=format, **options)
+            # Laying out takes longer than drawing, and once is enough.
             self.drawing.set_layout_engine("none")
-            self.drawing.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
-            self.drawing.savefig(f"{stem}.svg", metadata={"Date": None})
+            return out.getvalue()
+
+    def as_svg(self) -> bytes:
+        return self._drawn("svg", metadata={"Date": None})
+
+    def _repr_png_(self) -> bytes:
+        return self._drawn("png", dpi=120)
+
+    def save(self, stem: str | Path) -> bytes:
+        """Writes the figure as PNG, PDF and SVG, and its points as CSV. Returns the SVG."""
+        if Path(stem).suffix.lower()[1:] in FIGURE_FORMATS:
+            stem = Path(stem).with_suffix("")
+        Path(f"{stem}.png").write_bytes(self._drawn("png"))
+        Path(f"{stem}.pdf").write_bytes(self._drawn("pdf", metadata={"CreationDate": None}))
+        Path(f"{stem}.svg").write_bytes(svg := self.as_svg())
         with Path(f"{stem}.csv").open("w", newline="", encoding="utf-8") as file:
             table = csv.writer(file)
             table.writerow(["panel", "series", "x", "y", "x_axis", "y_axis"])
             axes = [(panel.get_xlabel(), panel.get_ylabel()) for panel in self.panels]
             table.writerows([f"({chr(97 + p)})", *point, *axes[p]] for p, *point in self._rows)
-        return Path(f"{stem}.svg").read_bytes()
+        return svg
 
 
 @contextmanager
 def new_figure(
-    name: str, caption: str, source: Source, panels: int = 1, panel_height: float = 2.3
+    name: str,
+    caption: str,
+    source: Source,
+    panels: int = 1,
+    panel_height: float = 2.3,
+    narrow: bool = False,
 ) -> Iterator[Figure]:
+    """A `narrow` one fits one column of a paper, and any other two."""
     columns = min(panels, _PANELS_IN_A_ROW)
     rows = ceil(panels / columns)
     with matplotlib.style.context(_STYLE):
-        size = (_WIDTH_INCHES, rows * panel_height + 0.2)
+        size = (_WIDTH_INCHES / (2 if narrow else 1), rows * panel_height + 0.2)
         drawing = matplotlib.figure.Figure(figsize=size, layout="constrained")
         axes = [drawing.add_subplot(rows, columns, place + 1) for place in range(panels)]
         drawing.supxlabel(f"gaplab, {source}", x=0.995, ha="right", size=7, color="0.4")
-        yield Figure(name, caption, drawing, axes)
+        yield Figure(name, caption, drawing, axes, narrow)
         if panels > 1:
             for place, panel in enumerate(axes):
                 panel.set_title(f"({chr(97 + place)}) {panel.get_title('left')}", parse_math=False)

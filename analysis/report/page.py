@@ -1,4 +1,4 @@
-"""Puts sections into `report.html`."""
+"""Puts sections into `report.html`, or into a notebook."""
 
 import base64
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from ...schema.errors import InputError
 from ..tables import Table
 from .figure import Figure
+from .folder import PAGE, make_ready
 
 
 @dataclass(frozen=True)
@@ -19,29 +19,38 @@ class Section:
     figures: list[Figure] = field(default_factory=list)
 
 
-def write_page(folder: Path, title: str, parts: Sequence[Sequence[Section]]) -> Path:
-    """Each of `parts` is about one run or capture."""
-    try:
-        (folder / "figures").mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot make {folder} ({error.strerror}): choose another --out."
-        ) from None
-    sections = []
-    for number, part in enumerate(parts, 1):
+Parts = Sequence[Sequence[Section]]
+"""Each is about one run or file."""
+
+
+def file_stem(parts: Parts, number: int, figure: Figure) -> str:
+    """Of several parts, the first is the overview, so the results count from 1."""
+    return f"{number}-{figure.name}" if len(parts) > 1 else figure.name
+
+
+def _render(parts: Parts, folder: Path | None, title: str = "", author: str = "") -> str:
+    sections, stems = [], []
+    for number, part in enumerate(parts):
         for section in part:
-            figures = []
+            shown = []
             for figure in section.figures:
-                stem = (
-                    f"figures/{number}-{figure.name}"
-                    if len(parts) > 1
-                    else f"figures/{figure.name}"
-                )
-                svg = base64.b64encode(figure.save(folder / stem)).decode()
-                figures.append({"stem": stem, "svg": svg, "caption": figure.caption})
-            sections.append((section, figures))
+                stems.append(stem := file_stem(parts, number, figure))
+                svg = figure.save(folder / "figures" / stem) if folder else figure.as_svg()
+                shown.append((figure, stem, base64.b64encode(svg).decode()))
+            sections.append((section, shown))
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
-    page = folder / "report.html"
-    page.write_text(template.render(title=title, sections=sections), "utf-8", errors="replace")
-    return page
+    return template.render(
+        is_page=bool(folder), title=title, author=author, stems=stems, sections=sections
+    )
+
+
+def fragment(parts: Parts) -> str:
+    return _render(parts, None)
+
+
+def write_page(folder: Path, title: str, parts: Parts, author: str = "") -> Path:
+    """The caller has seen to it that the folder is free. A page with no `author` stays for good."""
+    make_ready(folder)
+    (folder / PAGE).write_text(_render(parts, folder, title, author), "utf-8", errors="replace")
+    return folder / PAGE

@@ -6,19 +6,24 @@ from itertools import zip_longest
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..histogram import Histogram
+from ..histogram import Floats, Histogram
 from ..survey import Expected, Survey
 from .figure import Figure, time_unit
 
 
-def central_histogram(figure: Figure, panel: Axes, values: Histogram, quantity: str) -> float:
-    """Shows the bulk of the values, and says how many lie outside. Returns the axis' unit in ns."""
+def _bulk(values: Histogram) -> tuple[float, float]:
+    """The range in ns that holds most values, whatever the outliers."""
     low, high = values.quantile_ns(0.01), values.quantile_ns(0.99)
     tenth, ninetieth = values.quantile_ns(0.1), values.quantile_ns(0.9)
     reach = 3 * max(ninetieth - tenth, values.step_ns)
     low, high = max(low, tenth - reach), min(high, ninetieth + reach)
     margin = max((high - low) / 8, 3 * min(values.step_ns, high - low or 1))
-    scale, _ = figure.histogram(panel, values, low - margin, high + margin, quantity)
+    return low - margin, high + margin
+
+
+def central_histogram(figure: Figure, panel: Axes, values: Histogram, quantity: str) -> float:
+    """Shows the bulk of the values, and says how many lie outside. Returns the axis' unit in ns."""
+    scale, _ = figure.histogram(panel, values, *_bulk(values), quantity)
     panel.margins(y=0.3)
     return scale
 
@@ -41,6 +46,43 @@ def gap_histogram(figure: Figure, panel: Axes, survey: Survey, expected: Expecte
     panel.legend(loc="center right")
 
 
+def cdf(figure: Figure, panel: Axes, series: dict[str, Histogram], quantity: str) -> None:
+    """The share of packets at or below each value, over the bulk of them."""
+    lows, highs = zip(*map(_bulk, series.values()), strict=True)
+    low, high = min(lows), max(highs)
+    scale, unit = time_unit(max(abs(low), abs(high)) / 10)
+    for label, values in series.items():
+        x, shares = values.cumulative()
+        x, shares = np.r_[min(low, x[0]), x, max(high, x[-1])], np.r_[0, shares, 1]
+        figure.line(panel, label, x / scale, shares, drawstyle="steps-post")
+    panel.set(xlabel=f"{quantity} [{unit}]", ylabel="share at or below")
+    panel.set_xlim(low / scale, high / scale)
+    if len(series) > 1:
+        panel.legend(loc="lower right")
+
+
+def time_series(figure: Figure, panel: Axes, course: Floats, quantity: str) -> None:
+    """Each stretch's mean, and its range, so that no outlier is averaged away."""
+    starts, counts, lows, means, highs = course
+    x_scale, x_unit = time_unit(np.ptp(starts) / 2)
+    # A log of latencies has an order, but no times.
+    x, x_label = starts / x_scale, f"time [{x_unit}]"
+    if not starts.any():
+        x, x_label = counts.cumsum() - counts, "packet"
+    scale, unit = time_unit(max(abs(lows.min()), abs(highs.max())) / 10)
+    if counts[0] > 1:
+        figure.keep(panel, "minimum", x, lows / scale)
+        figure.keep(panel, "maximum", x, highs / scale)
+        panel.fill_between(x, lows / scale, highs / scale, color="C5", linewidth=0.5, label="range")
+        figure.line(panel, f"mean of {counts[0]:,.0f}", x, means / scale, color="C0", linewidth=0.6)
+        panel.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderaxespad=0)
+    else:
+        figure.line(panel, quantity, x, means / scale, marker=".", markersize=2, linewidth=0.4)
+    panel.set(xlabel=x_label, ylabel=f"{quantity} [{unit}]")
+    if 0 < 50 * np.median(means) < highs.max() and lows.min() > 0:
+        panel.set_yscale("log")
+
+
 def tail(
     figure: Figure,
     panel: Axes,
@@ -56,7 +98,8 @@ def tail(
         panel.set_xscale("log", nonpositive="mask")
     for (label, values), colour in zip_longest(series.items(), colours):
         x, shares = values.tail()
-        figure.line(panel, label, x / scale, shares, drawstyle="steps-pre", color=colour)
+        style = {"marker": "o" if len(x) == 1 else None, "drawstyle": "steps-pre"}
+        figure.line(panel, label, x / scale, shares, color=colour, **style)
     panel.set(xlabel=f"{quantity} [{unit}]", ylabel="share at or above", yscale="log")
     if log_x:
         panel.set_xlim(left=1)

@@ -5,9 +5,11 @@ pub mod counting;
 pub mod ethernet;
 pub mod filler;
 pub mod formats;
+pub mod identifier;
 pub mod probe;
+mod stamps;
+pub mod statistics;
 pub mod survey;
-pub mod tally;
 mod time;
 pub mod tsc;
 

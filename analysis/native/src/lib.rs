@@ -1,168 +1,177 @@
 //! Lets Python analyse captures with the engine's own code. Settings and results cross as JSON.
 
-use std::fs::File;
-use std::io::{self, Read};
+mod schedule;
+
+use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 
-use gaplab_ratecontrol::{Intention, Load, Schedule};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
-use gaplab_timestamping::formats::{self, Packet};
-use gaplab_timestamping::survey::{Choice, Survey, SurveyReport};
-use gaplab_timestamping::tally::Histogram;
-use pyo3::exceptions::PyValueError;
+use gaplab_timestamping::formats::{Feed, FileFacts, Packet, Reading, Watch};
+use gaplab_timestamping::statistics::{self, BATCHES};
+use gaplab_timestamping::survey::matching::{MatchError, Tap, match_taps};
+use gaplab_timestamping::survey::{Choice, Quantities, Survey};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-const BYTES_BETWEEN_PROGRESS: u64 = 32 << 20;
+use schedule::{Expected, intended_gaps};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Question {
-    interface: Option<u32>,
-    ignore_probes: bool,
-    offset_ns: Time,
-    expected: Option<Expected>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Expected {
-    load: Load,
-    /// Of the load's rate. Only the capture knows the frame size that turns bits into packets.
-    rate_unit: RateUnit,
-    seed_known: bool,
-    link_bps: Option<u64>,
-    /// For formats that do not say.
-    size: Option<usize>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum RateUnit {
-    Pps,
-    Bps,
-    BpsL2,
-}
-
-impl Expected {
-    fn intention(&self, first: &Packet) -> PyResult<Intention> {
-        let size = self.size.unwrap_or(first.size as usize);
-        let bits = match self.rate_unit {
-            RateUnit::Pps => 1,
-            RateUnit::Bps => 8 * (size + WIRE_OVERHEAD),
-            RateUnit::BpsL2 => 8 * size,
-        };
-        let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
-        let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
-        Intention::new(&load, wire, self.seed_known, first.probe.is_some()).map_err(value_error)
-    }
-}
+/// The answer as JSON, and the arrays that go with it.
+type Reply<'py> = (String, BTreeMap<String, Bound<'py, PyBytes>>);
 
 #[derive(Serialize)]
-struct Answer<'a> {
-    format: &'a str,
-    resolution_ns: Time,
-    cut_short: bool,
+struct Answer<'a, T> {
+    files: &'a [FileFacts],
+    interrupted: bool,
     #[serde(flatten)]
-    report: &'a SurveyReport,
+    found: &'a T,
 }
 
 fn value_error(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
 }
 
-/// Reports progress to Python now and then, which also lets Ctrl-C through.
-struct Watched<'a> {
-    file: File,
-    position: u64,
-    progress: &'a Py<PyAny>,
-    interruption: &'a mut Option<PyErr>,
+fn spill_error(error: io::Error) -> PyErr {
+    PyOSError::new_err(format!("A temporary file failed ({error}): point TMPDIR at a larger disk"))
 }
 
-impl Read for Watched<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read(buffer);
-        let before = self.position / BYTES_BETWEEN_PROGRESS;
-        self.position += *read.as_ref().unwrap_or(&0) as u64;
-        if read.is_err() || self.position / BYTES_BETWEEN_PROGRESS > before {
-            let tell =
-                |py: Python| py.check_signals().and(self.progress.call1(py, (self.position,)));
-            if let Err(interruption) = Python::attach(tell) {
-                *self.interruption = Some(interruption);
-                return Err(io::Error::other("interrupted"));
-            }
+/// A setting's own message is the user's; the place in the JSON is not.
+fn parse<T: DeserializeOwned>(question: &str) -> PyResult<T> {
+    let value: serde_json::Value = serde_json::from_str(question).map_err(value_error)?;
+    T::deserialize(value).map_err(value_error)
+}
+
+/// Runs `work` without the interpreter's lock, and says whether Ctrl-C cut it short.
+fn watched<T: Send>(
+    py: Python,
+    progress: &Py<PyAny>,
+    work: impl FnOnce(&mut Watch) -> PyResult<T> + Send,
+) -> PyResult<(T, bool)> {
+    let mut raised = None;
+    let outcome = py.detach(|| {
+        let mut go_on = |packets: u64| {
+            raised =
+                Python::attach(|py| py.check_signals().and(progress.call1(py, (packets,)))).err();
+            raised.is_none()
+        };
+        work(&mut Watch::new(&mut go_on))
+    });
+    // Ctrl-C may have ended the program that fills our pipe, and so the work, before we looked.
+    match (raised.or_else(|| py.check_signals().err()), outcome) {
+        (None, outcome) => Ok((outcome?, false)),
+        (Some(error), Ok(found)) if error.is_instance_of::<PyKeyboardInterrupt>(py) => {
+            Ok((found, true))
         }
-        read
+        (Some(error), _) => Err(error),
     }
 }
 
-/// Pairs of a value in picoseconds and its count, as native 64-bit integers.
-fn pairs<'py>(py: Python<'py>, histogram: &Histogram) -> PyResult<Bound<'py, PyBytes>> {
-    PyBytes::new_with(py, 16 * histogram.0.len(), |bytes| {
-        let words = histogram.0.iter().flat_map(|&(value, count)| [value, count as i64]);
-        bytes
-            .chunks_exact_mut(8)
-            .zip(words)
-            .for_each(|(out, word)| out.copy_from_slice(&word.to_ne_bytes()));
+fn words(
+    py: Python<'_>,
+    count: usize,
+    words: impl Iterator<Item = u64>,
+) -> PyResult<Bound<'_, PyBytes>> {
+    PyBytes::new_with(py, 8 * count, |bytes| {
+        let places = bytes.chunks_exact_mut(8);
+        places.zip(words).for_each(|(out, word)| out.copy_from_slice(&word.to_ne_bytes()));
         Ok(())
     })
 }
 
-/// Returns the answer as JSON, and the histograms of gaps, latency and gap errors.
+/// Each quantity's histogram is in 64-bit integers, and its course and samples are in floats.
+fn reply<'py>(
+    py: Python<'py>,
+    answer: Answer<impl Serialize>,
+    quantities: Option<&Quantities>,
+) -> PyResult<Reply<'py>> {
+    let mut arrays = BTreeMap::new();
+    for (name, quantity) in quantities.into_iter().flatten() {
+        let bins = &quantity.summary.histogram.0;
+        let pairs = bins.iter().flat_map(|&(value, count)| [value as u64, count]);
+        arrays.insert(format!("{name}.histogram"), words(py, 2 * bins.len(), pairs)?);
+        let (course, samples) = (quantity.course.as_flattened(), quantity.samples.as_flattened());
+        for (part, floats) in [("course", course), ("samples", samples)] {
+            let bits = floats.iter().map(|float| float.to_bits());
+            arrays.insert(format!("{name}.{part}"), words(py, floats.len(), bits)?);
+        }
+    }
+    Ok((serde_json::to_string(&answer).map_err(value_error)?, arrays))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SurveyQuestion {
+    reading: Reading,
+    choice: Choice,
+    expected: Option<Expected>,
+}
+
 #[pyfunction]
 fn survey<'py>(
     py: Python<'py>,
-    path: PathBuf,
+    paths: [PathBuf; 1],
     question: &str,
     progress: Py<PyAny>,
-) -> PyResult<(String, Vec<Bound<'py, PyBytes>>)> {
-    let question: Question = serde_json::from_str(question).map_err(value_error)?;
-    let Question { interface, ignore_probes, offset_ns: offset, expected } = question;
-    let (facts, report) = py.detach(|| {
-        let (mut interruption, mut bad_load) = (None, None);
+) -> PyResult<Reply<'py>> {
+    let (SurveyQuestion { reading, choice, expected }, [path]) = (parse(question)?, paths);
+    let ((facts, found), interrupted) = watched(py, &progress, |watch| {
+        let mut bad_load = None;
         let intend = |first: &Packet| {
-            expected.as_ref()?.intention(first).map_err(|e| bad_load = Some(e)).ok()
+            expected.as_ref()?.intention(first).map_err(|error| bad_load = Some(error)).ok()
         };
-        let mut survey = Survey::new(Choice { interface, ignore_probes, offset }, intend);
-        let (file, progress) = (File::open(&path)?, &progress);
-        let input = Watched { file, position: 0, progress, interruption: &mut interruption };
-        let facts = formats::read(input, |packet| survey.add(packet));
-        let report = survey.finish();
-        interruption.or(bad_load).map_or(Ok(()), Err)?;
-        let facts = facts.map_err(|error| value_error(format!("{} {error}.", path.display())))?;
-        PyResult::Ok((facts, report))
+        let (mut survey, mut feed) = (Survey::new(choice, intend), Feed::start(&path, &reading));
+        let unreadable = |error| value_error(format!("{} {error}.", path.display()));
+        while feed.advance(watch).map_err(unreadable)? {
+            survey.add(feed.batch());
+        }
+        let found = survey.finish(feed.facts.resolution).map_err(spill_error)?;
+        bad_load.map_or(Ok((feed.facts, found)), Err)
     })?;
-    let formats::FileFacts { format, resolution: resolution_ns, cut_short } = facts;
-    let answer = Answer { format, resolution_ns, cut_short, report: &report };
-    let histograms =
-        report.series.iter().flat_map(|one| [&one.gaps, &one.latency, &one.gap_errors]);
-    let histograms = histograms.map(|histogram| pairs(py, histogram)).collect::<PyResult<_>>()?;
-    Ok((serde_json::to_string(&answer).map_err(value_error)?, histograms))
+    let quantities = found.series.as_ref().map(|series| &series.quantities);
+    reply(py, Answer { files: &[facts], interrupted, found: &found }, quantities)
 }
 
-/// The first `count` intended gaps of a load, in ns, as native floats.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MatchQuestion {
+    reading: Reading,
+    interfaces: [Option<u32>; 2],
+    offset_ns: Time,
+    keeps_samples: bool,
+}
+
 #[pyfunction]
-fn intended_gaps<'py>(
+fn match_files<'py>(
     py: Python<'py>,
-    load: &str,
-    wire_ns: f64,
-    count: usize,
-) -> PyResult<Bound<'py, PyBytes>> {
-    let load = serde_json::from_str(load).map_err(value_error)?;
-    let mut schedule = Schedule::new(&load, Time::from_nanos_f64(wire_ns)).map_err(value_error)?;
-    PyBytes::new_with(py, 8 * count, |bytes| {
-        for out in bytes.chunks_exact_mut(8) {
-            schedule.advance();
-            out.copy_from_slice(&schedule.upcoming().gap.nanos_f64().to_ne_bytes());
+    paths: [PathBuf; 2],
+    question: &str,
+    progress: Py<PyAny>,
+) -> PyResult<Reply<'py>> {
+    let MatchQuestion { reading, interfaces, offset_ns, keeps_samples } = parse(question)?;
+    let ((files, found), interrupted) = watched(py, &progress, |watch| {
+        let mut taps = [0, 1].map(|n| Tap::new(Feed::start(&paths[n], &reading), interfaces[n]));
+        match match_taps(&mut taps, offset_ns, keeps_samples, watch) {
+            Ok(found) => Ok((taps.map(|tap| tap.feed.facts), found)),
+            Err(MatchError::Spill(error)) => Err(spill_error(error)),
+            Err(error) => Err(value_error(error)),
         }
-        Ok(())
-    })
+    })?;
+    reply(py, Answer { files: &files, interrupted, found: &found }, Some(&found.quantities))
+}
+
+#[pyfunction]
+fn uncertainty_of_mean(batch_means: [f64; BATCHES]) -> f64 {
+    statistics::uncertainty_of_mean(batch_means)
 }
 
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add("BATCHES", BATCHES)?;
     module.add_function(wrap_pyfunction!(intended_gaps, module)?)?;
-    module.add_function(wrap_pyfunction!(survey, module)?)
+    module.add_function(wrap_pyfunction!(match_files, module)?)?;
+    module.add_function(wrap_pyfunction!(survey, module)?)?;
+    module.add_function(wrap_pyfunction!(uncertainty_of_mean, module)?)
 }

@@ -1,6 +1,8 @@
 //! Classic pcap, in microseconds or nanoseconds and in either byte order.
 
-use super::{ByteOrder, Decoded, Decoder, LINK_ETHERNET, Link, MAX_RECORD, append_words};
+use super::frames::{Frame, Link};
+use super::input::{Decoded, Decoder};
+use super::{ByteOrder, FileFacts, LINK_ETHERNET, MAX_RECORD, append_words};
 use crate::Time;
 
 const MICROSECONDS: u32 = 0xA1B2_C3D4;
@@ -12,6 +14,7 @@ const SNAP_LENGTH: u32 = 262_144;
 const FOUR_BYTE_FCS: u32 = 0x2400_0000;
 const FCS_BITS: u32 = 0xF400_0000;
 
+#[derive(Clone)]
 pub(super) struct Pcap {
     order: ByteOrder,
     nanos_per_tick: i64,
@@ -19,9 +22,9 @@ pub(super) struct Pcap {
 }
 
 impl Pcap {
-    pub(super) fn recognise(magic: &[u8]) -> Option<Pcap> {
+    pub(super) fn recognise(head: &[u8]) -> Option<Pcap> {
         [ByteOrder::Little, ByteOrder::Big].into_iter().find_map(|order| {
-            let nanos_per_tick = match order.u32(magic.get(..4)?, 0) {
+            let nanos_per_tick = match order.u32(head.get(..4)?, 0) {
                 MICROSECONDS => 1_000,
                 NANOSECONDS => 1,
                 _ => return None,
@@ -30,7 +33,7 @@ impl Pcap {
         })
     }
 
-    fn file_header(&mut self, bytes: &[u8]) -> Decoded {
+    fn file_header(&mut self, bytes: &[u8]) -> Decoded<Frame<'static>> {
         if bytes.len() < FILE_HEADER {
             return Decoded::Incomplete;
         }
@@ -42,10 +45,10 @@ impl Pcap {
 }
 
 impl Decoder for Pcap {
-    const NAME: &'static str = "pcap";
+    type Item<'a> = Frame<'a>;
 
-    #[inline]
-    fn decode(&mut self, bytes: &[u8]) -> Decoded {
+    #[inline(always)]
+    fn decode<'a>(&mut self, bytes: &'a [u8]) -> Decoded<Frame<'a>> {
         let Some(link) = self.link else { return self.file_header(bytes) };
         let Some((header, rest)) = bytes.split_first_chunk::<RECORD_HEADER>() else {
             return Decoded::Incomplete;
@@ -55,14 +58,18 @@ impl Decoder for Pcap {
         if captured as usize > MAX_RECORD {
             return Decoded::Damaged("a packet claims to be over 16 MiB long");
         }
+        // A crash can leave the end of a file filled with zeros.
+        if captured == 0 && *header == [0; RECORD_HEADER] {
+            return Decoded::Skip(RECORD_HEADER);
+        }
         let Some(frame) = rest.get(..captured as usize) else { return Decoded::Incomplete };
         let nanos = i64::from(seconds) * 1_000_000_000 + i64::from(ticks) * self.nanos_per_tick;
-        let packet = link.packet(Some(Time::from_nanos(nanos)), frame, wire_len);
-        Decoded::Packet(RECORD_HEADER + frame.len(), packet)
+        let time = Some(Time::from_nanos(nanos));
+        Decoded::Item(RECORD_HEADER + frame.len(), link.frame(time, frame, wire_len))
     }
 
-    fn resolution(&self) -> Time {
-        Time::from_nanos(self.nanos_per_tick)
+    fn facts(&self) -> FileFacts {
+        FileFacts::of("pcap", Time::from_nanos(self.nanos_per_tick))
     }
 }
 

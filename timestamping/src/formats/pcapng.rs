@@ -1,18 +1,23 @@
 //! pcapng: any number of sections and interfaces, either byte order, any resolution.
 
-use super::{ByteOrder, Decoded, Decoder, LINK_ETHERNET, Link, MAX_RECORD, append_words};
+use super::frames::{Frame, Link};
+use super::input::{Decoded, Decoder};
+use super::{ByteOrder, FileFacts, LINK_ETHERNET, MAX_RECORD, append_words};
 use crate::Time;
 
 const SECTION: u32 = 0x0A0D_0D0A;
 const INTERFACE: u32 = 1;
 const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
+const STATISTICS: u32 = 5;
 const ENHANCED_PACKET: u32 = 6;
 const BYTE_ORDER_MAGIC: u32 = 0x1A2B_3C4D;
 
 const OPTION_RESOLUTION: u16 = 9;
 const OPTION_FCS_LENGTH: u16 = 13;
 const OPTION_OFFSET: u16 = 14;
+const OPTION_CARD_DROPS: u16 = 5;
+const OPTION_SYSTEM_DROPS: u16 = 7;
 
 /// A block's type and its length, twice.
 const FRAMING: usize = 12;
@@ -26,6 +31,7 @@ struct Interface {
     /// One tick, where it is a whole number of time units, which saves a division.
     exact_tick: Option<Time>,
     offset: Time,
+    dropped: u64,
 }
 
 impl Interface {
@@ -39,42 +45,67 @@ impl Interface {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Pcapng {
     order: ByteOrder,
     section_interfaces: Vec<Interface>,
     /// Interfaces are numbered through the whole file, though sections start again at 0.
     interfaces_seen: u32,
     coarsest: Time,
+    dropped: u64,
 }
 
 impl Pcapng {
-    pub(super) fn recognise(magic: &[u8]) -> Option<Pcapng> {
-        (magic == SECTION.to_le_bytes()).then(|| Pcapng {
+    pub(super) fn recognise(head: &[u8]) -> Option<Pcapng> {
+        head.starts_with(&SECTION.to_le_bytes()).then(|| Pcapng {
             order: ByteOrder::Little,
             section_interfaces: Vec::new(),
             interfaces_seen: 0,
             coarsest: Time::ZERO,
+            dropped: 0,
         })
     }
 
+    /// Each code with its value. None if one overruns the block.
+    fn options<'a>(&self, mut rest: &'a [u8]) -> Option<Vec<(u16, &'a [u8])>> {
+        let mut options = Vec::new();
+        while rest.len() >= 4 {
+            let length = usize::from(self.order.u16(rest, 2));
+            options.push((self.order.u16(rest, 0), rest.get(4..4 + length)?));
+            rest = rest.get(4 + length.next_multiple_of(4)..)?;
+        }
+        Some(options)
+    }
+
+    /// An interface's counts run from the start of the capture.
+    #[cold]
+    fn statistics(&mut self, body: &[u8]) -> Option<()> {
+        let drops = self.options(body.get(12..)?)?.into_iter().filter(|(code, value)| {
+            matches!(*code, OPTION_CARD_DROPS | OPTION_SYSTEM_DROPS) && value.len() == 8
+        });
+        let total = drops.map(|(_, value)| self.order.u64(value, 0)).fold(0, u64::saturating_add);
+        let interface = self.section_interfaces.get_mut(self.order.u32(body, 0) as usize)?;
+        self.dropped = self.dropped.saturating_add(total.saturating_sub(interface.dropped));
+        interface.dropped = total;
+        Some(())
+    }
+
+    #[cold]
     fn interface(&mut self, body: &[u8]) -> Option<()> {
-        let mut options = body.get(8..)?;
         let (mut per_second, mut offset, mut has_fcs) = (1_000_000, Time::ZERO, false);
-        while options.len() >= 4 {
-            let length = usize::from(self.order.u16(options, 2));
-            match (self.order.u16(options, 0), options.get(4..4 + length)?) {
+        for option in self.options(body.get(8..)?)? {
+            match option {
                 (OPTION_RESOLUTION, &[code]) => {
                     let base: u64 = if code & 0x80 == 0 { 10 } else { 2 };
                     per_second = base.checked_pow(u32::from(code & 0x7F))?;
                 }
                 // Writers disagree on whether this counts bytes or bits.
                 (OPTION_FCS_LENGTH, &[length]) => has_fcs = matches!(length, 4 | 32),
-                (OPTION_OFFSET, value) if length == 8 => {
-                    offset = Time::from_seconds(self.order.i64(value, 0));
+                (OPTION_OFFSET, value) if value.len() == 8 => {
+                    offset = Time::from_seconds(self.order.u64(value, 0) as i64);
                 }
                 _ => {}
             }
-            options = options.get(4 + length.next_multiple_of(4)..)?;
         }
         let tick = Time::from_ticks(1, per_second);
         self.coarsest = self.coarsest.max(tick);
@@ -83,34 +114,35 @@ impl Pcapng {
             per_second,
             exact_tick: (tick * per_second == Time::from_seconds(1)).then_some(tick),
             offset,
+            dropped: 0,
         });
         self.interfaces_seen += 1;
         Some(())
     }
 
-    #[inline]
-    fn timed_packet(&self, kind: u32, body: &[u8]) -> Option<super::Packet> {
+    #[inline(always)]
+    fn timed_packet<'a>(&self, kind: u32, body: &'a [u8]) -> Option<Frame<'a>> {
         let (fields, rest) = body.split_first_chunk::<PACKET_FIELDS>()?;
         let [id, high, low, captured, wire_len] =
             [0, 4, 8, 12, 16].map(|at| self.order.u32(fields, at));
         let id = if kind == OBSOLETE_PACKET { self.order.u16(fields, 0).into() } else { id };
         let interface = self.section_interfaces.get(id as usize)?;
         let time = interface.time(u64::from(high) << 32 | u64::from(low));
-        Some(interface.link.packet(Some(time), rest.get(..captured as usize)?, wire_len))
+        Some(interface.link.frame(Some(time), rest.get(..captured as usize)?, wire_len))
     }
 
-    fn simple_packet(&self, body: &[u8]) -> Option<super::Packet> {
+    fn simple_packet<'a>(&self, body: &'a [u8]) -> Option<Frame<'a>> {
         let (frame, wire_len) = (body.get(4..)?, self.order.u32(body, 0));
         let captured = &frame[..frame.len().min(wire_len as usize)];
-        Some(self.section_interfaces.first()?.link.packet(None, captured, wire_len))
+        Some(self.section_interfaces.first()?.link.frame(None, captured, wire_len))
     }
 }
 
 impl Decoder for Pcapng {
-    const NAME: &'static str = "pcapng";
+    type Item<'a> = Frame<'a>;
 
-    #[inline]
-    fn decode(&mut self, bytes: &[u8]) -> Decoded {
+    #[inline(always)]
+    fn decode<'a>(&mut self, bytes: &'a [u8]) -> Decoded<Frame<'a>> {
         let Some(head) = bytes.first_chunk::<FRAMING>() else { return Decoded::Incomplete };
         let kind = self.order.u32(head, 0);
         if kind == SECTION {
@@ -139,16 +171,20 @@ impl Decoder for Pcapng {
             INTERFACE if self.interface(body).is_none() => {
                 return Decoded::Damaged("an interface's description makes no sense");
             }
+            STATISTICS => {
+                self.statistics(body);
+                return Decoded::Skip(length);
+            }
             _ => return Decoded::Skip(length),
         };
         match packet {
-            Some(packet) => Decoded::Packet(length, packet),
+            Some(packet) => Decoded::Item(length, packet),
             None => Decoded::Damaged("a packet overruns its block or names no known interface"),
         }
     }
 
-    fn resolution(&self) -> Time {
-        self.coarsest
+    fn facts(&self) -> FileFacts {
+        FileFacts { dropped: self.dropped, ..FileFacts::of("pcapng", self.coarsest) }
     }
 }
 

@@ -1,8 +1,8 @@
 //! A trial's samples: a numpy `.npy` file with one row for each packet that arrived.
 
-use super::{ByteOrder, Decoded, Decoder, Packet};
+use super::input::{Decoded, Decoder};
+use super::{ByteOrder, FileFacts, Kind, Packet};
 use crate::Time;
-use crate::probe::{Probe, Source};
 
 pub const HEADER_LEN: usize = 192;
 pub const ROW_LEN: usize = 24;
@@ -34,16 +34,16 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    pub(super) fn recognise(magic: &[u8]) -> Option<Samples> {
-        (magic == &HEADER_START[..4]).then_some(Samples { past_header: false })
+    pub(super) fn recognise(head: &[u8]) -> Option<Samples> {
+        head.starts_with(&HEADER_START[..6]).then_some(Samples { past_header: false })
     }
 }
 
 impl Decoder for Samples {
-    const NAME: &'static str = "samples";
+    type Item<'a> = Packet;
 
     #[inline]
-    fn decode(&mut self, bytes: &[u8]) -> Decoded {
+    fn decode(&mut self, bytes: &[u8]) -> Decoded<Packet> {
         if !self.past_header {
             let Some(header) = bytes.get(..HEADER_LEN) else { return Decoded::Incomplete };
             if !header.starts_with(HEADER_START) {
@@ -53,21 +53,16 @@ impl Decoder for Samples {
             return Decoded::Skip(HEADER_LEN);
         }
         let Some(row) = bytes.first_chunk::<ROW_LEN>() else { return Decoded::Incomplete };
-        let [sequence, sent, received] = [0, 8, 16].map(|at| ByteOrder::Little.i64(row, at));
-        let probe = Probe {
-            tag: 0,
-            // The trial beside the file says what it really is.
-            source: Source::Measured,
-            warm_up: false,
-            sequence: sequence as u32,
-            sent: (sent != UNKNOWN).then(|| Time::from_picos(sent)),
-        };
-        let time = Some(Time::from_picos(received));
-        let packet = Packet { time, interface: 0, size: 0, is_filler: false, probe: Some(probe) };
-        Decoded::Packet(ROW_LEN, packet)
+        let [sequence, sent, received] = [0, 8, 16].map(|at| ByteOrder::Little.u64(row, at) as i64);
+        let mut packet = Packet::new(Kind::Probe, Time::from_picos(received));
+        packet.id = u64::from(sequence as u32);
+        if sent != UNKNOWN {
+            packet.set_latency(Some(received.saturating_sub(sent)));
+        }
+        Decoded::Item(ROW_LEN, packet)
     }
 
-    fn resolution(&self) -> Time {
-        Time::from_picos(1)
+    fn facts(&self) -> FileFacts {
+        FileFacts::of("samples", Time::from_picos(1))
     }
 }

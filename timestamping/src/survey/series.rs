@@ -1,11 +1,16 @@
 //! Gaps, latency and their fit to the schedule, for one series of packets.
 
+use std::io;
+
 use serde::Serialize;
 
+use super::delays::Delays;
+use super::{Choice, Quantities};
 use crate::Time;
 use crate::counting::{Arrival, Counts, SequenceCounter};
-use crate::probe::{Probe, Source};
-use crate::tally::{Distribution, Histogram, Tally};
+use crate::formats::{Kind, Packet};
+use crate::probe::Source;
+use crate::statistics::{Distribution, Tally, Track};
 
 /// What a sender meant to do.
 pub trait Intended {
@@ -16,7 +21,7 @@ pub trait Intended {
     fn mean_gap(&self) -> Time;
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Seen {
     sequence: u64,
     time: Time,
@@ -25,18 +30,19 @@ struct Seen {
 
 pub(super) struct Series<I> {
     intended: Option<I>,
-    offset: Time,
-    packets: u64,
-    probes: Option<(SequenceCounter, Source)>,
+    offset_ps: i64,
+    pub packets: u64,
+    pub source: Source,
+    counter: Option<SequenceCounter>,
     first: Option<Seen>,
     /// The highest so far.
-    last: Option<Seen>,
+    last: Seen,
     /// Whether `last` was also the latest to arrive.
     last_is_latest: bool,
-    gaps: Tally,
-    latency: Tally,
-    gap_errors: Tally,
+    gaps: Track,
+    gap_errors: Track,
     micro_bursts: u64,
+    delays: Delays,
     has_departures: bool,
 }
 
@@ -52,133 +58,180 @@ pub struct Fit {
 #[derive(Debug, Serialize)]
 pub struct SeriesReport {
     pub packets: u64,
-    pub source: Option<Source>,
+    pub source: Source,
     pub counts: Option<Counts>,
     pub missing: u64,
     pub rate_pps: Option<f64>,
     pub rate_error: Option<f64>,
     pub mean_intended_gap_ns: Option<Time>,
-    pub gaps_ns: Option<Distribution>,
     pub gaps_left_out: u64,
-    pub negative_gaps: u64,
-    pub latency_ns: Option<Distribution>,
     pub has_departures: bool,
-    pub negative_latencies: u64,
     pub fit: Option<Fit>,
-    #[serde(skip)]
-    pub gaps: Histogram,
-    #[serde(skip)]
-    pub latency: Histogram,
-    #[serde(skip)]
-    pub gap_errors: Histogram,
+    pub quantities: Quantities,
 }
 
 impl<I: Intended> Series<I> {
-    pub(super) fn new(intended: Option<I>, offset: Time) -> Self {
+    pub(super) fn new(intended: Option<I>, choice: &Choice) -> Self {
         Series {
             intended,
-            offset,
+            offset_ps: choice.offset.picos().unwrap_or(0),
             packets: 0,
-            probes: None,
+            source: Source::Measured,
+            counter: None,
             first: None,
-            last: None,
+            last: Seen::default(),
             last_is_latest: false,
-            gaps: Tally::default(),
-            latency: Tally::default(),
-            gap_errors: Tally::default(),
+            gaps: Track::new(choice.keeps("gaps")),
+            gap_errors: Track::new(choice.keeps("gap_errors")),
             micro_bursts: 0,
+            delays: Delays::new(choice.keeps("latency")),
             has_departures: false,
         }
     }
 
-    pub(super) fn packets(&self) -> u64 {
-        self.packets
-    }
-
-    #[inline]
-    pub(super) fn add_plain(&mut self, time: Time) {
-        self.advance(self.packets, time);
-        self.packets += 1;
-    }
-
-    #[inline]
-    pub(super) fn add_probe(&mut self, time: Time, probe: &Probe) {
-        self.packets += 1;
-        let (counter, _) = self.probes.get_or_insert_with(|| (Default::default(), probe.source));
-        match counter.record(probe.sequence) {
-            Arrival::InOrder(sequence) => self.advance(sequence, time),
-            Arrival::Reordered(_) => self.last_is_latest = false,
-            Arrival::Duplicate | Arrival::Stale => return,
-        }
-        self.has_departures |= probe.sent.is_some();
-        if let Some(latency) = probe.sent.and_then(|sent| (time - sent - self.offset).picos()) {
-            self.latency.add(latency);
+    /// Takes the packets as `kind`, whatever they say themselves.
+    pub(super) fn add(&mut self, kind: Kind, packets: &[Packet]) {
+        match kind {
+            Kind::Probe | Kind::Numbered => self.add_numbered(packets),
+            Kind::Latency | Kind::LatencyBin | Kind::GapBin => {
+                packets.iter().for_each(|packet| self.add_value(packet));
+            }
+            _ => self.add_plain(packets),
         }
     }
 
-    #[inline]
+    fn add_plain(&mut self, packets: &[Packet]) {
+        for (place, packet) in (self.packets..).zip(packets) {
+            self.advance(place, packet.time);
+            // A probe's departure counts only within its own trial.
+            if packet.has_departure() && packet.kind != Kind::Probe && packet.kind != Kind::WarmUp {
+                self.add_latency(place, packet);
+            }
+        }
+        self.packets += packets.len() as u64;
+    }
+
+    fn add_numbered(&mut self, packets: &[Packet]) {
+        let mut counter = self.counter.take().unwrap_or_default();
+        for packet in packets {
+            let sequence = match counter.record(packet.id as u32) {
+                Arrival::InOrder(sequence) => {
+                    self.advance(sequence, packet.time);
+                    sequence
+                }
+                Arrival::Reordered(sequence) => {
+                    self.last_is_latest = false;
+                    sequence
+                }
+                Arrival::Duplicate | Arrival::Stale => continue,
+            };
+            if packet.has_departure() {
+                self.add_latency(sequence, packet);
+            }
+        }
+        self.packets += packets.len() as u64;
+        self.counter = Some(counter);
+    }
+
+    fn add_value(&mut self, row: &Packet) {
+        let count = if row.kind == Kind::Latency { 1 } else { row.id };
+        match row.kind {
+            Kind::Latency => self.add_latency(self.packets, row),
+            Kind::LatencyBin => {
+                self.has_departures = true;
+                self.delays.latency.add_many(row.value_ps.saturating_sub(self.offset_ps), count);
+            }
+            _ => {
+                self.gaps.add_many(row.value_ps, count);
+                let intended_gap = self.intended.as_ref().map_or(Time::ZERO, I::mean_gap);
+                if let Some(error) = self.judge(Time::from_picos(row.value_ps), intended_gap, count)
+                {
+                    self.gap_errors.add_many(error, count);
+                }
+            }
+        }
+        self.packets += count;
+    }
+
+    #[inline(always)]
+    fn add_latency(&mut self, place: u64, packet: &Packet) {
+        self.has_departures = true;
+        if let Some(picos) = packet.latency_ps() {
+            self.delays.add(place, packet.time, picos.saturating_sub(self.offset_ps));
+        }
+    }
+
+    #[inline(always)]
     fn advance(&mut self, sequence: u64, time: Time) {
         let due = self.intended.as_mut().map_or(Time::ZERO, |intended| intended.due(sequence));
-        let seen = Seen { sequence, time, due };
-        match self.last.replace(seen) {
-            None => self.first = Some(seen),
-            Some(last) if self.last_is_latest && last.sequence + 1 == sequence => {
-                self.add_gap(time - last.time, due - last.due);
-            }
-            Some(_) => {}
+        let last = std::mem::replace(&mut self.last, Seen { sequence, time, due });
+        if !self.last_is_latest || last.sequence + 1 != sequence {
+            self.first.get_or_insert(self.last);
+            self.last_is_latest = true;
+            return;
         }
-        self.last_is_latest = true;
-    }
-
-    #[inline]
-    fn add_gap(&mut self, gap: Time, intended_gap: Time) {
+        let gap = time - last.time;
         let Some(picos) = gap.picos() else { return };
-        self.gaps.add(picos);
-        let exact = self.intended.as_ref().is_some_and(I::is_exact);
-        if let Some(error) = exact.then(|| (gap - intended_gap).picos()).flatten() {
-            self.gap_errors.add(error);
-            self.micro_bursts += u64::from(gap + gap < intended_gap);
+        self.gaps.add(time, picos);
+        if let Some(error) = self.judge(gap, due - last.due, 1) {
+            self.gap_errors.add(time, error);
         }
     }
 
-    pub(super) fn finish(self) -> SeriesReport {
-        let ends = self.first.zip(self.last).filter(|(first, last)| last.time > first.time);
-        let per_nano = |amount: fn(Seen, Seen) -> f64| {
-            ends.map(|(first, last)| amount(first, last) / (last.time - first.time).nanos_f64())
+    /// The error of `count` such gaps in picoseconds, if the schedule is known that well.
+    #[inline(always)]
+    fn judge(&mut self, gap: Time, intended_gap: Time, count: u64) -> Option<i64> {
+        self.intended.as_ref().filter(|intended| intended.is_exact())?;
+        self.micro_bursts += count * u64::from(gap + gap < intended_gap);
+        (gap - intended_gap).picos()
+    }
+
+    /// `step` is the stamps'.
+    pub(super) fn finish(self, step: Time) -> io::Result<SeriesReport> {
+        let mut quantities = Quantities::new();
+        let mut sizes = Tally::default();
+        let errors =
+            self.gap_errors.finish_with(step, |e, n| sizes.add_many(e.saturating_abs(), n))?;
+        quantities.extend(errors.map(|found| ("gap_errors", found)));
+        quantities.extend(self.gaps.finish(step)?.map(|found| ("gaps", found)));
+        self.delays.finish(step, &mut quantities)?;
+        let fit = sizes.finish()?.map(|sizes| Fit {
+            mse_ns2: sizes.distribution.mean_square(),
+            micro_bursts: self.micro_bursts,
+            gap_error_ns: sizes.distribution,
+        });
+
+        let gaps = quantities.get("gaps").map(|gaps| gaps.summary.distribution);
+        let mean_intended_gap_ns = self.intended.as_ref().map(I::mean_gap);
+        // In how long how many packets came, and in how long they should have. A histogram has a mean.
+        let pace = match (self.first, gaps) {
+            (Some(first), _) => {
+                let (took, due) = (self.last.time - first.time, self.last.due - first.due);
+                Some((took.nanos_f64(), (self.last.sequence - first.sequence) as f64, due))
+            }
+            (_, gaps) => {
+                gaps.map(|gaps| (gaps.mean, 1.0, mean_intended_gap_ns.unwrap_or_default()))
+            }
         };
-        let pace = per_nano(|first, last| (last.due - first.due).nanos_f64());
-        let counts = self.probes.as_ref().map(|(counter, _)| counter.counts());
-        let missing = self.probes.as_ref().map_or(0, |(counter, _)| counter.missing());
+        let pace = pace.filter(|&(took_ns, ..)| took_ns > 0.0);
+        let counts = self.counter.as_ref().map(SequenceCounter::counts);
+        let missing = self.counter.as_ref().map_or(0, SequenceCounter::missing);
         let span = counts.map_or(self.packets, |counts| counts.received + missing);
-        let (gaps, latency) = (self.gaps.finish(), self.latency.finish());
-        let gap_errors = self.gap_errors.finish();
-        SeriesReport {
+        Ok(SeriesReport {
             packets: self.packets,
-            source: self.probes.map(|(_, source)| source),
+            source: self.source,
             counts,
             missing,
-            rate_pps: per_nano(|first, last| (last.sequence - first.sequence) as f64 * 1e9),
-            mean_intended_gap_ns: self.intended.as_ref().map(I::mean_gap),
-            rate_error: self.intended.and(pace).map(|pace| pace - 1.0),
-            gaps_ns: gaps.distribution(),
-            gaps_left_out: span.saturating_sub(1) - gaps.count(),
-            negative_gaps: gaps.count_below(0),
-            latency_ns: latency.distribution(),
+            rate_pps: pace.map(|(took_ns, packets, _)| packets * 1e9 / took_ns),
+            rate_error: self
+                .intended
+                .and(pace)
+                .map(|(took_ns, _, due)| due.nanos_f64() / took_ns - 1.0),
+            mean_intended_gap_ns,
+            gaps_left_out: span.saturating_sub(1 + gaps.map_or(0, |gaps| gaps.count)),
             has_departures: self.has_departures,
-            negative_latencies: latency.count_below(0),
-            fit: fit(&gap_errors, self.micro_bursts),
-            gaps,
-            latency,
-            gap_errors,
-        }
+            fit,
+            quantities,
+        })
     }
-}
-
-fn fit(errors: &Histogram, micro_bursts: u64) -> Option<Fit> {
-    let mut sizes: Vec<_> =
-        errors.0.iter().map(|&(error, n)| (error.saturating_abs(), n)).collect();
-    sizes.sort_unstable();
-    let squares: f64 = sizes.iter().map(|&(size, n)| (size as f64 / 1e3).powi(2) * n as f64).sum();
-    let gap_error_ns = Histogram(sizes).distribution()?;
-    Some(Fit { mse_ns2: squares / gap_error_ns.count as f64, micro_bursts, gap_error_ns })
 }

@@ -1,0 +1,67 @@
+//! What a sender meant to do.
+
+use gaplab_ratecontrol::{Intention, Load, Schedule};
+use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
+use gaplab_timestamping::formats::{Kind, Packet};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde::Deserialize;
+
+use crate::value_error;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Expected {
+    load: Load,
+    /// Of the load's rate. Only the capture knows the frame size that turns bits into packets.
+    rate_unit: RateUnit,
+    seed_known: bool,
+    link_bps: Option<u64>,
+    /// For formats that do not say.
+    size: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum RateUnit {
+    Pps,
+    Bps,
+    BpsL2,
+}
+
+impl Expected {
+    pub fn intention(&self, first: &Packet) -> PyResult<Intention> {
+        let size = self.size.unwrap_or(first.size as usize);
+        if size == 0 && !matches!(self.rate_unit, RateUnit::Pps) {
+            return Err(value_error("This file has no frame sizes: give --rate in pps."));
+        }
+        let bits = match self.rate_unit {
+            RateUnit::Pps => 1,
+            RateUnit::Bps => 8 * (size + WIRE_OVERHEAD),
+            RateUnit::BpsL2 => 8 * size,
+        };
+        let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
+        let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
+        Intention::new(&load, wire, self.seed_known, first.kind == Kind::Probe).map_err(value_error)
+    }
+}
+
+/// The first `count` intended gaps of a load, in ns, as native floats.
+#[pyfunction]
+pub fn intended_gaps<'py>(
+    py: Python<'py>,
+    load: &str,
+    wire_ns: f64,
+    count: usize,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let load = serde_json::from_str(load).map_err(value_error)?;
+    let mut schedule = Schedule::new(&load, Time::from_nanos_f64(wire_ns)).map_err(value_error)?;
+    PyBytes::new_with(py, 8 * count, |bytes| {
+        for out in bytes.chunks_exact_mut(8) {
+            schedule.advance();
+            out.copy_from_slice(&schedule.upcoming().gap.nanos_f64().to_ne_bytes());
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,108 @@
+"""What is taken off each latency: corrected = raw − k − Σ l / v."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from ..schema.errors import InputError
+from ..schema.model import Record
+from ..schema.quantities import parse_time
+from ..schema.source import Source
+from ..schema.trial import Estimate
+
+LIGHT_M_PER_NS = 0.299_792_458
+_LONGEST_CABLE_M = 1e7
+_LARGEST_FILE = 16 << 20
+_LONGEST_NS = parse_time("2400h")
+
+
+class _Result(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Offset = str | float | Estimate
+Calibration = str | Path | _Result
+"""What `calibrate cables` or `calibrate loopback` returned, or printed with `--json`."""
+
+
+class Correction(Estimate):
+    source: Source = Source.MEASURED
+
+
+class _Calibrated(Record):
+    source: Source
+    valid: bool
+    offset_ns: Estimate
+    velocity_factor: Estimate | None = None
+
+
+def _typed(offset: Offset) -> Estimate:
+    """Takes `310ns`, and with its 95 % uncertainty `310ns±4ns` or `310+-4ns`."""
+    if isinstance(offset, Estimate):
+        return offset
+    if not isinstance(offset, str):
+        return Estimate(value=parse_time(offset, "ns"), uncertainty=0)
+    value, *rest = re.split(r"±|\+/?-", offset, maxsplit=1)
+    unit = re.sub(r".*[\d\s]", "", offset.strip()) if rest else None
+    uncertainty = abs(parse_time(rest[0])) if rest else 0
+    return Estimate(value=parse_time(value, unit), uncertainty=uncertainty)
+
+
+def _opened(calibration: Calibration) -> _Calibrated:
+    try:
+        if isinstance(calibration, str | Path):
+            with Path(calibration).open("rb") as file:
+                found = _Calibrated.model_validate(json.loads(file.read(_LARGEST_FILE)))
+        else:
+            found = _Calibrated.model_validate(calibration.to_dict())
+    except OSError as error:
+        raise InputError(f"Cannot open {calibration}: {error.strerror}.") from None
+    except (ValueError, ValidationError, RecursionError):
+        raise InputError(
+            f"{calibration} is no calibration: save one with "
+            "`gaplab calibrate cables FILE.csv --json > calibration.json`."
+        ) from None
+    if not found.valid or (found.velocity_factor and not found.velocity_factor.value > 0):
+        raise InputError("That calibration is not valid: calibrate again.")
+    return found
+
+
+def _metres(length: str | float) -> float:
+    try:
+        metres = float(str(length).strip().lower().removesuffix("m").replace(",", "."))
+    except ValueError:
+        metres = math.nan
+    if not 0 <= metres <= _LONGEST_CABLE_M or re.search(r"[1-9],\d{3}", str(length)):
+        raise InputError(f"'{length}' is no cable's length: write it in metres, like 2.5m.")
+    return metres
+
+
+def total_offset(
+    offset: Offset | None,
+    calibration: Calibration | None,
+    cables: Sequence[str | float] | str | float,
+) -> Correction | None:
+    """The sum of all three. A fit's k and v err in opposite ways, so its uncertainty is generous."""
+    lengths = [cables] if isinstance(cables, str | float | int) else cables
+    parts = [] if offset is None else [_typed(offset)]
+    found = None if calibration is None else _opened(calibration)
+    if found:
+        parts.append(found.offset_ns)
+    if lengths:
+        if not found or not (speed := found.velocity_factor):
+            raise InputError("--cable needs the cables' speed: add --calibration of the cables.")
+        delay = sum(map(_metres, lengths)) / (speed.value * LIGHT_M_PER_NS)
+        parts.append(Estimate(value=delay, uncertainty=delay * speed.uncertainty / speed.value))
+    if not parts:
+        return None
+    value = sum(part.value for part in parts)
+    uncertainty = math.hypot(*(part.uncertainty for part in parts))
+    if not abs(value) + uncertainty <= _LONGEST_NS:
+        raise InputError("The offset is over 100 days: check it and the calibration.")
+    source = found.source if found else Source.MEASURED
+    return Correction(value=value, uncertainty=uncertainty, source=source)

@@ -1,0 +1,69 @@
+"""Results that lie on disk, as the findings that comparisons and figures take."""
+
+import json
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ..schema.errors import InputError
+from ..schema.trial import Trial
+from .captures import Analysis, analyze, describe
+from .findings import Findings
+from .offsets import Correction
+from .runs import Run, open_run
+from .survey import survey
+
+FINDINGS_FILE = "analysis.json"
+# Software stamps and most NICs count whole nanoseconds, though the samples have room for more.
+_TRIAL_RESOLUTION_NS = 1
+
+Result = Run | Findings
+
+
+def analyze_trial(run: Run, trial: Trial) -> Analysis:
+    """A stored trial as `analyze` gives a capture, with intervals, samples and figures."""
+    path, expected = run.samples_file(trial.number), run.expected(trial)
+    # A loopback's offset is its result, and is not taken off.
+    offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
+    offset_ns = offset.value if offset else 0
+    found = survey(path, expected, offset_ns=offset_ns)
+    analysis = describe(path, found, expected, _TRIAL_RESOLUTION_NS)
+    analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
+    analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None
+    analysis.notes += [f"NOT VALID. {reason}" for reason in trial.reasons]
+    analysis.read_again = lambda name: survey(path, expected, offset_ns=offset_ns, samples_of=name)
+    if found.series and found.series.latency_ns:
+        analysis.take_latency(found.series.quantities)
+        analysis.take_offset(Correction(**offset.to_dict()) if offset else None)
+    return analysis
+
+
+def save_findings(folder: Path, results: list[Findings]) -> None:
+    text = json.dumps({"results": [one.to_dict() for one in results]}, indent=1)
+    (folder / FINDINGS_FILE).write_text(text + "\n", encoding="utf-8")
+
+
+def _load_findings(file: Path) -> list[Result]:
+    try:
+        return [Findings.model_validate(one) for one in json.loads(file.read_bytes())["results"]]
+    except (ValidationError, ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged: analyse its capture again.") from None
+
+
+def _open(given: Result | str | Path) -> list[Result]:
+    if isinstance(given, Run | Findings):
+        return [given]
+    if (path := Path(given)).is_file():
+        return [analyze(path, quiet=True)]
+    if (path / FINDINGS_FILE).is_file() and not (path / "run.json").exists():
+        return _load_findings(path / FINDINGS_FILE)
+    return [open_run(path)]
+
+
+def open_results(given: tuple[Result | str | Path, ...]) -> list[Result]:
+    """A path is a stored run, the folder that `analyze` or `latency` wrote, or a capture."""
+    return [result for one in given for result in _open(one)]
+
+
+def name_of(result: Result) -> str:
+    return result.path.resolve().name if isinstance(result, Run) else result.name

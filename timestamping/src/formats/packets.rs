@@ -1,0 +1,278 @@
+//! What analysis needs of each packet, whatever the file.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::ReadError;
+use super::frames::{Container, Frame, FrameReader};
+use super::input::{Decoder, Input};
+use super::mscap::Mscap;
+use super::osnt_log::OsntLog;
+use super::samples::Samples;
+use super::table::{self, Table, Unit, Values};
+use crate::Time;
+use crate::filler::is_filler;
+use crate::identifier::{IdField, Numbering};
+use crate::probe::{Probe, Source};
+use crate::stamps::{self, Stamped, Stamps};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// It has a bad FCS, or is one of our valid fillers.
+    Filler,
+    /// It has no time, or lacks the stamp that the others have.
+    Untimed,
+    WarmUp,
+    /// `value_ps` is a latency, and the time is not known.
+    Latency,
+    /// A histogram's row: `id` latencies of `value_ps`.
+    LatencyBin,
+    /// A histogram's row: `id` gaps of `value_ps`.
+    GapBin,
+    Plain,
+    /// `id` tells it from others, but is no sequence number.
+    Labelled,
+    /// `id` is a sequence number.
+    Numbered,
+    /// One of ours: `id` is its sequence number, and `tag` names its trial.
+    Probe,
+}
+
+/// Kept flat and small, since every packet crosses from one core to another in this form.
+#[derive(Clone, Copy, Debug)]
+pub struct Packet {
+    pub time: Time,
+    /// The latency, if the packet carries its departure.
+    pub value_ps: i64,
+    pub id: u64,
+    pub interface: u32,
+    /// On the wire, with the FCS; 0 where the format does not say.
+    pub size: u32,
+    pub tag: u16,
+    pub kind: Kind,
+    pub source: Source,
+}
+
+impl Packet {
+    const NO_DEPARTURE: i64 = i64::MIN;
+    const ANOTHER_CLOCK: i64 = i64::MIN + 1;
+
+    #[inline]
+    pub fn new(kind: Kind, time: Time) -> Packet {
+        let (value_ps, source) = (Packet::NO_DEPARTURE, Source::Measured);
+        Packet { time, value_ps, id: 0, interface: 0, size: 0, tag: 0, kind, source }
+    }
+
+    #[inline]
+    pub fn has_departure(&self) -> bool {
+        self.value_ps != Packet::NO_DEPARTURE
+    }
+
+    #[inline]
+    pub fn latency_ps(&self) -> Option<i64> {
+        (self.value_ps > Packet::ANOTHER_CLOCK).then_some(self.value_ps)
+    }
+
+    /// None is a departure that lies months from the arrival.
+    #[inline]
+    pub(super) fn set_latency(&mut self, picos: Option<i64>) {
+        self.value_ps = picos.unwrap_or(Packet::ANOTHER_CLOCK);
+    }
+
+    #[inline]
+    pub(super) fn identify(&mut self, id: u64, numbering: Option<&mut Numbering>) {
+        (self.kind, self.id) = match numbering.and_then(|numbering| numbering.admit(id)) {
+            Some(number) => (Kind::Numbered, number),
+            None => (Kind::Labelled, id),
+        };
+    }
+}
+
+/// What the user has said about a file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reading {
+    pub stamps: Option<String>,
+    pub id: Option<IdField>,
+    pub values: Option<Values>,
+    pub unit: Option<Unit>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct FileFacts {
+    pub format: &'static str,
+    /// The coarsest step of the times.
+    #[serde(rename = "resolution_ns")]
+    pub resolution: Time,
+    /// The file ends inside a record.
+    pub cut_short: bool,
+    /// By the capturing card or host, as far as the file says.
+    pub dropped: u64,
+    /// Where the times come from, if not from the file's headers, as the option would say it.
+    pub stamps: Option<String>,
+    /// How the file was understood, where that was not the only way.
+    pub remarks: Vec<String>,
+    /// The file's times start again after this long.
+    #[serde(rename = "wrap_ns")]
+    pub wrap: Option<Time>,
+    /// Of the sequence numbers.
+    pub id_bits: u32,
+    /// A field that counts up in the first frames.
+    pub likely_id: Option<String>,
+}
+
+impl FileFacts {
+    pub(super) fn of(format: &'static str, resolution: Time) -> FileFacts {
+        FileFacts { format, resolution, id_bits: u32::BITS, ..FileFacts::default() }
+    }
+}
+
+pub(super) trait PacketSource {
+    /// Appends the packets of one chunk, and says whether there is more.
+    fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError>;
+    fn facts(&self) -> FileFacts;
+}
+
+/// A file whose records hold no frames.
+struct Records<D>(Input, D);
+
+impl<D: for<'a> Decoder<Item<'a> = Packet>> PacketSource for Records<D> {
+    fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
+        self.0.decode_some(&mut self.1, |packet| out.push(packet))
+    }
+
+    fn facts(&self) -> FileFacts {
+        self.0.facts(&self.1)
+    }
+}
+
+/// Finds a frame's time, departure and number.
+struct Inspector {
+    stamps: Option<Box<dyn Stamps>>,
+    id: Option<(IdField, Option<Numbering>)>,
+    reads_probes: bool,
+}
+
+impl Inspector {
+    #[inline(always)]
+    fn packet(&mut self, frame: &Frame, stamped: Option<Stamped>) -> Packet {
+        let mut packet = Packet::new(Kind::Untimed, Time::ZERO);
+        let is_ruined = |stamped: &Stamped| !stamped.is_altered && frame.is_bad();
+        if is_filler(frame.bytes) || stamped.as_ref().is_some_and(is_ruined) {
+            packet.kind = Kind::Filler;
+            return packet;
+        }
+        let Some(stamped) = stamped else { return packet };
+        (packet.kind, packet.time) = (Kind::Plain, stamped.time);
+        packet.interface = stamped.port.unwrap_or(frame.interface);
+        packet.size = stamped.size.unwrap_or(frame.size());
+        let mut sent = stamped.sent;
+        let probe = (self.reads_probes && frame.is_ethernet).then(|| Probe::read(frame.bytes));
+        if let Some(probe) = probe.flatten() {
+            packet.kind = if probe.warm_up { Kind::WarmUp } else { Kind::Probe };
+            (packet.id, packet.tag, packet.source) =
+                (probe.sequence.into(), probe.tag, probe.source);
+            sent = sent.or(probe.sent.filter(|_| !stamped.has_own_epoch));
+        } else if let Some(counter) = stamped.counter {
+            (packet.kind, packet.id) = (Kind::Numbered, counter.into());
+        }
+        if let Some((field, numbering)) = self.id.as_mut().filter(|_| packet.kind != Kind::WarmUp) {
+            (packet.kind, packet.tag) = (Kind::Plain, 0);
+            if let Some(id) = field.read(frame.bytes) {
+                packet.identify(id, numbering.as_mut());
+            }
+        }
+        if let Some(sent) = sent {
+            packet.set_latency((stamped.time - sent).picos());
+        }
+        packet
+    }
+}
+
+struct Capture {
+    frames: FrameReader,
+    inspector: Inspector,
+    found: stamps::Found,
+    likely_id: Option<String>,
+}
+
+impl Capture {
+    fn new(frames: FrameReader, reading: &Reading) -> Result<Capture, ReadError> {
+        let head = frames.peek()?;
+        let (stamps, found) =
+            stamps::choose(reading.stamps.as_deref(), &head).map_err(ReadError::Refused)?;
+        let id = reading.id.map(|field| (field, field.numbering(&head)));
+        let reads_probes = !stamps.as_ref().is_some_and(|one| one.spoils_probes());
+        let likely_id = IdField::find(&head).map(|field| field.to_string());
+        Ok(Capture { frames, inspector: Inspector { stamps, id, reads_probes }, found, likely_id })
+    }
+}
+
+impl PacketSource for Capture {
+    fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
+        let inspector = &mut self.inspector;
+        // Two loops, so that the common one carries nothing of the other.
+        if inspector.stamps.is_none() {
+            return self.frames.read_some(
+                #[inline(always)]
+                |frame| out.push(inspector.packet(frame, frame.time.map(Stamped::at))),
+            );
+        }
+        self.frames.read_some(|frame| {
+            let stamped = inspector.stamps.as_ref().and_then(|stamps| stamps.read(frame));
+            out.push(inspector.packet(frame, stamped));
+        })
+    }
+
+    fn facts(&self) -> FileFacts {
+        let (file, Inspector { stamps, id, .. }) = (self.frames.facts(), &self.inspector);
+        FileFacts {
+            resolution: stamps.as_ref().map_or(file.resolution, |stamps| stamps.resolution()),
+            stamps: self.found.name.clone(),
+            remarks: self.found.remarks.clone(),
+            id_bits: id.as_ref().map_or(file.id_bits, |(field, _)| field.bits()),
+            likely_id: self.likely_id.clone(),
+            ..file
+        }
+    }
+}
+
+/// The path `-` is the standard input.
+pub(super) fn open(path: &Path, reading: &Reading) -> Result<Box<dyn PacketSource>, ReadError> {
+    let input = if path == Path::new("-") {
+        Input::new(io::stdin())
+    } else {
+        Input::new(File::open(path)?)
+    }?;
+    let head = input.head();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_mscap = [".mscap", ".mscap.gz", ".mscap.zst"].iter().any(|end| name.ends_with(end));
+    let container = Container::recognise(head).filter(|_| !is_mscap);
+    let is_table = container.is_none() && !is_mscap && table::is_text(head)?;
+    if !is_table && (reading.values.is_some() || reading.unit.is_some()) {
+        return Err(ReadError::Refused("is no table: leave out --values and --unit".into()));
+    }
+    if let Some(container) = container {
+        return Ok(Box::new(Capture::new(FrameReader { input, container }, reading)?));
+    }
+    let source: Box<dyn PacketSource> = if let Some(samples) = Samples::recognise(head) {
+        Box::new(Records(input, samples))
+    } else if let Some(log) = OsntLog::recognise(head).filter(|_| is_table) {
+        Box::new(Records(input, log))
+    } else if is_table {
+        let table = Table::new(head, reading.values, reading.unit).map_err(ReadError::Refused)?;
+        Box::new(Records(input, table))
+    } else {
+        let mscap = Mscap::recognise(head, is_mscap).ok_or(ReadError::UnknownFormat)?;
+        Box::new(Records(input, mscap))
+    };
+    // An mscap file has been through that option already, in MoonSniff.
+    let has_needless_id = reading.id.is_some() && source.facts().format != "mscap";
+    if reading.stamps.is_some() || has_needless_id {
+        return Err(ReadError::Refused("holds no frames: leave out --stamps and --id".into()));
+    }
+    Ok(source)
+}

@@ -1,0 +1,197 @@
+//! Counts each distinct value. Stamps lie on a grid, so values repeat.
+//!
+//! Most fall in a window of whole nanoseconds, and the rest in a map. A map that is full goes to a
+//! temporary file as a sorted run, and the end merges them all.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::Summary;
+
+const STEP: u64 = 1_000;
+const WINDOW: usize = 1 << 21;
+/// The window is laid around the median of this many first values.
+const SETTLING: u64 = 4_096;
+/// Just under where the map would double.
+const MOST_IN_MAP: usize = 450_000;
+const PAIR: usize = 16;
+
+type Bins<'a> = Box<dyn Iterator<Item = io::Result<(i64, u64)>> + 'a>;
+
+#[derive(Default)]
+pub struct Tally {
+    /// The counts of `base`, `base` + `STEP` and so on. Pages that stay zero cost no memory.
+    window: Vec<u32>,
+    base: i64,
+    map: FxHashMap<i64, u64>,
+    /// Of the values that did not go into the window.
+    mapped: u64,
+    spill: Option<io::Result<Spill>>,
+}
+
+struct Spill {
+    file: File,
+    runs: Vec<Range<u64>>,
+}
+
+impl Spill {
+    fn write(&mut self, bins: &[(i64, u64)]) -> io::Result<()> {
+        let mut out = BufWriter::new(&self.file);
+        for &(value, count) in bins {
+            out.write_all([value.to_ne_bytes(), count.to_ne_bytes()].as_flattened())?;
+        }
+        let start = self.runs.last().map_or(0, |run| run.end);
+        self.runs.push(start..start + (PAIR * bins.len()) as u64);
+        out.flush()
+    }
+
+    fn read(&self, run: &Range<u64>) -> Bins<'_> {
+        let mut bytes = BufReader::new(ReadAt(&self.file, run.start));
+        Box::new(run.clone().step_by(PAIR).map(move |_| {
+            let mut pair = [[0; 8]; 2];
+            bytes.read_exact(pair.as_flattened_mut())?;
+            Ok((i64::from_ne_bytes(pair[0]), u64::from_ne_bytes(pair[1])))
+        }))
+    }
+}
+
+/// One of several places at which a file is being read.
+struct ReadAt<'a>(&'a File, u64);
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&read| self.1 += read as u64)
+    }
+}
+
+impl Tally {
+    #[inline(always)]
+    pub fn add(&mut self, picos: i64) {
+        let above = picos.wrapping_sub(self.base) as u64;
+        match self.window.get_mut((above / STEP) as usize) {
+            Some(count) if above % STEP == 0 && *count < u32::MAX => *count += 1,
+            _ => self.add_many(picos, 1),
+        }
+    }
+
+    #[inline(never)]
+    pub fn add_many(&mut self, picos: i64, count: u64) {
+        *self.map.entry(picos).or_default() += count;
+        self.mapped += count;
+        if self.mapped == SETTLING && self.window.is_empty() {
+            self.open_window();
+        } else if self.map.len() == MOST_IN_MAP {
+            self.spill();
+        }
+    }
+
+    fn sorted_map(&self) -> Vec<(i64, u64)> {
+        let mut bins: Vec<_> = self.map.iter().map(|(&value, &count)| (value, count)).collect();
+        bins.sort_unstable_by_key(|bin| bin.0);
+        bins
+    }
+
+    #[cold]
+    fn open_window(&mut self) {
+        let mut passed = 0;
+        let median = self.sorted_map().into_iter().find(|(_, count)| {
+            passed += count;
+            2 * passed >= self.mapped
+        });
+        // Times have their long tail above.
+        let (below, above) = (WINDOW as i64 / 4 * STEP as i64, WINDOW as i64 * STEP as i64);
+        let base = median.and_then(|(median, _)| median.checked_sub(below));
+        if let Some(base) = base.filter(|base| base.checked_add(above).is_some()) {
+            (self.base, self.window) = (base, vec![0; WINDOW]);
+        }
+    }
+
+    #[cold]
+    fn spill(&mut self) {
+        let bins = self.sorted_map();
+        self.map.clear();
+        let open = || Ok(Spill { file: tempfile::tempfile()?, runs: Vec::new() });
+        let spill = self.spill.take().unwrap_or_else(open);
+        self.spill = Some(spill.and_then(|mut spill| spill.write(&bins).map(|()| spill)));
+    }
+
+    /// None without values. `visit` gets each distinct value with its count, ascending.
+    pub fn finish_with(mut self, mut visit: impl FnMut(i64, u64)) -> io::Result<Option<Summary>> {
+        let spill = self.spill.take().transpose()?;
+        let filled = self.window.iter().enumerate().filter(|(_, count)| **count > 0);
+        let (window_bins, in_window) =
+            filled.clone().fold((0, 0), |(bins, sum), (_, &n)| (bins + 1, sum + u64::from(n)));
+        let window =
+            filled.map(|(place, &n)| Ok((self.base + place as i64 * STEP as i64, u64::from(n))));
+        let mut sources: Vec<Bins> =
+            vec![Box::new(window), Box::new(self.sorted_map().into_iter().map(Ok))];
+        sources.extend(spill.iter().flat_map(|spill| spill.runs.iter().map(|run| spill.read(run))));
+        // An error sorts first, and so ends the merge.
+        let order = |bin: &io::Result<(i64, u64)>| bin.as_ref().ok().map(|bin| bin.0);
+        let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.map.len() };
+        sources.into_iter().kmerge_by(|a, b| order(a) < order(b)).process_results(|bins| {
+            let joined =
+                bins.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
+            let visited = joined.filter(|bin| bin.1 > 0).inspect(|bin| visit(bin.0, bin.1));
+            Summary::of(visited, self.mapped + in_window, most_bins)
+        })
+    }
+
+    pub fn finish(self) -> io::Result<Option<Summary>> {
+        self.finish_with(|_, _| {})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::statistics::Distribution;
+
+    fn of(nanos: impl IntoIterator<Item = i64>) -> Option<Distribution> {
+        let mut tally = Tally::default();
+        nanos.into_iter().for_each(|value| tally.add(value * 1_000));
+        tally.finish().unwrap().map(|summary| summary.distribution)
+    }
+
+    #[test]
+    fn ranks_are_found_in_integers() {
+        // In floats, 0.999 × 1000 may land above 999 and pick the maximum.
+        let summary = of(1..=1_000).unwrap();
+        assert_eq!((summary.p50, summary.p99_9, summary.p99_99), (500.0, 999.0, 1_000.0));
+    }
+
+    #[test]
+    fn the_deviation_divides_by_n_minus_one() {
+        let summary = of([-2, 0, 2]).unwrap();
+        assert_eq!((summary.min, summary.mean, summary.std), (-2.0, 0.0, Some(2.0)));
+        assert_eq!(of([7]).unwrap().std, None);
+    }
+
+    #[test]
+    fn no_values_give_no_summary() {
+        assert_eq!(of([]), None);
+    }
+
+    #[test]
+    fn the_window_the_map_and_the_file_merge_to_what_sorting_gives() {
+        let scattered = (0..1_500_000i64).map(|n| n * 2_654_435_761 % 1_000_003 * 4_300 - 50_000);
+        let mut values: Vec<_> = [5_000; 5_000].into_iter().chain(scattered).collect();
+        values.extend([i64::MIN, i64::MAX]);
+        let mut tally = Tally::default();
+        values.iter().for_each(|&value| tally.add(value));
+        assert!(tally.spill.is_some() && tally.mapped < values.len() as u64);
+        let mut merged = Vec::new();
+        let summary = tally.finish_with(|value, count| merged.push((count as usize, value)));
+        values.sort_unstable();
+        assert!(merged.into_iter().eq(values.iter().copied().dedup_with_count()));
+        let Summary { distribution, histogram, .. } = summary.unwrap().unwrap();
+        assert_eq!(distribution.p99, values[(values.len() * 99).div_ceil(100) - 1] as f64 / 1e3);
+        assert!(histogram.0.len() < 200_000);
+        assert_eq!(histogram.0.iter().map(|bin| bin.1).sum::<u64>(), values.len() as u64);
+    }
+}

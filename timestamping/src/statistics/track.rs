@@ -1,0 +1,221 @@
+//! Values in their order in time. Beside the tally, it keeps three bounded views of that order:
+//! stretches for the time series, the peaks, and an evenly thinned excerpt.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::{Intervals, PICOS_PER_NANO, Periodic, Summary, Tally, intervals, nanos, periodic};
+use crate::Time;
+
+const MOST_STRETCHES: usize = 1 << 11;
+const PEAKS: usize = 1 << 16;
+const MOST_IN_EXCERPT: usize = 1 << 18;
+/// Not two, since bursts and batches come in powers of two.
+const THINNING: usize = 3;
+
+/// Consecutive values.
+#[derive(Clone, Copy)]
+pub(super) struct Stretch {
+    start_ns: f64,
+    pub count: u64,
+    min: i64,
+    max: i64,
+    pub sum: i128,
+}
+
+impl Stretch {
+    fn joined(self, next: Stretch) -> Stretch {
+        let (min, max) = (self.min.min(next.min), self.max.max(next.max));
+        Stretch { count: self.count + next.count, min, max, sum: self.sum + next.sum, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub index: u64,
+    pub time_ns: f64,
+    pub picos: i64,
+}
+
+pub struct Track {
+    tally: Tally,
+    /// Of the values in order; a histogram's have none.
+    pub(super) count: u64,
+    origin: Time,
+    open: Stretch,
+    pub(super) stretches: Vec<Stretch>,
+    stretch_len: u64,
+    /// Holds every value above `floor`.
+    pub(super) peaks: Vec<Sample>,
+    pub(super) floor: i64,
+    /// Every `stride`th value.
+    pub(super) excerpt: Vec<i64>,
+    stride: u64,
+    /// The next index at which a stretch begins or the excerpt takes a value.
+    next_duty: u64,
+    samples: Option<Vec<[f64; 2]>>,
+}
+
+/// All that is known of one quantity, such as the gaps.
+#[derive(Debug, Serialize)]
+pub struct Quantity {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub intervals: Option<Intervals>,
+    pub periodic: Option<Periodic>,
+    /// Each stretch's start, count, minimum, mean and maximum. Times are in ns from the first value's.
+    #[serde(skip)]
+    pub course: Vec<[f64; 5]>,
+    /// Each time and value in ns, if they were asked for.
+    #[serde(skip)]
+    pub samples: Vec<[f64; 2]>,
+}
+
+impl From<Summary> for Quantity {
+    fn from(summary: Summary) -> Quantity {
+        Quantity { summary, intervals: None, periodic: None, course: vec![], samples: vec![] }
+    }
+}
+
+const NOTHING: Stretch = Stretch { start_ns: 0.0, count: 0, min: i64::MAX, max: i64::MIN, sum: 0 };
+
+impl Track {
+    /// With `keeps_samples`, memory does grow.
+    pub fn new(keeps_samples: bool) -> Track {
+        Track {
+            tally: Tally::default(),
+            count: 0,
+            origin: Time::ZERO,
+            open: NOTHING,
+            stretches: Vec::new(),
+            stretch_len: 1,
+            peaks: Vec::new(),
+            floor: i64::MIN,
+            excerpt: Vec::new(),
+            stride: 1,
+            next_duty: 0,
+            samples: keeps_samples.then(Vec::new),
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, time: Time, picos: i64) {
+        if self.count == self.next_duty || picos > self.floor {
+            self.remember(time, picos);
+        }
+        self.tally.add(picos);
+        self.open.min = self.open.min.min(picos);
+        self.open.max = self.open.max.max(picos);
+        self.open.sum += i128::from(picos);
+        self.count += 1;
+    }
+
+    /// For values whose order is not known.
+    pub fn add_many(&mut self, picos: i64, count: u64) {
+        self.tally.add_many(picos, count);
+    }
+
+    #[inline(never)]
+    fn remember(&mut self, time: Time, picos: i64) {
+        let index = self.count;
+        if index == 0 {
+            self.origin = time;
+        }
+        let time_ns = (time - self.origin).nanos_f64();
+        if picos > self.floor {
+            self.add_peak(Sample { index, time_ns, picos });
+        }
+        if index == self.stretch_end() || index == 0 {
+            self.close_stretch();
+            self.open = Stretch { start_ns: time_ns, ..NOTHING };
+        }
+        if index == self.excerpt.len() as u64 * self.stride {
+            self.excerpt.push(picos);
+            if self.excerpt.len() == MOST_IN_EXCERPT {
+                self.excerpt = self.excerpt.iter().copied().step_by(THINNING).collect();
+                self.stride *= THINNING as u64;
+            }
+        }
+        self.next_duty = self.stretch_end().min(self.excerpt.len() as u64 * self.stride);
+        if let Some(samples) = &mut self.samples {
+            samples.push([time_ns, nanos(picos)]);
+            self.next_duty = index + 1;
+        }
+    }
+
+    fn stretch_end(&self) -> u64 {
+        (self.stretches.len() as u64 + 1) * self.stretch_len
+    }
+
+    fn close_stretch(&mut self) {
+        let count = self.count - self.stretches.len() as u64 * self.stretch_len;
+        self.stretches.extend((count > 0).then_some(Stretch { count, ..self.open }));
+        if self.stretches.len() == MOST_STRETCHES {
+            self.stretches = self.stretches.chunks(2).map(|two| two[0].joined(two[1])).collect();
+            self.stretch_len *= 2;
+        }
+    }
+
+    fn add_peak(&mut self, peak: Sample) {
+        self.peaks.push(peak);
+        if self.peaks.len() == 2 * PEAKS {
+            let order = |peak: &Sample| (std::cmp::Reverse(peak.picos), peak.index);
+            self.floor = self.peaks.select_nth_unstable_by_key(PEAKS, order).1.picos;
+            self.peaks.truncate(PEAKS);
+        }
+    }
+
+    /// None without values. `step` is the stamps'. `visit` is as for the tally.
+    pub fn finish_with(
+        mut self,
+        step: Time,
+        visit: impl FnMut(i64, u64),
+    ) -> io::Result<Option<Quantity>> {
+        self.close_stretch();
+        let Some(summary) = std::mem::take(&mut self.tally).finish_with(visit)? else {
+            return Ok(None);
+        };
+        let row = |one: &Stretch| {
+            let mean = one.sum as f64 / one.count as f64 / PICOS_PER_NANO;
+            [one.start_ns, one.count as f64, nanos(one.min), mean, nanos(one.max)]
+        };
+        let last = self.stretches.last().map_or(0.0, |last| last.start_ns);
+        let spacing_ns = last / self.count.saturating_sub(1) as f64;
+        Ok(Some(Quantity {
+            intervals: intervals::of(&self, &summary),
+            course: self.stretches.iter().map(row).collect(),
+            periodic: periodic::find(self.peaks, &summary, spacing_ns, step),
+            samples: self.samples.unwrap_or_default(),
+            summary,
+        }))
+    }
+
+    pub fn finish(self, step: Time) -> io::Result<Option<Quantity>> {
+        self.finish_with(step, |_, _| {})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_views_stay_bounded_and_true() {
+        let (count, mut track) = (1_000_003, Track::new(false));
+        let value = |index: i64| index * 7_919 % count * 1_000;
+        (0..count).for_each(|index| track.add(Time::from_micros(index), value(index)));
+        let thinned = (0..count).step_by(track.stride as usize).map(value);
+        assert!(track.stride > 1 && track.excerpt.iter().copied().eq(thinned));
+        let above = track.peaks.iter().filter(|peak| peak.picos > track.floor).count();
+        assert_eq!(above as i64, count - 1 - track.floor / 1_000);
+        let course = track.finish(Time::ZERO).unwrap().unwrap().course;
+        let mut start = 0;
+        for [start_ns, length, _, _, max] in course.iter().copied() {
+            let expected = (start..start + length as i64).map(value).max().unwrap();
+            assert_eq!((start_ns, max), (1e3 * start as f64, nanos(expected)));
+            start += length as i64;
+        }
+        assert!(start == count && course.len() <= MOST_STRETCHES);
+    }
+}
