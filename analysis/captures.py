@@ -137,7 +137,7 @@ def describe(
         first_time=first,
         last_time=last,
         interface=found.interface if has_several or found.interface else None,
-        interfaces=found.interfaces if has_several else None,
+        interfaces=dict(sorted(found.interfaces.items())) if has_several else None,
         notes=[*found.file.notes(), *_left_out_notes(found)],
         paths=[path],
         expected=expected,
@@ -159,7 +159,7 @@ def _seconds(picoseconds: int) -> str:
 
 
 def _interfaces(found: Survey) -> str:
-    listed = [str(number) for number in found.interfaces][:_LISTED_INTERFACES]
+    listed = [str(number) for number in sorted(found.interfaces)][:_LISTED_INTERFACES]
     return ", ".join(listed + ["…"] * (len(found.interfaces) > len(listed))) or "none"
 
 
@@ -212,7 +212,7 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
     analysis.gaps_ns, analysis.gaps_intervals_ns = gaps.distribution, gaps.intervals
     analysis.gaps_left_out = series.gaps_left_out
     # A pattern may be periodic itself, and its errors leave that out.
-    analysis.take_periodic("gaps", errors or gaps)
+    analysis.take_periodic("gaps", errors if errors and errors.intervals else gaps)
     if gaps.negative:
         analysis.notes.append(f"Time runs backwards at {gaps.negative:,} packets.")
     analysis.warn_if_coarse(gaps.distribution.mean, "these gaps")

@@ -79,13 +79,16 @@ class Findings(Record):
             raise unknown("quantity", name, [name for name in held if held[name]])
         return self.answer
 
+    def _is_ordered(self, name: str) -> bool:
+        return self._answer_with(name).course(name.replace("gap_errors", "gaps")).size > 0
+
     def histogram(self, name: str) -> "Histogram":
         """Each distinct value with its count, of `gaps`, `gap_errors`, `latency` or `ipdv`."""
         return self._answer_with(name).histogram(name)
 
     def time_series(self, name: str) -> "tuple[Floats, Floats]":
         """The times and values in ns of `gaps`, `gap_errors` or `latency`. It reads the file again."""
-        if not self._answer_with(name).course(name).size:
+        if not self._is_ordered(name):
             raise InputError(f"The order of these {name} values is not kept: use their histogram.")
         if not self.read_again or not all(path.is_file() for path in self.paths):
             raise InputError(
@@ -96,7 +99,7 @@ class Findings(Record):
 
     def samples(self, name: str) -> "Floats":
         """Every value in ns, in order of time where the file has one, and else ascending."""
-        if self._answer_with(name).course(name).size:
+        if self._is_ordered(name):
             return self.time_series(name)[1]
         if (histogram := self.histogram(name)).total > _MOST_EXPANDED:
             raise InputError(f"There are over {_MOST_EXPANDED:,} values: use their histogram.")

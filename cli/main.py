@@ -1,5 +1,6 @@
 """The `gaplab` command. Each command imports what it needs when it runs, to start quickly."""
 
+import gc
 import signal
 import sys
 
@@ -67,3 +68,6 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         print(f"gaplab: {where}{error.strerror or error}.", file=sys.stderr)
         sys.exit(1)
+    finally:
+        # Spares the exit a last search for garbage, which takes a tenth of a short command's time.
+        gc.freeze()

@@ -65,11 +65,7 @@ impl SequenceCounter {
         if number + BLOCKS as u64 <= self.highest / BLOCK {
             return self.stale();
         }
-        let block = &mut self.window[number as usize % BLOCKS];
-        if block.number != number {
-            *block = Block { number, seen: 0 };
-        }
-        let bit = 1 << (sequence % BLOCK);
+        let (block, bit) = (self.block(number), 1 << (sequence % BLOCK));
         if block.seen & bit != 0 {
             self.counts.duplicates += 1;
             return Arrival::Duplicate;
@@ -83,6 +79,27 @@ impl SequenceCounter {
         }
         self.highest = sequence;
         Arrival::InOrder(sequence)
+    }
+
+    /// As `record` for each of the `count` numbers that follow the highest, but 64 at a time.
+    pub fn record_following(&mut self, count: u64) {
+        let end = self.highest + 1 + count;
+        while self.highest + 1 < end {
+            let next = self.highest + 1;
+            let taken = (end - next).min(BLOCK - next % BLOCK);
+            self.block(next / BLOCK).seen |= u64::MAX >> (BLOCK - taken) << (next % BLOCK);
+            self.highest += taken;
+        }
+        self.counts.received += count;
+    }
+
+    #[inline]
+    fn block(&mut self, number: u64) -> &mut Block {
+        let block = &mut self.window[number as usize % BLOCKS];
+        if block.number != number {
+            *block = Block { number, seen: 0 };
+        }
+        block
     }
 
     fn stale(&mut self) -> Arrival {
@@ -124,6 +141,16 @@ mod tests {
         counter.record(5);
         counter.record(5 + (BLOCKS as u32) * 64);
         assert_eq!(counter.record(5), Arrival::Stale);
+    }
+
+    #[test]
+    fn a_run_is_recorded_to_its_very_ends() {
+        let mut counter = SequenceCounter::default();
+        counter.record(61);
+        counter.record_following(200);
+        assert!((61..=261).all(|sequence| counter.record(sequence) == Arrival::Duplicate));
+        assert_eq!(counter.record(60), Arrival::Reordered(60));
+        assert_eq!(counter.record(262), Arrival::InOrder(262));
     }
 
     proptest! {

@@ -120,7 +120,7 @@ fn survey<'py>(
     let ((facts, found), interrupted) = watched(py, &progress, |watch| {
         let mut bad_load = None;
         let intend = |first: &Packet| {
-            expected.as_ref()?.intention(first).map_err(|error| bad_load = Some(error)).ok()
+            expected.as_ref()?.plan(first).map_err(|error| bad_load = Some(error)).ok()
         };
         let (mut survey, mut feed) = (Survey::new(choice, intend), Feed::start(&path, &reading));
         let unreadable = |error| value_error(format!("{} {error}.", path.display()));

@@ -1,9 +1,10 @@
 //! What a sender meant to do.
 
-use gaplab_ratecontrol::{Intention, Load, Schedule};
+use gaplab_ratecontrol::{Intention, Load, Pattern, Schedule};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
 use gaplab_timestamping::formats::{Kind, Packet};
+use gaplab_timestamping::survey::Plan;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::Deserialize;
@@ -31,7 +32,7 @@ enum RateUnit {
 }
 
 impl Expected {
-    pub fn intention(&self, first: &Packet) -> PyResult<Intention> {
+    pub fn plan(&self, first: &Packet) -> PyResult<Plan<Intention>> {
         let size = self.size.unwrap_or(first.size as usize);
         if size == 0 && !matches!(self.rate_unit, RateUnit::Pps) {
             return Err(value_error("This file has no frame sizes: give --rate in pps."));
@@ -43,7 +44,8 @@ impl Expected {
         };
         let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
         let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
-        Intention::new(&load, wire, self.seed_known, first.kind == Kind::Probe).map_err(value_error)
+        let intended = Intention::new(&load, wire, self.seed_known, first.kind == Kind::Probe);
+        Ok(Plan { intended: intended.map_err(value_error)?, is_even: load.pattern == Pattern::Cbr })
     }
 }
 

@@ -54,7 +54,8 @@ impl Decoder for Erf {
     fn decode<'a>(&mut self, bytes: &'a [u8]) -> Decoded<Frame<'a>> {
         let Some(header) = bytes.first_chunk::<HEADER>() else { return Decoded::Incomplete };
         let (kind, flags) = (header[8] & !MORE_EXTENSIONS, header[9]);
-        let [length, lost, wire_len] = [10, 12, 14].map(|at| ByteOrder::Big.u16(header, at));
+        let field = |at| ByteOrder::Big.u16(header, at);
+        let (length, lost, wire_len) = (field(10), field(12), field(14));
         if usize::from(length) < HEADER || !matches!(kind, 1..=32 | PADDING) {
             return Decoded::Damaged("a record is of no known type, or under 16 bytes long");
         }

@@ -52,30 +52,23 @@ pub(crate) enum ByteOrder {
     Big,
 }
 
-impl ByteOrder {
-    #[inline]
-    fn little_endian<const N: usize>(self, bytes: &[u8], at: usize) -> [u8; N] {
-        let mut field: [u8; N] = bytes[at..at + N].try_into().expect("the slice has N bytes");
-        if let ByteOrder::Big = self {
-            field.reverse();
+macro_rules! field_reader {
+    ($type:ident) => {
+        #[inline(always)]
+        pub(crate) fn $type(self, bytes: &[u8], at: usize) -> $type {
+            let field = *bytes[at..].first_chunk().expect("the caller has checked the length");
+            match self {
+                ByteOrder::Little => $type::from_le_bytes(field),
+                ByteOrder::Big => $type::from_be_bytes(field),
+            }
         }
-        field
-    }
+    };
+}
 
-    #[inline]
-    pub(crate) fn u16(self, bytes: &[u8], at: usize) -> u16 {
-        u16::from_le_bytes(self.little_endian(bytes, at))
-    }
-
-    #[inline]
-    pub(crate) fn u32(self, bytes: &[u8], at: usize) -> u32 {
-        u32::from_le_bytes(self.little_endian(bytes, at))
-    }
-
-    #[inline]
-    pub(crate) fn u64(self, bytes: &[u8], at: usize) -> u64 {
-        u64::from_le_bytes(self.little_endian(bytes, at))
-    }
+impl ByteOrder {
+    field_reader!(u16);
+    field_reader!(u32);
+    field_reader!(u64);
 }
 
 /// The formats in which frames can be written.

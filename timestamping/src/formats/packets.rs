@@ -149,52 +149,48 @@ impl<D: for<'a> Decoder<Item<'a> = Packet>> PacketSource for Records<D> {
     }
 }
 
-/// Finds a frame's time, departure and number.
-struct Inspector {
-    stamps: Option<Box<dyn Stamps>>,
-    id: Option<(IdField, Option<Numbering>)>,
-    reads_probes: bool,
-}
+type Id = (IdField, Option<Numbering>);
 
-impl Inspector {
-    #[inline(always)]
-    fn packet(&mut self, frame: &Frame, stamped: Option<Stamped>) -> Packet {
-        let mut packet = Packet::new(Kind::Untimed, Time::ZERO);
-        let is_ruined = |stamped: &Stamped| !stamped.is_altered && frame.is_bad();
-        if is_filler(frame.bytes) || stamped.as_ref().is_some_and(is_ruined) {
-            packet.kind = Kind::Filler;
-            return packet;
-        }
-        let Some(stamped) = stamped else { return packet };
-        (packet.kind, packet.time) = (Kind::Plain, stamped.time);
-        packet.interface = stamped.port.unwrap_or(frame.interface);
-        packet.size = stamped.size.unwrap_or(frame.size());
-        let mut sent = stamped.sent;
-        let probe = (self.reads_probes && frame.is_ethernet).then(|| Probe::read(frame.bytes));
-        if let Some(probe) = probe.flatten() {
-            packet.kind = if probe.warm_up { Kind::WarmUp } else { Kind::Probe };
-            (packet.id, packet.tag, packet.source) =
-                (probe.sequence.into(), probe.tag, probe.source);
-            sent = sent.or(probe.sent.filter(|_| !stamped.has_own_epoch));
-        } else if let Some(counter) = stamped.counter {
-            (packet.kind, packet.id) = (Kind::Numbered, counter.into());
-        }
-        if let Some((field, numbering)) = self.id.as_mut().filter(|_| packet.kind != Kind::WarmUp) {
-            (packet.kind, packet.tag) = (Kind::Plain, 0);
-            if let Some(id) = field.read(frame.bytes) {
-                packet.identify(id, numbering.as_mut());
-            }
-        }
-        if let Some(sent) = sent {
-            packet.set_latency((stamped.time - sent).picos());
-        }
-        packet
+/// Finds a frame's time, departure and number.
+#[inline(always)]
+fn inspect(
+    frame: &Frame,
+    stamped: Option<Stamped>,
+    reads_probes: bool,
+    id: Option<&mut Id>,
+) -> Packet {
+    let is_ruined = |stamped: &Stamped| !stamped.is_altered && frame.is_bad();
+    if is_filler(frame.bytes) || stamped.as_ref().is_some_and(is_ruined) {
+        return Packet::new(Kind::Filler, Time::ZERO);
     }
+    let Some(stamped) = stamped else { return Packet::new(Kind::Untimed, Time::ZERO) };
+    let mut packet = Packet::new(Kind::Plain, stamped.time);
+    packet.interface = stamped.port.unwrap_or(frame.interface);
+    packet.size = stamped.size.unwrap_or(frame.size());
+    let mut sent = stamped.sent;
+    if let Some(probe) = Probe::read(frame.bytes).filter(|_| reads_probes && frame.is_ethernet) {
+        packet.kind = if probe.warm_up { Kind::WarmUp } else { Kind::Probe };
+        (packet.id, packet.tag, packet.source) = (probe.sequence.into(), probe.tag, probe.source);
+        sent = sent.or(probe.sent.filter(|_| !stamped.has_own_epoch));
+    } else if let Some(counter) = stamped.counter {
+        (packet.kind, packet.id) = (Kind::Numbered, counter.into());
+    }
+    if let Some((field, numbering)) = id.filter(|_| packet.kind != Kind::WarmUp) {
+        (packet.kind, packet.tag) = (Kind::Plain, 0);
+        if let Some(id) = field.read(frame.bytes) {
+            packet.identify(id, numbering.as_mut());
+        }
+    }
+    if let Some(sent) = sent {
+        packet.set_latency((stamped.time - sent).picos());
+    }
+    packet
 }
 
 struct Capture {
     frames: FrameReader,
-    inspector: Inspector,
+    stamps: Option<Box<dyn Stamps>>,
+    id: Option<Id>,
     found: stamps::Found,
     likely_id: Option<String>,
 }
@@ -205,30 +201,31 @@ impl Capture {
         let (stamps, found) =
             stamps::choose(reading.stamps.as_deref(), &head).map_err(ReadError::Refused)?;
         let id = reading.id.map(|field| (field, field.numbering(&head)));
-        let reads_probes = !stamps.as_ref().is_some_and(|one| one.spoils_probes());
         let likely_id = IdField::find(&head).map(|field| field.to_string());
-        Ok(Capture { frames, inspector: Inspector { stamps, id, reads_probes }, found, likely_id })
+        Ok(Capture { frames, stamps, id, found, likely_id })
     }
 }
 
 impl PacketSource for Capture {
     fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
-        let inspector = &mut self.inspector;
+        let Capture { frames, stamps, id, .. } = self;
         // Two loops, so that the common one carries nothing of the other.
-        if inspector.stamps.is_none() {
-            return self.frames.read_some(
+        if stamps.is_none() && id.is_none() {
+            return frames.read_some(
                 #[inline(always)]
-                |frame| out.push(inspector.packet(frame, frame.time.map(Stamped::at))),
+                |frame| out.push(inspect(frame, frame.time.map(Stamped::at), true, None)),
             );
         }
-        self.frames.read_some(|frame| {
-            let stamped = inspector.stamps.as_ref().and_then(|stamps| stamps.read(frame));
-            out.push(inspector.packet(frame, stamped));
+        let reads_probes = !stamps.as_ref().is_some_and(|stamps| stamps.spoils_probes());
+        frames.read_some(|frame| {
+            let stamped =
+                stamps.as_ref().map_or(frame.time.map(Stamped::at), |one| one.read(frame));
+            out.push(inspect(frame, stamped, reads_probes, id.as_mut()));
         })
     }
 
     fn facts(&self) -> FileFacts {
-        let (file, Inspector { stamps, id, .. }) = (self.frames.facts(), &self.inspector);
+        let (file, Capture { stamps, id, .. }) = (self.frames.facts(), self);
         FileFacts {
             resolution: stamps.as_ref().map_or(file.resolution, |stamps| stamps.resolution()),
             stamps: self.found.name.clone(),

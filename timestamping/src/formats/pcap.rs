@@ -53,8 +53,8 @@ impl Decoder for Pcap {
         let Some((header, rest)) = bytes.split_first_chunk::<RECORD_HEADER>() else {
             return Decoded::Incomplete;
         };
-        let [seconds, ticks, captured, wire_len] =
-            [0, 4, 8, 12].map(|at| self.order.u32(header, at));
+        let field = |at| self.order.u32(header, at);
+        let (seconds, ticks, captured, wire_len) = (field(0), field(4), field(8), field(12));
         if captured as usize > MAX_RECORD {
             return Decoded::Damaged("a packet claims to be over 16 MiB long");
         }

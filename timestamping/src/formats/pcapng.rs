@@ -123,8 +123,9 @@ impl Pcapng {
     #[inline(always)]
     fn timed_packet<'a>(&self, kind: u32, body: &'a [u8]) -> Option<Frame<'a>> {
         let (fields, rest) = body.split_first_chunk::<PACKET_FIELDS>()?;
-        let [id, high, low, captured, wire_len] =
-            [0, 4, 8, 12, 16].map(|at| self.order.u32(fields, at));
+        let field = |at| self.order.u32(fields, at);
+        let (id, high, low, captured, wire_len) =
+            (field(0), field(4), field(8), field(12), field(16));
         let id = if kind == OBSOLETE_PACKET { self.order.u16(fields, 0).into() } else { id };
         let interface = self.section_interfaces.get(id as usize)?;
         let time = interface.time(u64::from(high) << 32 | u64::from(low));

@@ -53,7 +53,8 @@ impl Decoder for Samples {
             return Decoded::Skip(HEADER_LEN);
         }
         let Some(row) = bytes.first_chunk::<ROW_LEN>() else { return Decoded::Incomplete };
-        let [sequence, sent, received] = [0, 8, 16].map(|at| ByteOrder::Little.u64(row, at) as i64);
+        let field = |at| ByteOrder::Little.u64(row, at) as i64;
+        let (sequence, sent, received) = (field(0), field(8), field(16));
         let mut packet = Packet::new(Kind::Probe, Time::from_picos(received));
         packet.id = u64::from(sequence as u32);
         if sent != UNKNOWN {

@@ -69,17 +69,31 @@ impl Read for ReadAt<'_> {
     }
 }
 
+/// `picos` over `STEP`, or far more than `WINDOW` if that is negative or leaves a remainder.
+/// This is Granlund and Montgomery's exact division: one multiplication for quotient and test.
+#[inline]
+fn whole_steps(picos: i64) -> usize {
+    const INVERSE_OF_125: u64 = 0x1CAC_0831_26E9_78D5;
+    const _: () = assert!(STEP == 125 << 3 && INVERSE_OF_125.wrapping_mul(125) == 1);
+    (picos as u64).wrapping_mul(INVERSE_OF_125).rotate_right(3) as usize
+}
+
 impl Tally {
-    #[inline(always)]
-    pub fn add(&mut self, picos: i64) {
-        let above = picos.wrapping_sub(self.base) as u64;
-        match self.window.get_mut((above / STEP) as usize) {
-            Some(count) if above % STEP == 0 && *count < u32::MAX => *count += 1,
-            _ => self.add_many(picos, 1),
+    pub fn extend(&mut self, values: &[i64]) {
+        let mut values = values.iter();
+        // Two loops, so that the inner one keeps the window in registers.
+        while let Some(&outside) = {
+            let (window, base) = (self.window.as_mut_slice(), self.base);
+            values.find(|&&picos| {
+                let count = window.get_mut(whole_steps(picos.wrapping_sub(base)));
+                count.filter(|count| **count < u32::MAX).map(|count| *count += 1).is_none()
+            })
+        } {
+            self.add_many(outside, 1);
         }
     }
 
-    #[inline(never)]
+    #[inline]
     pub fn add_many(&mut self, picos: i64, count: u64) {
         *self.map.entry(picos).or_default() += count;
         self.mapped += count;
@@ -154,7 +168,7 @@ mod tests {
 
     fn of(nanos: impl IntoIterator<Item = i64>) -> Option<Distribution> {
         let mut tally = Tally::default();
-        nanos.into_iter().for_each(|value| tally.add(value * 1_000));
+        nanos.into_iter().for_each(|value| tally.extend(&[value * 1_000]));
         tally.finish().unwrap().map(|summary| summary.distribution)
     }
 
@@ -183,7 +197,7 @@ mod tests {
         let mut values: Vec<_> = [5_000; 5_000].into_iter().chain(scattered).collect();
         values.extend([i64::MIN, i64::MAX]);
         let mut tally = Tally::default();
-        values.iter().for_each(|&value| tally.add(value));
+        tally.extend(&values);
         assert!(tally.spill.is_some() && tally.mapped < values.len() as u64);
         let mut merged = Vec::new();
         let summary = tally.finish_with(|value, count| merged.push((count as usize, value)));

@@ -9,6 +9,8 @@ use super::{Intervals, PICOS_PER_NANO, Periodic, Summary, Tally, intervals, nano
 use crate::Time;
 
 const MOST_STRETCHES: usize = 1 << 11;
+/// Values are searched for peaks in parts this long, and most parts have none.
+const PART: u64 = 64;
 const PEAKS: usize = 1 << 16;
 const MOST_IN_EXCERPT: usize = 1 << 18;
 /// Not two, since bursts and batches come in powers of two.
@@ -25,6 +27,15 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
+    #[inline]
+    fn of(values: &[i64]) -> Stretch {
+        let (mut min, mut max, mut sum) = (i64::MAX, i64::MIN, 0);
+        for &picos in values {
+            (min, max, sum) = (min.min(picos), max.max(picos), sum + i128::from(picos));
+        }
+        Stretch { start_ns: 0.0, count: values.len() as u64, min, max, sum }
+    }
+
     fn joined(self, next: Stretch) -> Stretch {
         let (min, max) = (self.min.min(next.min), self.max.max(next.max));
         Stretch { count: self.count + next.count, min, max, sum: self.sum + next.sum, ..self }
@@ -43,7 +54,6 @@ pub struct Track {
     /// Of the values in order; a histogram's have none.
     pub(super) count: u64,
     origin: Time,
-    open: Stretch,
     pub(super) stretches: Vec<Stretch>,
     stretch_len: u64,
     /// Holds every value above `floor`.
@@ -52,8 +62,6 @@ pub struct Track {
     /// Every `stride`th value.
     pub(super) excerpt: Vec<i64>,
     stride: u64,
-    /// The next index at which a stretch begins or the excerpt takes a value.
-    next_duty: u64,
     samples: Option<Vec<[f64; 2]>>,
 }
 
@@ -78,8 +86,6 @@ impl From<Summary> for Quantity {
     }
 }
 
-const NOTHING: Stretch = Stretch { start_ns: 0.0, count: 0, min: i64::MAX, max: i64::MIN, sum: 0 };
-
 impl Track {
     /// With `keeps_samples`, memory does grow.
     pub fn new(keeps_samples: bool) -> Track {
@@ -87,28 +93,49 @@ impl Track {
             tally: Tally::default(),
             count: 0,
             origin: Time::ZERO,
-            open: NOTHING,
             stretches: Vec::new(),
             stretch_len: 1,
             peaks: Vec::new(),
             floor: i64::MIN,
             excerpt: Vec::new(),
             stride: 1,
-            next_duty: 0,
             samples: keeps_samples.then(Vec::new),
         }
     }
 
-    #[inline(always)]
-    pub fn add(&mut self, time: Time, picos: i64) {
-        if self.count == self.next_duty || picos > self.floor {
-            self.remember(time, picos);
+    /// `time_of` gives the time at a place in `values`, and is asked about few of them.
+    pub fn extend(&mut self, values: &[i64], time_of: impl Fn(usize) -> Time) {
+        if self.count == 0 && !values.is_empty() {
+            self.origin = time_of(0);
         }
-        self.tally.add(picos);
-        self.open.min = self.open.min.min(picos);
-        self.open.max = self.open.max.max(picos);
-        self.open.sum += i128::from(picos);
-        self.count += 1;
+        let origin = self.origin;
+        let time_ns = |place: usize| (time_of(place) - origin).nanos_f64();
+        self.tally.extend(values);
+        if let Some(samples) = &mut self.samples {
+            samples.extend((0..).zip(values).map(|(place, &picos)| [time_ns(place), nanos(picos)]));
+        }
+        let mut done = 0;
+        while done < values.len() {
+            if self.stretches.last().is_none_or(|open| open.count == self.stretch_len) {
+                self.begin_stretch(time_ns(done));
+            }
+            let open = self.stretches.last_mut().expect("one has been begun");
+            let room = (self.stretch_len - open.count).min(PART) as usize;
+            let part = &values[done..values.len().min(done + room)];
+            let own = Stretch::of(part);
+            *open = open.joined(own);
+            if own.max > self.floor {
+                for (place, &picos) in (done..).zip(part) {
+                    if picos > self.floor {
+                        let index = self.count + place as u64;
+                        self.add_peak(Sample { index, time_ns: time_ns(place), picos });
+                    }
+                }
+            }
+            done += part.len();
+        }
+        self.extend_excerpt(values);
+        self.count += values.len() as u64;
     }
 
     /// For values whose order is not known.
@@ -116,44 +143,23 @@ impl Track {
         self.tally.add_many(picos, count);
     }
 
-    #[inline(never)]
-    fn remember(&mut self, time: Time, picos: i64) {
-        let index = self.count;
-        if index == 0 {
-            self.origin = time;
+    fn begin_stretch(&mut self, start_ns: f64) {
+        if self.stretches.len() == MOST_STRETCHES {
+            self.stretches = self.stretches.chunks(2).map(|two| two[0].joined(two[1])).collect();
+            self.stretch_len *= 2;
         }
-        let time_ns = (time - self.origin).nanos_f64();
-        if picos > self.floor {
-            self.add_peak(Sample { index, time_ns, picos });
-        }
-        if index == self.stretch_end() || index == 0 {
-            self.close_stretch();
-            self.open = Stretch { start_ns: time_ns, ..NOTHING };
-        }
-        if index == self.excerpt.len() as u64 * self.stride {
+        self.stretches.push(Stretch { start_ns, ..Stretch::of(&[]) });
+    }
+
+    fn extend_excerpt(&mut self, values: &[i64]) {
+        while let Some(&picos) =
+            values.get((self.excerpt.len() as u64 * self.stride - self.count) as usize)
+        {
             self.excerpt.push(picos);
             if self.excerpt.len() == MOST_IN_EXCERPT {
                 self.excerpt = self.excerpt.iter().copied().step_by(THINNING).collect();
                 self.stride *= THINNING as u64;
             }
-        }
-        self.next_duty = self.stretch_end().min(self.excerpt.len() as u64 * self.stride);
-        if let Some(samples) = &mut self.samples {
-            samples.push([time_ns, nanos(picos)]);
-            self.next_duty = index + 1;
-        }
-    }
-
-    fn stretch_end(&self) -> u64 {
-        (self.stretches.len() as u64 + 1) * self.stretch_len
-    }
-
-    fn close_stretch(&mut self) {
-        let count = self.count - self.stretches.len() as u64 * self.stretch_len;
-        self.stretches.extend((count > 0).then_some(Stretch { count, ..self.open }));
-        if self.stretches.len() == MOST_STRETCHES {
-            self.stretches = self.stretches.chunks(2).map(|two| two[0].joined(two[1])).collect();
-            self.stretch_len *= 2;
         }
     }
 
@@ -172,7 +178,6 @@ impl Track {
         step: Time,
         visit: impl FnMut(i64, u64),
     ) -> io::Result<Option<Quantity>> {
-        self.close_stretch();
         let Some(summary) = std::mem::take(&mut self.tally).finish_with(visit)? else {
             return Ok(None);
         };
@@ -204,7 +209,10 @@ mod tests {
     fn the_views_stay_bounded_and_true() {
         let (count, mut track) = (1_000_003, Track::new(false));
         let value = |index: i64| index * 7_919 % count * 1_000;
-        (0..count).for_each(|index| track.add(Time::from_micros(index), value(index)));
+        for start in (0..count).step_by(777) {
+            let values: Vec<_> = (start..count.min(start + 777)).map(value).collect();
+            track.extend(&values, |place| Time::from_micros(start + place as i64));
+        }
         let thinned = (0..count).step_by(track.stride as usize).map(value);
         assert!(track.stride > 1 && track.excerpt.iter().copied().eq(thinned));
         let above = track.peaks.iter().filter(|peak| peak.picos > track.floor).count();

@@ -9,24 +9,27 @@ use crate::statistics::{Tally, Track};
 pub(super) struct Delays {
     pub latency: Track,
     variation: Tally,
-    /// The place in the sender's order, and the latency.
+    /// The place in the sender's order that would come next, and the latency before it.
     previous: Option<(u64, i64)>,
+    steps: Vec<i64>,
 }
 
 impl Delays {
     pub(super) fn new(keeps_samples: bool) -> Delays {
-        Delays { latency: Track::new(keeps_samples), variation: Tally::default(), previous: None }
+        let latency = Track::new(keeps_samples);
+        Delays { latency, variation: Tally::default(), previous: None, steps: Vec::new() }
     }
 
-    #[inline(always)]
-    pub(super) fn add(&mut self, place: u64, time: Time, picos: i64) {
-        self.latency.add(time, picos);
-        match self.previous.replace((place, picos)) {
-            Some((before, earlier)) if before + 1 == place => {
-                self.variation.add(picos.saturating_sub(earlier));
-            }
-            _ => {}
-        }
+    /// The latencies of packets that were sent one after the other, from place `first` on.
+    pub(super) fn extend(&mut self, first: u64, values: &[i64], time_of: impl Fn(usize) -> Time) {
+        let Some(&last) = values.last() else { return };
+        self.latency.extend(values, time_of);
+        let before = self.previous.replace((first + values.len() as u64, last));
+        let before = before.filter(|&(next, _)| next == first);
+        self.steps.clear();
+        self.steps.extend(before.map(|(_, earlier)| values[0].wrapping_sub(earlier)));
+        self.steps.extend(values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
+        self.variation.extend(&self.steps);
     }
 
     pub(super) fn finish(self, step: Time, into: &mut Quantities) -> io::Result<()> {

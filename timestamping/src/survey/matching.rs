@@ -19,6 +19,7 @@ use crate::probe::Source;
 const LEAD_PS: i64 = 1_000_000_000;
 /// An identifier that comes again within this many packets is a copy, and has not wrapped.
 const COPY_DISTANCE: u64 = 1 << 15;
+const LONGEST_STREAK: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum MatchError {
@@ -114,6 +115,8 @@ struct Matcher<'a, 'b> {
     /// Of the packets that have left the ring: how many count, and how many since the last match.
     retired: u64,
     lost_in_a_row: u64,
+    /// The times and latencies of the latest to leave, with no loss between them.
+    streak: (Vec<i64>, Vec<i64>),
     delays: Delays,
     found: Matches,
 }
@@ -155,17 +158,30 @@ impl Matcher<'_, '_> {
                 }
                 self.found.matched += 1;
                 self.lost_in_a_row = 0;
-                self.delays.add(self.retired, Time::from_nanos(entry.time_ps / 1_000), picos);
+                self.streak.0.push(entry.time_ps);
+                self.streak.1.push(picos);
             }
             None if !entry.is_numbered && 2 * self.numbered > self.ring.end => {
                 return self.found.strays += 1;
             }
             None => {
+                self.end_streak();
                 self.found.lost += 1;
                 self.lost_in_a_row += 1;
             }
         }
         self.retired += 1;
+        if self.streak.0.len() == LONGEST_STREAK {
+            self.end_streak();
+        }
+    }
+
+    fn end_streak(&mut self) {
+        let (times, latencies) = &mut self.streak;
+        let first = self.retired - times.len() as u64;
+        self.delays.extend(first, latencies, |place| Time::from_picos(times[place]));
+        times.clear();
+        latencies.clear();
     }
 
     /// The place of the packet with this identifier that is nearest in time.
@@ -247,6 +263,7 @@ pub fn match_taps(
         numbered: 0,
         retired: 0,
         lost_in_a_row: 0,
+        streak: Default::default(),
         delays: Delays::new(keeps_samples),
         found: Matches::default(),
     };
@@ -268,6 +285,7 @@ pub fn match_taps(
         let entry = *matcher.ring.at(place);
         matcher.retire(entry);
     }
+    matcher.end_streak();
     let Matcher { first, ring, mut found, delays, latest_ps, retired, lost_in_a_row, .. } = matcher;
     drop(ring);
     found.taps = [first.counts, second.counts];

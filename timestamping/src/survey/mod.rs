@@ -19,7 +19,7 @@ use crate::formats::{Kind, Packet};
 use crate::identifier::NEAR;
 use crate::statistics::Quantity;
 use series::Series;
-pub use series::{Fit, Intended, SeriesReport};
+pub use series::{Fit, Intended, Plan, SeriesReport};
 
 /// Each costs a megabyte. Numbered packets of further series count as plain ones.
 const MAX_NUMBERED_SERIES: usize = 64;
@@ -88,7 +88,7 @@ pub struct Totals {
     pub fillers: u64,
     pub warm_up: u64,
     /// The packets of each.
-    pub interfaces: BTreeMap<u32, u64>,
+    pub interfaces: FxHashMap<u32, u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -102,7 +102,7 @@ pub struct SurveyReport {
     pub series: Option<SeriesReport>,
 }
 
-impl<I: Intended, F: FnMut(&Packet) -> Option<I>> Survey<I, F> {
+impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
     pub fn new(choice: Choice, intend: F) -> Self {
         Survey {
             choice,
@@ -123,10 +123,7 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<I>> Survey<I, F> {
 
     #[inline]
     fn add_run(&mut self, mut run: &[Packet]) {
-        let (mut key, mut count) = (Key::of(&run[0]), run.len() as u64);
-        if matches!(key.kind, Kind::LatencyBin | Kind::GapBin) {
-            count = run.iter().map(|row| row.id).sum();
-        }
+        let (mut key, count) = (Key::of(&run[0]), series::count(run));
         self.totals.packets += count;
         match key.kind {
             Kind::Filler => return self.totals.fillers += count,
@@ -152,11 +149,11 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<I>> Survey<I, F> {
             if let Some(place) = self.places.get(&key).copied().or_else(|| self.begin(key, first)) {
                 let series = &mut self.series[place].1;
                 series.source = series.source.max(first.source);
-                return series.add(key.kind, run);
+                return series.add(run);
             }
             let known = self.places.get(&key.plain()).copied();
             let place = known.unwrap_or_else(|| self.insert(key.plain(), first));
-            self.series[place].1.add(Kind::Plain, &run[..1]);
+            self.series[place].1.add(&run[..1]);
             run = rest;
         }
     }
@@ -181,14 +178,14 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<I>> Survey<I, F> {
         };
         self.numbered_series += 1;
         let place = self.insert(key, packet);
-        self.series[place].1.add(key.kind, first.as_slice());
+        self.series[place].1.add(first.as_slice());
         Some(place)
     }
 
     fn insert(&mut self, key: Key, first: &Packet) -> usize {
-        let intended = (self.intend)(&Packet { kind: key.kind, ..*first });
+        let plan = (self.intend)(&Packet { kind: key.kind, ..*first });
         self.places.insert(key, self.series.len());
-        self.series.push((key, Series::new(intended, &self.choice)));
+        self.series.push((key, Series::new(key.kind, plan, &self.choice)));
         self.series.len() - 1
     }
 

@@ -1,6 +1,6 @@
 //! Gaps, latency and their fit to the schedule, for one series of packets.
 
-use std::io;
+use std::{io, mem};
 
 use serde::Serialize;
 
@@ -12,13 +12,22 @@ use crate::formats::{Kind, Packet};
 use crate::probe::Source;
 use crate::statistics::{Distribution, Tally, Track};
 
+/// So many packets stay in the first-level cache from one loop over them to the next.
+const BLOCK: usize = 256;
+
 /// What a sender meant to do.
 pub trait Intended {
-    /// When packet `sequence` was due. Asked with rising numbers.
+    /// When packet `sequence` was due. Asked with numbers that never fall.
     fn due(&mut self, sequence: u64) -> Time;
     /// Whether `due` is each packet's own time, and not just right on average.
     fn is_exact(&self) -> bool;
     fn mean_gap(&self) -> Time;
+}
+
+pub struct Plan<I> {
+    pub intended: I,
+    /// Whether every gap is meant to be the mean, so that the errors follow from the gaps' tally.
+    pub is_even: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -29,10 +38,15 @@ struct Seen {
 }
 
 pub(super) struct Series<I> {
+    kind: Kind,
     intended: Option<I>,
+    even_gap_ps: Option<i64>,
     offset_ps: i64,
     pub packets: u64,
     pub source: Source,
+    waiting: Vec<Packet>,
+    added: u64,
+    values: Vec<i64>,
     counter: Option<SequenceCounter>,
     first: Option<Seen>,
     /// The highest so far.
@@ -70,13 +84,39 @@ pub struct SeriesReport {
     pub quantities: Quantities,
 }
 
+/// Of packets of one kind. A histogram's row stands for many.
+#[inline]
+pub(super) fn count(packets: &[Packet]) -> u64 {
+    match packets.first().map(|first| first.kind) {
+        Some(Kind::LatencyBin | Kind::GapBin) => packets.iter().map(|row| row.id).sum(),
+        _ => packets.len() as u64,
+    }
+}
+
+/// Writes in place, where `collect` would check the room at each value.
+#[inline(always)]
+fn fill(room: &mut Vec<i64>, values: impl Iterator<Item = i64>) -> &[i64] {
+    room.resize(2 * BLOCK, 0);
+    let count = room.iter_mut().zip(values).map(|(place, value)| *place = value).count();
+    &room[..count]
+}
+
 impl<I: Intended> Series<I> {
-    pub(super) fn new(intended: Option<I>, choice: &Choice) -> Self {
+    pub(super) fn new(kind: Kind, plan: Option<Plan<I>>, choice: &Choice) -> Self {
+        let even = plan.as_ref().filter(|plan| plan.is_even);
+        let is_in_order = kind != Kind::GapBin && choice.keeps("gap_errors");
+        let even_gap_ps =
+            even.filter(|_| !is_in_order).and_then(|plan| plan.intended.mean_gap().picos());
         Series {
-            intended,
+            kind,
+            intended: plan.map(|plan| plan.intended),
+            even_gap_ps,
             offset_ps: choice.offset.picos().unwrap_or(0),
             packets: 0,
             source: Source::Measured,
+            waiting: Vec::new(),
+            added: 0,
+            values: Vec::new(),
             counter: None,
             first: None,
             last: Seen::default(),
@@ -89,111 +129,154 @@ impl<I: Intended> Series<I> {
         }
     }
 
-    /// Takes the packets as `kind`, whatever they say themselves.
-    pub(super) fn add(&mut self, kind: Kind, packets: &[Packet]) {
-        match kind {
+    /// Takes the packets as the series' kind, whatever they say themselves.
+    #[inline]
+    pub(super) fn add(&mut self, packets: &[Packet]) {
+        self.packets += count(packets);
+        // Where series take turns, their packets wait until a block is worth the work.
+        if packets.len() < BLOCK / 4 {
+            self.waiting.extend_from_slice(packets);
+            if self.waiting.len() >= BLOCK {
+                self.add_waiting();
+            }
+        } else {
+            self.add_waiting();
+            packets.chunks(BLOCK).for_each(|block| self.add_block(block));
+        }
+    }
+
+    fn add_waiting(&mut self) {
+        let mut waiting = mem::take(&mut self.waiting);
+        self.add_block(&waiting);
+        waiting.clear();
+        self.waiting = waiting;
+    }
+
+    fn add_block(&mut self, packets: &[Packet]) {
+        match self.kind {
             Kind::Probe | Kind::Numbered => self.add_numbered(packets),
-            Kind::Latency | Kind::LatencyBin | Kind::GapBin => {
-                packets.iter().for_each(|packet| self.add_value(packet));
-            }
-            _ => self.add_plain(packets),
+            Kind::LatencyBin | Kind::GapBin => packets.iter().for_each(|row| self.add_bin(row)),
+            Kind::Latency => self.add_latencies(self.added, packets),
+            _ => self.add_consecutive(self.added, packets),
         }
+        self.added += packets.len() as u64;
     }
 
-    fn add_plain(&mut self, packets: &[Packet]) {
-        for (place, packet) in (self.packets..).zip(packets) {
-            self.advance(place, packet.time);
-            // A probe's departure counts only within its own trial.
-            if packet.has_departure() && packet.kind != Kind::Probe && packet.kind != Kind::WarmUp {
-                self.add_latency(place, packet);
-            }
-        }
-        self.packets += packets.len() as u64;
-    }
-
-    fn add_numbered(&mut self, packets: &[Packet]) {
-        let mut counter = self.counter.take().unwrap_or_default();
-        for packet in packets {
-            let sequence = match counter.record(packet.id as u32) {
+    fn add_numbered(&mut self, mut packets: &[Packet]) {
+        while let Some((first, rest)) = packets.split_first() {
+            let counter = self.counter.get_or_insert_default();
+            let mut taken = 1;
+            match counter.record(first.id as u32) {
                 Arrival::InOrder(sequence) => {
-                    self.advance(sequence, packet.time);
-                    sequence
+                    let follows =
+                        |(next, step): &(&Packet, u64)| next.id == first.id.wrapping_add(*step);
+                    taken += rest.iter().zip(1..).take_while(follows).count();
+                    counter.record_following(taken as u64 - 1);
+                    self.add_consecutive(sequence, &packets[..taken]);
                 }
                 Arrival::Reordered(sequence) => {
                     self.last_is_latest = false;
-                    sequence
+                    self.add_latencies(sequence, &packets[..1]);
                 }
-                Arrival::Duplicate | Arrival::Stale => continue,
-            };
-            if packet.has_departure() {
-                self.add_latency(sequence, packet);
+                Arrival::Duplicate | Arrival::Stale => {}
             }
+            packets = &packets[taken..];
         }
-        self.packets += packets.len() as u64;
-        self.counter = Some(counter);
     }
 
-    fn add_value(&mut self, row: &Packet) {
-        let count = if row.kind == Kind::Latency { 1 } else { row.id };
-        match row.kind {
-            Kind::Latency => self.add_latency(self.packets, row),
-            Kind::LatencyBin => {
-                self.has_departures = true;
-                self.delays.latency.add_many(row.value_ps.saturating_sub(self.offset_ps), count);
-            }
-            _ => {
-                self.gaps.add_many(row.value_ps, count);
-                let intended_gap = self.intended.as_ref().map_or(Time::ZERO, I::mean_gap);
-                if let Some(error) = self.judge(Time::from_picos(row.value_ps), intended_gap, count)
-                {
-                    self.gap_errors.add_many(error, count);
-                }
-            }
+    fn add_bin(&mut self, row: &Packet) {
+        if row.kind == Kind::GapBin {
+            return self.gaps.add_many(row.value_ps, row.id);
         }
-        self.packets += count;
-    }
-
-    #[inline(always)]
-    fn add_latency(&mut self, place: u64, packet: &Packet) {
         self.has_departures = true;
-        if let Some(picos) = packet.latency_ps() {
-            self.delays.add(place, packet.time, picos.saturating_sub(self.offset_ps));
+        self.delays.latency.add_many(row.value_ps.saturating_sub(self.offset_ps), row.id);
+    }
+
+    /// Packets with the sequence numbers from `first` on, which are higher than all before.
+    fn add_consecutive(&mut self, first: u64, packets: &[Packet]) {
+        self.add_latencies(first, packets);
+        let mut done = 0;
+        while let Some(packet) = packets.get(done) {
+            let sequence = first + done as u64;
+            let follows = self.last_is_latest && self.last.sequence + 1 == sequence;
+            match if follows { self.add_gaps(&packets[done..]) } else { 0 } {
+                0 => {
+                    let due = self.intended.as_mut().map_or(Time::ZERO, |one| one.due(sequence));
+                    self.last = Seen { sequence, time: packet.time, due };
+                    self.first.get_or_insert(self.last);
+                    self.last_is_latest = true;
+                    done += 1;
+                }
+                added => done += added,
+            }
         }
     }
 
-    #[inline(always)]
-    fn advance(&mut self, sequence: u64, time: Time) {
-        let due = self.intended.as_mut().map_or(Time::ZERO, |intended| intended.due(sequence));
-        let last = std::mem::replace(&mut self.last, Seen { sequence, time, due });
-        if !self.last_is_latest || last.sequence + 1 != sequence {
-            self.first.get_or_insert(self.last);
-            self.last_is_latest = true;
-            return;
+    /// Packets that follow `last`. Stops where the clock leaps by months, and says how far it got.
+    /// Each quantity has a short loop of its own, which is much faster than one for all.
+    fn add_gaps(&mut self, packets: &[Packet]) -> usize {
+        let mut time = self.last.time;
+        let gaps = packets
+            .iter()
+            .map_while(|packet| (packet.time - mem::replace(&mut time, packet.time)).picos());
+        let values = fill(&mut self.values, gaps);
+        let packets = &packets[..values.len()];
+        let Some(latest) = packets.last() else { return 0 };
+        self.gaps.extend(values, |place| packets[place].time);
+        let (before, sequence) = (self.last, self.last.sequence + packets.len() as u64);
+        self.last = Seen { sequence, time: latest.time, ..before };
+        let Some(intended) = &mut self.intended else { return packets.len() };
+        if intended.is_exact() && self.even_gap_ps.is_none() {
+            let (Seen { mut time, mut due, .. }, mut bursts) = (before, 0);
+            let errors = (before.sequence + 1..).zip(packets).map(|(sequence, packet)| {
+                let gap = packet.time - mem::replace(&mut time, packet.time);
+                let earlier = mem::replace(&mut due, intended.due(sequence));
+                bursts += u64::from(gap + gap < due - earlier);
+                (gap - (due - earlier)).picos().unwrap_or(i64::MIN)
+            });
+            self.gap_errors.extend(fill(&mut self.values, errors), |place| packets[place].time);
+            self.micro_bursts += bursts;
         }
-        let gap = time - last.time;
-        let Some(picos) = gap.picos() else { return };
-        self.gaps.add(time, picos);
-        if let Some(error) = self.judge(gap, due - last.due, 1) {
-            self.gap_errors.add(time, error);
-        }
+        self.last.due = intended.due(sequence);
+        packets.len()
     }
 
-    /// The error of `count` such gaps in picoseconds, if the schedule is known that well.
-    #[inline(always)]
-    fn judge(&mut self, gap: Time, intended_gap: Time, count: u64) -> Option<i64> {
-        self.intended.as_ref().filter(|intended| intended.is_exact())?;
-        self.micro_bursts += count * u64::from(gap + gap < intended_gap);
-        (gap - intended_gap).picos()
+    /// Packets that were sent one after the other, from place `first` on.
+    fn add_latencies(&mut self, first: u64, packets: &[Packet]) {
+        // A probe's departure counts only within its own trial.
+        let (kind, offset_ps) = (self.kind, self.offset_ps);
+        let counts = |packet: &Packet| {
+            packet.has_departure()
+                && (packet.kind == kind || !matches!(packet.kind, Kind::Probe | Kind::WarmUp))
+        };
+        let mut done = 0;
+        while let Some(skipped) = packets[done..].iter().position(counts) {
+            self.has_departures = true;
+            let (start, rest) = (first + (done + skipped) as u64, &packets[done + skipped..]);
+            let latencies =
+                rest.iter().map_while(|packet| packet.latency_ps().filter(|_| counts(packet)));
+            let values =
+                fill(&mut self.values, latencies.map(|picos| picos.wrapping_sub(offset_ps)));
+            self.delays.extend(start, values, |place| rest[place].time);
+            done += skipped + values.len().max(1);
+        }
     }
 
     /// `step` is the stamps'.
-    pub(super) fn finish(self, step: Time) -> io::Result<SeriesReport> {
+    pub(super) fn finish(mut self, step: Time) -> io::Result<SeriesReport> {
+        self.add_waiting();
         let mut quantities = Quantities::new();
+        let gaps = self.gaps.finish_with(step, |gap, count| {
+            if let Some(intended) = self.even_gap_ps {
+                self.gap_errors.add_many(gap.saturating_sub(intended), count);
+                self.micro_bursts += count * u64::from(gap.saturating_mul(2) < intended);
+            }
+        })?;
         let mut sizes = Tally::default();
         let errors =
             self.gap_errors.finish_with(step, |e, n| sizes.add_many(e.saturating_abs(), n))?;
         quantities.extend(errors.map(|found| ("gap_errors", found)));
-        quantities.extend(self.gaps.finish(step)?.map(|found| ("gaps", found)));
+        quantities.extend(gaps.map(|found| ("gaps", found)));
         self.delays.finish(step, &mut quantities)?;
         let fit = sizes.finish()?.map(|sizes| Fit {
             mse_ns2: sizes.distribution.mean_square(),
