@@ -84,6 +84,8 @@ def analyze(
     with watching(path.name, quiet) as on_packets:
         found = read(on_packets=on_packets)
     if not found.packets:
+        if found.interrupted:
+            raise KeyboardInterrupt
         raise InputError(f"{path} holds no whole packet: check that the capture saw traffic.")
     if found.file.format == "samples":
         raise InputError(f"{path} belongs to a stored run: give that folder to `gaplab report`.")

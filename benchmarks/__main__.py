@@ -14,6 +14,8 @@ BENCHMARKS = [
     "loopback_noise",
     "driver_cycles",
     "fillers",
+    "analyze",
+    "formats",
     "interfaces",
 ]
 

@@ -1,20 +1,43 @@
 """`analyze`, on captures with known answers."""
 
-import re
+import gzip
+import json
+import os
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HERE, output_of, probe_frame, require, shared_data, tshark, write_pcap
+from capture_files import (
+    PLAIN,
+    START,
+    analyze,
+    in_word,
+    metamako,
+    noted,
+    write_erf,
+    write_mscap,
+    write_pcapng,
+)
+from support import (
+    GAPLAB,
+    HERE,
+    finished,
+    output_of,
+    probe_frame,
+    require,
+    tshark,
+    wait_for_line,
+    write_pcap,
+)
 
 import gaplab
 
-START = 1_800_000_000_000_000_000
-PLAIN = bytes(60)
 
-
-def analyze(packets, **options):
-    return gaplab.analyze(write_pcap(Path("c.pcap"), packets), **options)
+def zstd(data):
+    require("zstd")
+    return subprocess.run("zstd", input=data, capture_output=True, check=True).stdout
 
 
 def test_statistics_match_numpy_s():
@@ -44,6 +67,7 @@ def test_every_packet_is_accounted_for_and_broken_gaps_are_left_out():
     assert (result.gaps_ns.count, result.gaps_left_out, result.mse_ns2) == (4, 5, 0)
     assert (result.latency_ns.count, result.latency_ns.max) == (9, -10)
     assert result.negative_latencies == 9
+    assert (result.ipdv_ns.count, result.ipdv_ns.max) == (4, 0)
 
 
 def test_stamps_of_two_clocks_give_no_latency():
@@ -77,6 +101,17 @@ def test_all_spellings_of_a_capture_agree():
         assert gaplab.analyze(file).gaps_ns == expected
 
 
+def test_erf_gives_the_probes_that_tshark_finds_and_leaves_out_what_the_card_flags():
+    packets = [(START + 1000 * n + 300, probe_frame(n, START + 1000 * n)) for n in range(9)]
+    packets[4] += (0x10,)
+    result = gaplab.analyze(write_erf("c.erf", packets))
+    rows = tshark("c.erf", "frame.time_epoch", "erf.flags.rxe")
+    good = [int(time.replace(".", "")) for time, error in rows if error == "0"]
+    assert (result.analyzed, result.lost) == (len(good), 1)
+    assert result.time_series("latency")[0] == pytest.approx(np.subtract(good, good[0]), abs=0.5)
+    assert result.latency_ns.mean == pytest.approx(300, abs=0.2)
+
+
 def test_two_interfaces_are_not_mixed():
     require("mergecap")
     write_pcap("a.pcap", [(START + 1000 * n, PLAIN) for n in range(50)])
@@ -95,36 +130,82 @@ def test_a_cut_capture_gives_what_it_holds_and_says_so():
     assert "middle of a packet" in result.notes[0]
 
 
-@pytest.mark.parametrize(("keep", "words"), [(0, "not a pcap"), (24, "no whole"), (50, "no whole")])
+@pytest.mark.parametrize(("keep", "words"), [(0, "is empty"), (24, "no whole"), (50, "no whole")])
 def test_a_file_with_no_whole_packet_is_wrong_input(keep, words):
     file = write_pcap(Path("c.pcap"), [(0, PLAIN)])
     file.write_bytes(file.read_bytes()[:keep])
     assert words in HERE.refusal("analyze c.pcap")
 
 
-def test_pcapng_files_have_the_counts_that_capinfos_finds():
-    require("capinfos")
-    for file in sorted(shared_data("pcapng").glob("*.pcapng")):
-        count = int(re.search(r"packets:\s+(\d+)", output_of("capinfos", "-cM", file))[1])
-        if count:
-            assert gaplab.analyze(file).packets == count, file
-        else:
-            with pytest.raises(gaplab.InputError, match="no whole packet"):
-                gaplab.analyze(file)
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("code", "tick_ns"), [(3, 1e6), (12, 0.001), (0x80 | 20, 1e9 / 2**20)])
+def test_pcapng_in_any_order_and_resolution(order, code, tick_ns):
+    result = gaplab.analyze(
+        write_pcapng("c.pcapng", [10**12, 10**12 + 4096], code, order, dropped=7)
+    )
+    assert (result.gaps_ns.max, result.resolution_ns) == pytest.approx((4096 * tick_ns, tick_ns))
+    assert noted(result, "dropped 7 packets")
 
 
-def test_a_hardware_capture_has_the_gaps_that_tshark_finds():
-    file = shared_data("moonsniff/first16000-pre.pcap")
-    gaps = [round(float(delta) * 1e9) for (delta,) in tshark(file, "frame.time_delta")[1:]]
-    found = gaplab.analyze(file).gaps_ns
-    assert (found.min, found.p50, found.max) == (min(gaps), sorted(gaps)[7999], max(gaps))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstd])
+def test_a_packed_file_and_a_pipe_give_the_same(pack):
+    expected = analyze([(START + n * n, PLAIN) for n in range(9000)]).to_dict()["gaps_ns"]
+    whole = Path("c.pcap").read_bytes()
+    # Two streams, one after the other, are one file.
+    packed = pack(whole[:5000]) + pack(whole[5000:])
+    Path("packed").write_bytes(packed)
+    piped = subprocess.run([GAPLAB, "analyze", "-", "--json"], input=packed, capture_output=True)
+    assert (
+        json.loads(piped.stdout)["gaps_ns"] == HERE.gaplab("analyze packed")["gaps_ns"] == expected
+    )
+    Path("cut").write_bytes(packed[: len(packed) * 3 // 4])
+    cut = gaplab.analyze("cut")
+    assert 3000 < cut.packets < 9000
+    assert noted(cut, "middle of a packet")
 
 
-def test_the_report_treats_a_file_s_name_as_text():
-    name = "<b>$x_{$.pcap"
-    write_pcap(name, [(START + 1000 * n + n % 3, probe_frame(n, START)) for n in range(99)])
-    HERE.gaplab("analyze --rate 1Mpps --out out", name)
-    page = Path("out/report.html").read_text()
-    assert "&lt;b&gt;" in page
-    assert "<b>" not in page
-    assert len(list(Path("out/figures").iterdir())) == 2 * 4
+def test_ctrl_c_on_a_pipe_that_stays_open_gives_what_came():
+    whole = write_pcap(Path("c.pcap"), [(START + n, PLAIN) for n in range(40_000)]).read_bytes()
+    os.mkfifo("pipe")
+    process = HERE.start("analyze pipe")
+    with Path("pipe").open("wb", buffering=0) as pipe:
+        pipe.write(whole)
+        wait_for_line(process.stderr, "Reading pipe")
+        process.send_signal(signal.SIGINT)
+        result = finished(process)
+    assert result["packets"] == 40_000
+    assert "interrupted" in result["notes"][-1]
+
+
+def test_times_that_are_too_coarse_are_pointed_out():
+    require("editcap")
+    write_pcap("u.pcap", [(START + 672 * n + n % 5 * 300, PLAIN) for n in range(99)], tick_ns=1000)
+    output_of("editcap", "-F", "nsecpcap", "u.pcap", "converted.pcap")
+    for file in ("u.pcap", "converted.pcap"):
+        result = gaplab.analyze(file, rate="1Gbps")
+        assert noted(result, "too coarse")
+        assert result.mse_floor_ns2 == pytest.approx(1e6 / 6)
+    fine = [(START + 100 * n, PLAIN) for n in range(9)]
+    assert not noted(analyze(fine), "coarse")
+    assert noted(analyze(fine, resolution="6.4ns"), "coarse")
+
+
+def test_a_damaged_file_of_any_format_gives_a_result_or_a_message():
+    frames = [metamako(in_word(probe_frame(n), 7, 2800 * (n + 1)), START + n) for n in range(12)]
+    write_pcap("c.pcap", [(START + n, frame) for n, frame in enumerate(frames)])
+    write_erf("c.erf", list(enumerate(frames)))
+    write_mscap("c.mscap", [(1000 * n, n) for n in range(40)])
+    Path("c.csv").write_text("latency_us,count\n" + "".join(f"{n}.5,{n}\n" for n in range(30)))
+    Path("c.log").write_text("INFO: Packet no: 0 delta: 0x1c (28) 6.0 nsec\n" * 20)
+    random, results = np.random.default_rng(1), 0
+    for name in ["c.pcap", "c.erf", "c.mscap", "c.csv", "c.log"] * 120:
+        data = np.fromfile(name, np.uint8)
+        data[random.integers(0, len(data), 4)] = random.choice([*b"\0\xff\x80 \n,-e9"], 4)
+        data.tofile(file := f"damaged-{name}")
+        stamps = random.choice([None, "metamako", "file"]) if name == "c.pcap" else None
+        try:
+            json.dumps(gaplab.analyze(file, rate="1Mpps", stamps=stamps).to_dict(), allow_nan=False)
+            results += 1
+        except gaplab.InputError as error:
+            assert "reader failed" not in str(error)
+    assert 300 < results < 600

@@ -57,7 +57,7 @@ def figures(*results: Result | str | Path) -> dict[str, Figure]:
     """The figures of the report on `results`, by the names that their files would have."""
     parts = _parts(open_results(results))
     return {
-        file_stem(parts, number, figure): figure
+        file_stem(number, figure): figure
         for number, part in enumerate(parts)
         for section in part
         for figure in section.figures

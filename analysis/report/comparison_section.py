@@ -44,7 +44,7 @@ def comparison_section(comparison: Comparison, number: int = 2) -> Section:
         for quantity in pair.quantities
         if all(one.answer and getattr(one, f"{quantity}_ns") for one in (pair.a, pair.b))
     ]
-    figures = [_overlays(comparison, drawn[:_MOST_DRAWN], f"1-against-{number}")] if drawn else []
+    figures = [_overlays(comparison, drawn[:_MOST_DRAWN], f"comparison-{number}")] if drawn else []
     return Section(comparison.table(), figures=figures)
 
 

@@ -23,9 +23,9 @@ Parts = Sequence[Sequence[Section]]
 """Each is about one run or file."""
 
 
-def file_stem(parts: Parts, number: int, figure: Figure) -> str:
+def file_stem(number: int, figure: Figure) -> str:
     """Of several parts, the first is the overview, so the results count from 1."""
-    return f"{number}-{figure.name}" if len(parts) > 1 else figure.name
+    return f"{number}-{figure.name}" if number else figure.name
 
 
 def _render(parts: Parts, folder: Path | None, title: str = "", author: str = "") -> str:
@@ -34,7 +34,7 @@ def _render(parts: Parts, folder: Path | None, title: str = "", author: str = ""
         for section in part:
             shown = []
             for figure in section.figures:
-                stems.append(stem := file_stem(parts, number, figure))
+                stems.append(stem := file_stem(number, figure))
                 svg = figure.save(folder / "figures" / stem) if folder else figure.as_svg()
                 shown.append((figure, stem, base64.b64encode(svg).decode()))
             sections.append((section, shown))

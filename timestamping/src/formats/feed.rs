@@ -57,10 +57,12 @@ fn read_batches(
     spent: &Receiver<Vec<Packet>>,
 ) -> Result<(), ReadError> {
     let (mut source, mut more) = (open(path, reading)?, true);
+    // A pipe may fall silent, so what it has given is passed on at once.
+    let least = if path.is_file() { BATCH } else { 1 };
     while more {
-        let (mut batch, begun) = (spent.try_recv().unwrap_or_default(), Instant::now());
+        let mut batch = spent.try_recv().unwrap_or_default();
         batch.clear();
-        while more && batch.len() < BATCH && begun.elapsed() < TICK {
+        while more && batch.len() < least {
             more = source.read_some(&mut batch)?;
         }
         more &= full.send(Ok((batch, source.facts()))).is_ok();

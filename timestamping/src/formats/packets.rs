@@ -227,7 +227,7 @@ impl PacketSource for Capture {
     fn facts(&self) -> FileFacts {
         let (file, Capture { stamps, id, .. }) = (self.frames.facts(), self);
         FileFacts {
-            resolution: stamps.as_ref().map_or(file.resolution, |stamps| stamps.resolution()),
+            resolution: stamps.as_ref().and_then(|one| one.resolution()).unwrap_or(file.resolution),
             stamps: self.found.name.clone(),
             remarks: self.found.remarks.clone(),
             id_bits: id.as_ref().map_or(file.id_bits, |(field, _)| field.bits()),

@@ -44,12 +44,26 @@ impl Stamped {
 pub(crate) trait Stamps {
     /// None for a frame without them.
     fn read(&self, frame: &Frame) -> Option<Stamped>;
-    fn resolution(&self) -> Time;
+    /// None if it is the file's.
+    fn resolution(&self) -> Option<Time>;
     /// Whether a stamp lies on a probe's sequence number or signature.
     fn spoils_probes(&self) -> bool {
         false
     }
     fn remark(&self) -> Option<String> {
+        None
+    }
+}
+
+/// The file's own times, of frames in which a card may have written over a probe's departure.
+struct HostTimes;
+
+impl Stamps for HostTimes {
+    fn read(&self, frame: &Frame) -> Option<Stamped> {
+        frame.time.map(Stamped::by_card)
+    }
+
+    fn resolution(&self) -> Option<Time> {
         None
     }
 }
@@ -180,7 +194,11 @@ pub(crate) fn choose(
     let head = &head[..head.len().min(FRAMES_TO_JUDGE_BY)];
     let mut found = Found::default();
     let text = match asked.map(|text| text.to_lowercase().replace(' ', "").replace('_', "-")) {
-        Some(text) if text != "auto" => Some(text).filter(|text| text != FILE),
+        Some(text) if text == FILE => {
+            let is_stamped = (sume::KIND.recognise)(head).is_some();
+            return Ok((is_stamped.then(|| Box::new(HostTimes) as Box<dyn Stamps>), found));
+        }
+        Some(text) if text != "auto" => Some(text),
         _ if head.is_empty() => None,
         _ => recognise(head, &mut found.remarks)?,
     };

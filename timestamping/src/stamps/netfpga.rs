@@ -64,7 +64,7 @@ impl Stamps for NetFpga {
         Some(Stamped { sent, counter, ..Stamped::by_card(frame.time?) })
     }
 
-    fn resolution(&self) -> Time {
-        Time::from_ticks(1, STEPS_PER_SECOND)
+    fn resolution(&self) -> Option<Time> {
+        Some(Time::from_ticks(1, STEPS_PER_SECOND))
     }
 }

@@ -42,7 +42,7 @@ impl Stamps for Plus {
         Some(Stamped::by_card(Time::from_ticks(word(frame, 1)?, self.hertz)))
     }
 
-    fn resolution(&self) -> Time {
-        Time::from_ticks(1, self.hertz)
+    fn resolution(&self) -> Option<Time> {
+        Some(Time::from_ticks(1, self.hertz))
     }
 }

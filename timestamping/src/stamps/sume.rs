@@ -143,8 +143,8 @@ impl Stamps for Sume {
         Some(Stamped { sent, counter, ..Stamped::by_card(self.timing.read(frame)?) })
     }
 
-    fn resolution(&self) -> Time {
-        BINARY_TICK * STEP
+    fn resolution(&self) -> Option<Time> {
+        Some(BINARY_TICK * STEP)
     }
 
     fn spoils_probes(&self) -> bool {

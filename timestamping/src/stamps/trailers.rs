@@ -176,7 +176,7 @@ impl Stamps for Trailer {
         Some(Stamped { size, port, is_altered: true, ..Stamped::at(time) })
     }
 
-    fn resolution(&self) -> Time {
-        self.resolution
+    fn resolution(&self) -> Option<Time> {
+        Some(self.resolution)
     }
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::number::{Number, Unit};
-use super::{Values, cells};
+use super::{Values, cells, is_error_cell};
 
 /// A column's name holds one of these. The first kind that fits counts, as in `time_delta`.
 const NAMES: [(Values, &[&str]); 3] = [
@@ -12,6 +12,7 @@ const NAMES: [(Values, &[&str]); 3] = [
     (Values::Times, &["time", "stamp", "epoch", "arrival"]),
 ];
 const COUNT_NAMES: [&str; 5] = ["count", "freq", "occurrence", "samples", "packets"];
+const MISSING: [&str; 6] = ["n/a", "na", "nan", "null", "none", "inf"];
 /// More seconds than this are no date.
 const MOST_SECONDS: i128 = 10_000_000_000;
 
@@ -31,9 +32,26 @@ fn numbers(line: &str, separator: Option<u8>) -> Vec<Option<Number>> {
     cells(line.as_bytes(), separator).map(Number::parse).collect()
 }
 
+/// A missing value is data too, so that it gets its message and is not taken for the header.
 fn starts_like_data(line: &str) -> bool {
-    line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#')
-        .starts_with(|c: char| c.is_ascii_digit())
+    let line = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#');
+    let word = line.split([',', ';', '\t', '|', '"', ' ']).next().unwrap_or("");
+    line.starts_with(char::is_numeric)
+        || is_error_cell(line.as_bytes())
+        || MISSING.iter().any(|missing| word.eq_ignore_ascii_case(missing))
+}
+
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with('#')
+}
+
+fn marks(line: &str) -> usize {
+    line.matches([',', ';', '\t', '|']).count()
+}
+
+/// A row with the usual number of separators, whatever a few broken ones have.
+fn typical<'a>(rows: &[&'a str]) -> &'a str {
+    rows.iter().copied().sorted_by_key(|row| marks(row)).nth(rows.len() / 2).unwrap_or("")
 }
 
 fn named_values(name: &str) -> Option<Values> {
@@ -73,34 +91,20 @@ fn is_histogram(rows: &[&str], separator: Option<u8>) -> bool {
 }
 
 /// A comma separates only where nothing else does, and where it is no decimal mark.
-fn separator(rows: &[&str], above: &str, values: Option<Values>) -> Result<Option<u8>, String> {
-    let typical = rows[rows.len() / 2];
-    let splits = |mark: u8| cells(typical.as_bytes(), Some(mark)).count() > 1;
+fn separator(rows: &[&str], header: &str, values: Option<Values>) -> Option<u8> {
+    let row = typical(rows);
+    let splits = |mark: u8| cells(row.as_bytes(), Some(mark)).count() > 1;
     if let Some(mark) = b";\t|".iter().copied().find(|&mark| splits(mark)) {
-        return Ok(Some(mark));
+        return Some(mark);
     }
-    if !typical.contains(", ") && numbers(typical, Some(b' ')).iter().flatten().count() > 1 {
-        return Ok(Some(b' '));
+    if !row.contains(", ") && numbers(row, Some(b' ')).iter().flatten().count() > 1 {
+        return Some(b' ');
     }
     let is_one_number = |row: &&str| !row.contains(',') || numbers(row, None)[0].is_some();
-    if !rows.iter().all(is_one_number) || splits(b',') && above.trim_matches(',').contains(',') {
-        return Ok(Some(b','));
-    }
-    let is_times = values == Some(Values::Times) || named_values(above) == Some(Values::Times);
-    if splits(b',') && !is_times && is_histogram(rows, Some(b',')) {
-        return Ok(Some(b','));
-    }
-    let may_be_grouped = |row: &&str| {
-        row.trim_matches(['"', ' ', '-']).split_once(',').is_none_or(|(whole, rest)| {
-            (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-        })
-    };
-    match rows.iter().find(|row| row.contains(',')) {
-        Some(row) if rows.iter().all(may_be_grouped) => {
-            Err(format!("has an ambiguous comma in '{row}': leave it out, or write a point"))
-        }
-        _ => Ok(None),
-    }
+    let is_times = values == Some(Values::Times) || named_values(header) == Some(Values::Times);
+    let has_pairs =
+        header.trim_matches(',').contains(',') || !is_times && is_histogram(rows, Some(b','));
+    (!rows.iter().all(is_one_number) || splits(b',') && has_pairs).then_some(b',')
 }
 
 /// The places of the values and of their counts.
@@ -110,8 +114,8 @@ fn choose_columns(
     separator: Option<u8>,
     wanted: Option<Values>,
 ) -> Result<(usize, Option<usize>), String> {
-    let typical = numbers(rows[rows.len() / 2], separator);
-    let numeric: Vec<_> = typical.iter().positions(Option::is_some).collect();
+    let numeric: Vec<_> =
+        numbers(typical(rows), separator).iter().positions(Option::is_some).collect();
     let name = |place: usize| names.get(place).map_or("", String::as_str);
     let is_count = |&place: &usize| COUNT_NAMES.iter().any(|word| name(place).contains(word));
     let of_kind = |kind: Option<Values>| {
@@ -125,13 +129,15 @@ fn choose_columns(
     match (named, &numeric[..]) {
         (_, &[a, b]) if !is_times && is_count(&b) => Ok((a, Some(b))),
         (_, &[a, b]) if !is_times && is_count(&a) => Ok((b, Some(a))),
+        (Some(0), _) if !is_times && names.len() == 2 && is_count(&1) => Ok((0, Some(1))),
         (Some(place), _) => Ok((place, None)),
         (None, &[only]) => Ok((only, None)),
         (None, [0, 1]) if has_index(rows, separator) => Ok((1, None)),
         (None, [0, 1]) if !is_times && is_histogram(rows, separator) => Ok((0, Some(1))),
         (None, []) => Err(format!(
-            "has no plain number in '{}': write digits with one decimal mark and no grouping",
-            rows[rows.len() / 2].chars().take(60).collect::<String>()
+            "is not a capture, and has no plain number in {:?}: a number has one decimal mark and \
+             no grouping",
+            typical(rows).chars().take(60).collect::<String>()
         )),
         _ => Err(format!(
             "has {} columns of numbers: head one of them time_s, gap_ns or latency_ns and choose \
@@ -141,68 +147,116 @@ fn choose_columns(
     }
 }
 
+/// How many lines come before the data, and the rows to judge it by.
+fn find_data<'a>(lines: &[&'a str]) -> Option<(usize, Vec<&'a str>)> {
+    let mut places: Vec<_> = lines.iter().positions(|line| starts_like_data(line)).collect();
+    if places.is_empty() {
+        // Each row begins with a label.
+        let has_digit =
+            |line: &&str| !is_comment(line) && line.contains(|c: char| c.is_ascii_digit());
+        places = lines.iter().positions(has_digit).filter(|&place| place > 0).collect();
+    }
+    // A title may begin with a digit too.
+    let is_wordy = |&&place: &&usize| lines[place].matches(char::is_alphabetic).count() > 6;
+    let titles = places.iter().take_while(is_wordy).count();
+    let places = &places[if titles < places.len() { titles } else { 0 }..];
+    let rows: Vec<_> = places.iter().map(|&place| lines[place]).collect();
+    // A broken first row must get its message, and not pass for the header.
+    let is_broken_row = |line: &&&str| {
+        let last = line.rsplit([',', ';', '\t', '|', ' ']).next().unwrap_or("");
+        let is_shaped_so = marks(line) == marks(typical(&rows)) && !is_comment(line);
+        is_shaped_so && Number::parse(last.as_bytes()).is_some()
+    };
+    let first = *places.first()?;
+    Some((first - lines[..first].iter().rev().take_while(is_broken_row).count(), rows))
+}
+
+/// Each column's name, joined with its unit if a row of those follows. A title gives none.
+fn column_names(above: &[String], separator: Option<u8>, columns: usize) -> Vec<String> {
+    let split = |line: &String| -> Vec<String> {
+        let names = cells(line.trim_start_matches(' ').as_bytes(), separator);
+        names.map(|name| String::from_utf8_lossy(name).into()).collect()
+    };
+    let is_unit =
+        |name: &String| Unit::named(name.trim_matches(['(', ')', '[', ']']).as_bytes()).is_some();
+    let mut names = above.last().map(split).unwrap_or_default();
+    if let (true, [.., earlier, _]) = (names.iter().any(is_unit), above) {
+        names = split(earlier).iter().zip(&names).map(|(a, b)| format!("{a} {b}")).collect();
+    }
+    if names.iter().filter(|name| !name.is_empty()).count() < columns.min(2) {
+        names.clear();
+    }
+    names
+}
+
+/// Refuses a column in which each mark could be a decimal one or stand between thousands.
+fn check_grouping(cells: &[&[u8]], separator: Option<u8>) -> Result<(), String> {
+    // Those who separate with semicolons group with points.
+    let marks: &[char] = if separator == Some(b';') { &[',', '.'] } else { &[','] };
+    let cells = cells.iter().map(|cell| String::from_utf8_lossy(cell)).collect_vec();
+    let may_be_grouped = |cell: &str| match cell.trim_start_matches('-').split_once(marks) {
+        Some((whole, rest)) => {
+            (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+        }
+        None => true,
+    };
+    match cells.iter().find(|cell| cell.contains(marks)) {
+        Some(cell) if cells.iter().all(|cell| may_be_grouped(cell)) => Err(format!(
+            "has an ambiguous mark in {cell:?}: leave out marks between thousands, and write \
+             decimals with a point in a file with commas between its cells"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Whole numbers are nanoseconds. Others are seconds, if they are small enough for that.
+fn guess_unit(numbers: &[Number], values: Values) -> Unit {
+    let limit = if values == Values::Times { MOST_SECONDS } else { 1 };
+    let in_seconds = numbers.iter().any(|number| number.whole().is_none())
+        && numbers.iter().all(|number| number.scaled(0).is_some_and(|number| number < limit));
+    let own = numbers.iter().find_map(|number| number.unit);
+    own.unwrap_or(if in_seconds { Unit::SECONDS } else { Unit::NANOSECONDS })
+}
+
 impl Layout {
     pub(super) fn of(
         lines: &[&str],
         values: Option<Values>,
         unit: Option<Unit>,
     ) -> Result<Layout, String> {
-        let is_filled = |line: &str| line.contains(char::is_alphanumeric);
-        let is_comment = |line: &str| line.trim_start().starts_with('#');
-        // A title may begin with a digit too, but most lines that do are data.
-        let mut rows: Vec<_> =
-            lines.iter().copied().filter(|line| starts_like_data(line)).collect();
-        if rows.is_empty() {
-            rows =
-                lines.iter().copied().filter(|l| is_filled(l) && !is_comment(l)).skip(1).collect();
-            rows.retain(|row| row.contains(|c: char| c.is_ascii_digit()));
-        }
-        let no_table =
-            "is not a capture, and has no row of numbers: check that it is the right file";
-        rows.first().ok_or(no_table)?;
-        let is_wordy = |row: &&str| row.chars().filter(|c| c.is_alphabetic()).count() > 4;
-        let titles = rows.iter().take_while(|row| is_wordy(row)).count();
-        let rows = &rows[if titles < rows.len() { titles } else { 0 }..];
-        let skipped = lines.iter().position(|line| std::ptr::eq(*line, rows[0])).unwrap_or(0);
-        let mut above = lines[..skipped].iter().rev().filter(|line| is_filled(line));
-        // numpy writes the header as a comment.
-        let header = above.clone().find(|line| !is_comment(line)).or(above.next());
-        let header = header.map_or(String::new(), |line| line.replace('#', "").to_lowercase());
+        let (skipped, rows) = find_data(lines).ok_or(
+            "is not a capture, and has no row of numbers: check that it is the right file",
+        )?;
+        let filled = lines[..skipped].iter().filter(|line| line.contains(char::is_alphanumeric));
+        // Comments count only where there is nothing else, since numpy writes its header as one.
+        let above = filled.sorted_by_key(|line| !is_comment(line));
+        let above = above.map(|line| line.replace('#', "").to_lowercase()).collect_vec();
+        let header = above.last().map_or("", String::as_str);
         if header.contains("packetrate") {
             return Err("is MoonGen's throughput log: give its histogram instead".into());
         }
-        let separator = separator(rows, &header, values)?;
-        let columns = cells(rows[rows.len() / 2].as_bytes(), separator).count();
-        let split = |line: &str| -> Vec<String> {
-            let names = cells(line.trim_start_matches(' ').as_bytes(), separator);
-            names.map(|name| String::from_utf8_lossy(name).to_lowercase()).collect()
-        };
-        let mut names = split(&header);
-        let is_unit = |name: &String| {
-            Unit::named(name.trim_matches(['(', ')', '[', ']']).as_bytes()).is_some()
-        };
-        let earlier = lines[..skipped].iter().rev().filter(|line| is_filled(line)).nth(1);
-        if let Some(earlier) = earlier.filter(|_| names.iter().any(is_unit)) {
-            names = split(earlier).iter().zip(&names).map(|(a, b)| format!("{a} {b}")).collect();
-        }
-        // A title has fewer cells than a header.
-        if names.iter().filter(|name| !name.is_empty()).count() < columns.min(2) {
-            names.clear();
-        }
-        let (value_column, count_column) = choose_columns(&names, rows, separator, values)?;
+        let separator = separator(&rows, header, values);
+        let columns = cells(typical(&rows).as_bytes(), separator).count();
+        let names = column_names(&above, separator, columns);
+        let (value_column, count_column) = choose_columns(&names, &rows, separator, values)?;
         let name = names.get(value_column).map_or("", String::as_str);
-        let values = match (values.or(named_values(name)), count_column) {
+        let told = values.or(named_values(name));
+        let values = match (told, count_column) {
             (Some(Values::Times) | None, Some(_)) => Values::Latency,
             (values, _) => values.unwrap_or(Values::Times),
         };
-        let sample = column(rows, separator, value_column);
-        let sample: Vec<_> = sample.iter().filter_map(|cell| Number::parse(cell)).collect();
-        let is_small = |limit: i128| sample.iter().all(|n| n.scaled(0).is_some_and(|n| n < limit));
-        let in_seconds = sample.iter().any(|number| number.whole().is_none())
-            && is_small(if values == Values::Times { MOST_SECONDS } else { 1 });
-        let guess = if in_seconds { Unit::SECONDS } else { Unit::NANOSECONDS };
-        let own = sample.iter().find_map(|number| number.unit);
-        let unit = unit.or(named_unit(name)).or(own).unwrap_or(guess);
+        let sample = column(&rows, separator, value_column);
+        check_grouping(&sample, separator)?;
+        let sample = sample.into_iter().filter_map(Number::parse).collect_vec();
+        let steps =
+            sample.iter().map(|number| number.scaled(12 + number.unit.map_or(0, |unit| unit.0)));
+        let falls = steps.tuple_windows().filter(|(a, b)| a > b).count();
+        if told.is_none() && values == Values::Times && 4 * falls >= sample.len().max(1) {
+            return Err(
+                "has numbers that do not rise as times do: say what they are with --values".into(),
+            );
+        }
+        let unit = unit.or(named_unit(name)).unwrap_or_else(|| guess_unit(&sample, values));
         let columns = columns.max(names.len());
         Ok(Layout { skipped, separator, columns, value_column, count_column, values, unit })
     }

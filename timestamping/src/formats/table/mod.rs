@@ -66,6 +66,13 @@ impl Lines {
     }
 }
 
+/// A spreadsheet's, which is no comment.
+fn is_error_cell(text: &[u8]) -> bool {
+    ["#N/A", "#VALUE!", "#REF!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!"]
+        .iter()
+        .any(|error| text.starts_with(error.as_bytes()))
+}
+
 /// Without their quotes and the space around them.
 #[inline]
 fn cells(line: &[u8], separator: Option<u8>) -> impl Iterator<Item = &[u8]> {
@@ -114,6 +121,7 @@ impl Table {
 
 fn no_number(cell: &[u8], what: &str) -> String {
     let shown = String::from_utf8_lossy(&cell[..cell.len().min(60)]);
+    let shown = shown.replace(char::is_control, " ");
     format!("'{shown}' is no {what}; mend or remove the row")
 }
 
@@ -123,9 +131,7 @@ impl Rows {
         let Layout { separator, columns, value_column, count_column, values, unit, .. } =
             self.layout;
         let (mut value, mut count, mut is_blank) = (&b""[..], &b""[..], true);
-        // A spreadsheet's error cell, such as #N/A, is no comment.
-        if matches!(line.trim_ascii_start(), [b'#', rest @ ..] if !matches!(rest, [b'A'..=b'Z', b'A'..=b'Z' | b'/', ..]))
-        {
+        if line.trim_ascii_start().starts_with(b"#") && !is_error_cell(line.trim_ascii_start()) {
             return Ok(None);
         }
         for (place, cell) in cells(line, separator).enumerate() {

@@ -78,7 +78,7 @@ _LOG_LINE = "INFO: Packet no: {0} delta: 0x{1:016x} ({1}) {2}.0 nsec8.3522004528
 KINDS: dict[str, tuple[bytes, Callable[[Integers, Integers, Integers], bytes]]] = {
     "plain": (_PCAP_HEADER, lambda n, t, delay: _pcap(t)),
     "probes": (_PCAP_HEADER, lambda n, t, delay: _probes(n, t, t - delay)),
-    "later": (_PCAP_HEADER, lambda n, t, delay: _probes(n, t + delay, t)),
+    "later": (_PCAP_HEADER, lambda n, t, delay: _probes(n, np.maximum.accumulate(t + delay), t)),
     "sume": (_PCAP_HEADER, lambda n, t, _: _probes(n, t, 28 + _binary(t - _START_NS) // 28 * 28)),
     "plus": (_PCAP_HEADER, lambda n, t, delay: _pcap(t, (0, "<i8", (t - _START_NS) // 4))),
     "metamako": (_PCAP_HEADER, lambda n, t, delay: _metamako(t)),
