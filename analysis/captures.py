@@ -71,8 +71,7 @@ def analyze(
     check_report_folder(out)
     read = partial(
         survey,
-        path,
-        expected,
+        expected=expected,
         offset_ns=correction.value if correction else 0,
         interface=check_interface(interface),
         ignore_probes=all_packets,
@@ -82,7 +81,7 @@ def analyze(
         unit=unit,
     )
     with watching(path.name, quiet) as on_packets:
-        found = read(on_packets=on_packets)
+        found = read(path, on_packets=on_packets)
     if not found.packets:
         if found.interrupted:
             raise KeyboardInterrupt
@@ -94,7 +93,7 @@ def analyze(
             f"{path} has no timed packet on interface {interface}: it has {_interfaces(found)}."
         )
     analysis = describe(path, found, expected, step_ns)
-    analysis.read_again = lambda name: read(samples_of=name)
+    analysis.read_again = partial(read, path.absolute())
     if series := found.series:
         analysis.notes += _numbering_notes(found, series, id, all_packets)
         _add_latency(analysis, series)
@@ -141,7 +140,7 @@ def describe(
         interface=found.interface if has_several or found.interface else None,
         interfaces=dict(sorted(found.interfaces.items())) if has_several else None,
         notes=[*found.file.notes(), *_left_out_notes(found)],
-        paths=[path],
+        paths=[path.absolute()],
         expected=expected,
         answer=found,
     )

@@ -64,7 +64,8 @@ class Findings(Record):
     notes: list[str] = []
     paths: list[Path] = Field(default=[], exclude=True, repr=False)
     answer: Answer | None = Field(default=None, exclude=True, repr=False)
-    read_again: Callable[[str], Answer] | None = Field(default=None, exclude=True, repr=False)
+    read_again: Callable[..., Answer] | None = Field(default=None, exclude=True, repr=False)
+    """Takes `samples_of`. A partial, since a lambda could not go to another process."""
 
     def _answer_with(self, name: str) -> Answer:
         held = {
@@ -92,9 +93,11 @@ class Findings(Record):
             raise InputError(f"The order of these {name} values is not kept: use their histogram.")
         if not self.read_again or not all(path.is_file() for path in self.paths):
             raise InputError(
-                "Samples are read from the file again: save what the pipe gives first."
+                "Samples are read from the file again, which is gone or was a pipe: analyse a saved one."
             )
-        times, values = self.read_again(name).samples(name)
+        times, values = self.read_again(samples_of=name).samples(name)
+        if len(values) != self.histogram(name).total:
+            raise InputError(f"{self.name} no longer holds the same packets: analyse it again.")
         return times.copy(), values.copy()
 
     def samples(self, name: str) -> "Floats":

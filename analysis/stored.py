@@ -1,6 +1,7 @@
 """Results that lie on disk, as the findings that comparisons and figures take."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -25,13 +26,13 @@ def analyze_trial(run: Run, trial: Trial) -> Analysis:
     path, expected = run.samples_file(trial.number), run.expected(trial)
     # A loopback's offset is its result, and is not taken off.
     offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
-    offset_ns = offset.value if offset else 0
-    found = survey(path, expected, offset_ns=offset_ns)
+    read = partial(survey, path.absolute(), expected, offset_ns=offset.value if offset else 0)
+    found = read()
     analysis = describe(path, found, expected, _TRIAL_RESOLUTION_NS)
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
     analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None
     analysis.notes += [f"NOT VALID. {reason}" for reason in trial.reasons]
-    analysis.read_again = lambda name: survey(path, expected, offset_ns=offset_ns, samples_of=name)
+    analysis.read_again = read
     if found.series and found.series.latency_ns:
         analysis.take_latency(found.series.quantities)
         analysis.take_offset(Correction(**offset.to_dict()) if offset else None)

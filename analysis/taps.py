@@ -1,6 +1,7 @@
 """`gaplab latency`: each packet's time from one tap to another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from ..schema.errors import InputError
@@ -48,6 +49,16 @@ class TapLatency(Findings):
     """In the second file, and not in the first."""
 
 
+def _match(
+    paths: list[Path],
+    question: Mapping[str, object],
+    samples_of: str | None = None,
+    on_packets: OnPackets | None = None,
+) -> _Matches:
+    whole = {**question, "keeps_samples": samples_of is not None}
+    return ask(_native.match_files, paths, whole, _Matches, on_packets)
+
+
 def latency(
     before: str | Path,
     after: str | Path,
@@ -72,20 +83,16 @@ def latency(
     correction, step_ns = total_offset(offset, calibration, cable), parse_resolution(resolution)
     _check_two_taps(paths, interfaces)
     check_report_folder(out)
-
-    def match(keeps_samples: bool, on_packets: OnPackets | None = None) -> _Matches:
-        question = {
-            "reading": {"stamps": stamps, "id": id},
-            "interfaces": interfaces,
-            "offset_ns": correction.value if correction else 0,
-            "keeps_samples": keeps_samples,
-        }
-        return ask(_native.match_files, paths, question, _Matches, on_packets)
-
+    question = {
+        "reading": {"stamps": stamps, "id": id},
+        "interfaces": interfaces,
+        "offset_ns": correction.value if correction else 0,
+    }
     name = f"{paths[0].name} to {paths[1].name}"
     with watching(name, quiet) as on_packets:
-        found = match(False, on_packets)
+        found = _match(paths, question, on_packets=on_packets)
     _check_matches(found, paths, id)
+    kept_paths = [path.absolute() for path in paths]
     result = TapLatency(
         name=name,
         before=paths[0],
@@ -102,9 +109,9 @@ def latency(
         reordered=found.reordered,
         unmatched=found.unmatched,
         notes=list(_notes(found, paths)),
-        paths=paths,
+        paths=kept_paths,
         answer=found,
-        read_again=lambda _: match(True),
+        read_again=partial(_match, kept_paths, question),
     )
     result.take_latency(found.quantities)
     result.take_offset(correction)

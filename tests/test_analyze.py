@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import signal
 import subprocess
 from pathlib import Path
@@ -110,6 +111,26 @@ def test_erf_gives_the_probes_that_tshark_finds_and_leaves_out_what_the_card_fla
     assert (result.analyzed, result.lost) == (len(good), 1)
     assert result.time_series("latency")[0] == pytest.approx(np.subtract(good, good[0]), abs=0.5)
     assert result.latency_ns.mean == pytest.approx(300, abs=0.2)
+
+
+def test_a_frame_with_a_bad_fcs_is_left_out():
+    gaplab.send("sim:10G", rate="1Mpps", count=9000, record="wire.pcap", quiet=True)
+    data = np.fromfile("wire.pcap", np.uint8)
+    data[24 + 80 * np.array([5, 6, 8000]) + 16 + 30] ^= 1
+    data.tofile("wire.pcap")
+    checked = tshark("wire.pcap", "eth.fcs.status", options=["-o", "eth.check_fcs:TRUE"])
+    for options in ({}, {"id": "42:u32le"}):
+        result = gaplab.analyze("wire.pcap", **options)
+        assert result.lost == 9000 - result.analyzed == checked.count(["0"]) == 3
+
+
+def test_a_result_can_travel_and_notices_when_its_file_has_changed():
+    result = pickle.loads(pickle.dumps(analyze([(n * n, PLAIN) for n in range(4)], rate=5e8)))
+    assert list(result.samples("gaps")) == [1, 3, 5]
+    assert list(result.samples("gap_errors")) == [-1, 1, 3]
+    write_pcap("c.pcap", [(n, PLAIN) for n in range(9)])
+    with pytest.raises(gaplab.InputError, match="no longer holds"):
+        result.samples("gaps")
 
 
 def test_two_interfaces_are_not_mixed():

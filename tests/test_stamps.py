@@ -147,6 +147,8 @@ def test_plus_counts_cycles_in_the_first_eight_bytes():
     for stamps, gaps in [("osnt-plus", (996, 1004)), ("osnt-plus:mhz=200", (1245, 1255))]:
         result = analyze(at_host(frames), stamps=stamps)
         assert (result.gaps_ns.min, result.gaps_ns.max) == gaps
+    with_own = analyze(at_host([bytes(range(60)), *frames]), stamps="osnt-plus")
+    assert with_own.rate_pps == pytest.approx(1e6, rel=1e-4)
     in_step = analyze([(START + 1000 * n, frame) for n, frame in enumerate(frames)])
     assert (in_step.stamps, in_step.gaps_ns.max, in_step.resolution_ns) == ("osnt-plus", 1004, 4)
 

@@ -38,10 +38,14 @@ impl Frame<'_> {
         self.wire_len.saturating_add(if self.has_fcs { 0 } else { FCS_LEN as u32 })
     }
 
+    /// Whether only its FCS can tell if it is bad.
     #[inline]
+    pub(super) fn needs_check(&self) -> bool {
+        self.has_fcs && self.flagged_bad.is_none() && self.is_whole()
+    }
+
     pub fn is_bad(&self) -> bool {
-        self.flagged_bad
-            .unwrap_or_else(|| self.has_fcs && self.is_whole() && !has_good_fcs(self.bytes))
+        self.flagged_bad == Some(true) || self.needs_check() && !has_good_fcs(self.bytes)
     }
 }
 

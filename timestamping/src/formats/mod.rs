@@ -4,6 +4,7 @@
 //! `FrameReader` gives each frame's time and bytes. `Feed` gives what analysis needs of any file.
 
 mod erf;
+mod fcs_batch;
 mod feed;
 mod frames;
 mod input;

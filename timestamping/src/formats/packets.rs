@@ -2,11 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 
+use nix::fcntl::{FcntlArg, fcntl};
 use serde::{Deserialize, Serialize};
 
 use super::ReadError;
+use super::fcs_batch::FcsBatch;
 use super::frames::{Container, Frame, FrameReader};
 use super::input::{Decoder, Input};
 use super::mscap::Mscap;
@@ -18,6 +21,8 @@ use crate::filler::is_filler;
 use crate::identifier::{IdField, Numbering};
 use crate::probe::{Probe, Source};
 use crate::stamps::{self, Stamped, Stamps};
+
+const PIPE_BYTES: i32 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -156,11 +161,11 @@ type Id = (IdField, Option<Numbering>);
 fn inspect(
     frame: &Frame,
     stamped: Option<Stamped>,
+    is_bad: bool,
     reads_probes: bool,
     id: Option<&mut Id>,
 ) -> Packet {
-    let is_ruined = |stamped: &Stamped| !stamped.is_altered && frame.is_bad();
-    if is_filler(frame.bytes) || stamped.as_ref().is_some_and(is_ruined) {
+    if is_bad || is_filler(frame.bytes) {
         return Packet::new(Kind::Filler, Time::ZERO);
     }
     let Some(stamped) = stamped else { return Packet::new(Kind::Untimed, Time::ZERO) };
@@ -191,6 +196,7 @@ struct Capture {
     frames: FrameReader,
     stamps: Option<Box<dyn Stamps>>,
     id: Option<Id>,
+    unchecked: FcsBatch,
     found: stamps::Found,
     likely_id: Option<String>,
 }
@@ -202,25 +208,33 @@ impl Capture {
             stamps::choose(reading.stamps.as_deref(), &head).map_err(ReadError::Refused)?;
         let id = reading.id.map(|field| (field, field.numbering(&head)));
         let likely_id = IdField::find(&head).map(|field| field.to_string());
-        Ok(Capture { frames, stamps, id, found, likely_id })
+        Ok(Capture { frames, stamps, id, unchecked: FcsBatch::default(), found, likely_id })
     }
 }
 
 impl PacketSource for Capture {
     fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
-        let Capture { frames, stamps, id, .. } = self;
+        let Capture { frames, stamps, id, unchecked, .. } = self;
         // Two loops, so that the common one carries nothing of the other.
         if stamps.is_none() && id.is_none() {
-            return frames.read_some(
+            let more = frames.read_some(
                 #[inline(always)]
-                |frame| out.push(inspect(frame, frame.time.map(Stamped::at), true, None)),
+                |frame| {
+                    let needs_check = frame.needs_check() && !is_filler(frame.bytes);
+                    let is_bad = frame.flagged_bad == Some(true)
+                        || needs_check && !unchecked.push(out.len(), frame.bytes);
+                    out.push(inspect(frame, frame.time.map(Stamped::at), is_bad, true, None));
+                },
             );
+            unchecked.check(|place| out[place].kind = Kind::Filler);
+            return more;
         }
         let reads_probes = !stamps.as_ref().is_some_and(|stamps| stamps.spoils_probes());
         frames.read_some(|frame| {
             let stamped =
                 stamps.as_ref().map_or(frame.time.map(Stamped::at), |one| one.read(frame));
-            out.push(inspect(frame, stamped, reads_probes, id.as_mut()));
+            let is_bad = stamped.is_some_and(|stamped| !stamped.is_altered) && frame.is_bad();
+            out.push(inspect(frame, stamped, is_bad, reads_probes, id.as_mut()));
         })
     }
 
@@ -239,11 +253,13 @@ impl PacketSource for Capture {
 
 /// The path `-` is the standard input.
 pub(super) fn open(path: &Path, reading: &Reading) -> Result<Box<dyn PacketSource>, ReadError> {
-    let input = if path == Path::new("-") {
-        Input::new(io::stdin())
-    } else {
-        Input::new(File::open(path)?)
-    }?;
+    let file = match path == Path::new("-") {
+        true => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        false => File::open(path)?,
+    };
+    // A pipe's usual 64 KiB would have both ends wake each other all the time. Files refuse this.
+    _ = fcntl(&file, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES));
+    let input = Input::new(file)?;
     let head = input.head();
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_mscap = [".mscap", ".mscap.gz", ".mscap.zst"].iter().any(|end| name.ends_with(end));

@@ -6,12 +6,16 @@ use crate::formats::Frame;
 
 const USUAL_MHZ: f64 = 250.0;
 const FEWEST_FRAMES: usize = 8;
+/// 13 days. The host's own frames have addresses in the stamp's place, which lie further off.
+const FURTHEST: u64 = 1 << 48;
 
 pub(super) const KIND: Kind =
     Kind { names: &["osnt-plus", "plus"], settings: &["mhz"], build, recognise };
 
 struct Plus {
     hertz: u64,
+    /// The median of the first counts.
+    usual: u64,
 }
 
 fn build(settings: &Settings, head: &[Frame]) -> Built {
@@ -19,10 +23,12 @@ fn build(settings: &Settings, head: &[Frame]) -> Built {
     if megahertz < 1.0 {
         return Err("cannot have so slow a clock: write --stamps osnt-plus:mhz=250".into());
     }
-    if !mostly_rises(&words(head, 1)) {
+    let mut counts = words(head, 1);
+    if !mostly_rises(&counts) {
         return Err("has no rising OSNT-PLUS stamp in bytes 0 to 7: check --stamps".into());
     }
-    Ok(Box::new(Plus { hertz: (megahertz * 1e6).round() as u64 }))
+    counts.sort_unstable();
+    Ok(Box::new(Plus { hertz: (megahertz * 1e6).round() as u64, usual: counts[counts.len() / 2] }))
 }
 
 /// The count has no mark, but keeps pace with the host's clock.
@@ -39,7 +45,8 @@ fn recognise(head: &[Frame]) -> Option<Sighting> {
 
 impl Stamps for Plus {
     fn read(&self, frame: &Frame) -> Option<Stamped> {
-        Some(Stamped::by_card(Time::from_ticks(word(frame, 1)?, self.hertz)))
+        let count = word(frame, 1).filter(|count| count.abs_diff(self.usual) < FURTHEST)?;
+        Some(Stamped::by_card(Time::from_ticks(count, self.hertz)))
     }
 
     fn resolution(&self) -> Option<Time> {
