@@ -64,12 +64,22 @@ class Answer(Record):
     interrupted: bool
     arrays: dict[str, bytes]
 
+    @property
+    def resolution_ns(self) -> float:
+        return max(file.resolution_ns for file in self.files)
+
+    def set_resolution(self, step_ns: float | None) -> None:
+        for file in self.files:
+            file.resolution_ns = step_ns or file.resolution_ns
+
     def histogram(self, name: str) -> "Histogram":
         """Of `gaps`, `gap_errors`, `latency` or `ipdv`."""
         # Importing numpy takes longer than analysing a small file.
         from .histogram import Histogram
 
-        return Histogram.from_pairs(self.arrays.get(f"{name}.histogram", b""))
+        # A file in nanoseconds may hide a coarser grid, and errors from a schedule lie on none.
+        grid_ns = self.resolution_ns if self.resolution_ns > 1 and name != "gap_errors" else None
+        return Histogram.from_pairs(self.arrays.get(f"{name}.histogram", b""), grid_ns)
 
     def _columns(self, key: str, count: int) -> "Floats":
         import numpy as np

@@ -126,6 +126,7 @@ def describe(
 ) -> Analysis:
     """All but the latency."""
     first, last = map(_seconds, found.ends_ps) if found.ends_ps else (None, None)
+    found.set_resolution(resolution_ns)
     has_several = len(found.interfaces) > 1
     analysis = Analysis(
         name=path.name,
@@ -134,7 +135,7 @@ def describe(
         stamps=found.file.stamps,
         source=found.series.source if found.series else Source.MEASURED,
         packets=found.packets,
-        resolution_ns=resolution_ns or found.file.resolution_ns,
+        resolution_ns=found.resolution_ns,
         first_time=first,
         last_time=last,
         interface=found.interface if has_several or found.interface else None,

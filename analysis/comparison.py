@@ -77,7 +77,7 @@ class Comparison(Record):
     def table(self) -> Table:
         rows = [
             [
-                f"{one.case} {one.quantity} {one.statistic}".strip(),
+                f"{one.case}: {one.quantity} {one.statistic}".removeprefix(": "),
                 *map(show_ns, [one.a_ns, one.b_ns, one.difference_ns]),
                 show_interval(one.interval_ns),
                 one.verdict,
@@ -107,7 +107,19 @@ def _case(trial: Trial, with_contender: bool) -> str:
     rate = show_pps(trial.rate_pps) if trial.rate_pps else "max"
     parts = [trial.experiment, trial.pattern, f"ρ = {trial.load:g}" if trial.load else rate]
     parts += [f"{trial.size} B"] * (trial.size != 64 and not trial.load)
-    return ", ".join(parts + [contender(trial)] * with_contender) + ":"
+    return ", ".join(parts + [contender(trial)] * with_contender)
+
+
+def _partners(ours: dict[str, Trial], theirs: dict[str, Trial]) -> Iterator[tuple[str, str]]:
+    """Cases that both have. Then the rest of each experiment, if a parameter was changed for all."""
+    yield from ((case, case) for case in ours if case in theirs)
+    for experiment in dict.fromkeys(trial.experiment for trial in ours.values()):
+        left, right = (
+            [case for case in own if case not in other and own[case].experiment == experiment]
+            for own, other in [(ours, theirs), (theirs, ours)]
+        )
+        if len(left) == len(right):
+            yield from zip(left, right, strict=True)
 
 
 def _trial_pairs(a: Run, b: Run, notes: list[str]) -> Iterator[Pair]:
@@ -115,12 +127,14 @@ def _trial_pairs(a: Run, b: Run, notes: list[str]) -> Iterator[Pair]:
     # Two runs of one method each compare the methods; else each method meets itself.
     several = any(len({contender(t) for t in trials}) > 1 for trials in usable)
     ours, theirs = ({_case(trial, several): trial for trial in trials} for trials in usable)
-    for case, trial in ours.items():
-        if case in theirs:
-            quantity = "gaps" if trial.experiment == "precision" else "latency"
-            yield Pair(case, analyze_trial(a, trial), analyze_trial(b, theirs[case]), [quantity])
-    if alone := len(ours.keys() ^ theirs.keys()):
-        notes.append(f"{alone} valid trials have no partner with the same parameters.")
+    partners = list(_partners(ours, theirs))
+    for own, other in partners:
+        changed = ", ".join(part for part in other.split(", ") if part not in own.split(", "))
+        case = own if own == other else f"{own} against {changed or other}"
+        quantity = "gaps" if ours[own].experiment == "precision" else "latency"
+        yield Pair(case, analyze_trial(a, ours[own]), analyze_trial(b, theirs[other]), [quantity])
+    if alone := len(ours) + len(theirs) - 2 * len(partners):
+        notes.append(f"{alone} valid trials have no partner, and the verdict says nothing of them.")
     if invalid := sum(not trial.valid for run in (a, b) for trial in run.trials):
         notes.append(f"{invalid} trials are not valid, and are not compared.")
 
@@ -183,7 +197,9 @@ def _compare(a: Result, b: Result) -> Comparison:
         notes.append(
             f"A is {a.source} and B is {b.source}, which are not the same kind of evidence."
         )
-    notes += [f"{pair.case} {note}".strip() for pair in pairs for note in _pair_notes(pair)]
+    notes += [
+        f"{pair.case}: {note}".removeprefix(": ") for pair in pairs for note in _pair_notes(pair)
+    ]
     # Bonferroni: among many rows, some would differ by chance.
     rows, freedom = sum(1 for pair in pairs for _ in _differences(pair, 1)), _native.BATCHES - 1
     widening = float(stdtrit(freedom, 1 - 0.025 / max(rows, 1)) / stdtrit(freedom, 0.975))

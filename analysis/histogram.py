@@ -14,11 +14,13 @@ class Histogram:
     picoseconds: Integers
     """Ascending. Of over 262,144 distinct values, neighbours share the highest one's bin."""
     counts: Integers
+    grid_ns: float | None = None
+    """The stamps' step, where the file says it."""
 
     @staticmethod
-    def from_pairs(pairs: bytes) -> "Histogram":
+    def from_pairs(pairs: bytes, grid_ns: float | None = None) -> "Histogram":
         table = np.frombuffer(pairs, dtype=np.int64).reshape(-1, 2)
-        return Histogram(table[:, 0], table[:, 1])
+        return Histogram(table[:, 0], table[:, 1], grid_ns)
 
     @property
     def values_ns(self) -> Floats:
@@ -31,6 +33,8 @@ class Histogram:
     @property
     def step_ns(self) -> float:
         """The grid on which the values lie, as far as they show it."""
+        if self.grid_ns:
+            return self.grid_ns
         values = self.values_ns
         if len(values) < 2:
             return 1.0

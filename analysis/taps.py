@@ -92,6 +92,7 @@ def latency(
     with watching(name, quiet) as on_packets:
         found = _match(paths, question, on_packets=on_packets)
     _check_matches(found, paths, id)
+    found.set_resolution(step_ns)
     kept_paths = [path.absolute() for path in paths]
     result = TapLatency(
         name=name,
@@ -100,7 +101,7 @@ def latency(
         source=found.source,
         packets=found.taps[0].packets,
         packets_after=found.taps[1].packets,
-        resolution_ns=step_ns or max(file.resolution_ns for file in found.files),
+        resolution_ns=found.resolution_ns,
         rate_pps=found.rate_pps,
         matched=found.matched,
         lost=found.lost,

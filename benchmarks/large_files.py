@@ -44,7 +44,8 @@ def _pcap(times: Integers, *fields: tuple[int, str, Integers | int], length: int
 
 
 def _probes(numbers: Integers, times: Integers, word_7: Integers) -> bytes:
-    return _pcap(times, (42, "<u4", numbers), (48, "<i8", word_7), (56, "<u4", 0xB79A0007))
+    simulated, tag_and_signature = (46, "<u2", 0x8000), (56, "<u4", 0xB79A0007)
+    return _pcap(times, (42, "<u4", numbers), simulated, (48, "<i8", word_7), tag_and_signature)
 
 
 def _binary(times: Integers) -> Integers:

@@ -36,6 +36,11 @@ def test_the_sume_capture_s_counter_runs_from_16735_to_16834():
     assert gaplab.analyze("ends.pcap", stamps="osnt-sume:rx=3,tx=2").lost == 98
 
 
+def test_the_bins_of_a_sume_capture_lie_between_the_card_s_steps():
+    edges, _ = gaplab.analyze(sume()).histogram("latency").binned(14_000, 23_000)
+    assert edges / float(28 * SUME_TICK_NS) % 1 == pytest.approx(0.5, abs=0.01)
+
+
 def test_the_sume_generator_s_gaps():
     gaps = gaplab.analyze(sume(), stamps="osnt-sume:tx=2", rate="1kpps")
     units = Counter(round(gap / SUME_TICK_NS) for gap in gaps.samples("gaps"))

@@ -87,9 +87,17 @@ def test_repeats_of_a_run_do_not_differ_and_a_slower_one_does(runs, tmp_path):
     even.offset_ns.value -= 200
     differing = [one for one in gaplab.compare(runs[0], slower).differences if one.differs]
     assert {(one.case, one.verdict) for one in differing} == {
-        ("patterns, cbr, ρ = 0.6:", "B is higher")
+        ("patterns, cbr, ρ = 0.6", "B is higher")
     }
     assert [one.difference_ns for one in differing] == pytest.approx([200] * 4, abs=15)
+
+
+def test_runs_at_different_loads_are_not_judged_by_their_loopbacks_alone(runs):
+    lighter = gaplab.run(
+        "patterns", testbed="sim", loads=[0.2], duration="0.3s", seed=3, quiet=True
+    )
+    differing = {one.case for one in gaplab.compare(runs[0], lighter).differences if one.differs}
+    assert differing == {"patterns, poisson, ρ = 0.6 against ρ = 0.2"}
 
 
 def test_a_comparison_rarely_sees_a_difference_that_is_not_there_and_sees_one_that_is():

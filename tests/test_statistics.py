@@ -72,7 +72,7 @@ def test_percentiles_stay_exact_when_hardly_a_value_repeats():
 
 
 @pytest.mark.parametrize(
-    ("period_ns", "count"), [(4e6, 40_000), (250_300, 100_000), (1e6, 3_000_000)]
+    ("period_ns", "count"), [(4e6, 40_000), (250_300, 100_000), (100_700, 3_000_000)]
 )
 def test_a_timer_s_tick_is_found_among_other_stalls(period_ns, count):
     random = np.random.default_rng(1)

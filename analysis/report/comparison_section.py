@@ -31,7 +31,7 @@ def _overlays(comparison: Comparison, drawn: list[tuple[Pair, str]], name: str) 
             both, axis = dict(zip(labels, values, strict=True)), quantity.removesuffix("s")
             plots.cdf(figure, bulk, both, axis)
             plots.tail(figure, tail, both, axis)
-            bulk.set_title(pair.case.removesuffix(":") or "CDF")
+            bulk.set_title(pair.case or "CDF")
             tail.set_title("Tail")
     return figure
 

@@ -16,6 +16,8 @@ use super::{Summary, nanos};
 use crate::Time;
 
 const NUMBERS_TRIED: [usize; 9] = [16, 32, 64, 128, 256, 512, 2_048, 8_192, 32_768];
+/// A long capture has more periods than the spectrum has lines, so its first events are tried alone.
+const OPENING: usize = 1_024;
 const FEWEST_CYCLES: usize = 8;
 /// Events fall on packets, whose own rhythm is no disturbance.
 const FEWEST_PACKETS_IN_PERIOD: f64 = 4.0;
@@ -32,7 +34,7 @@ pub struct Periodic {
     pub period_ns: f64,
     /// The median excess over the median of all values.
     pub size_ns: f64,
-    /// How many of the highest values keep to the period.
+    /// How many of the highest values were seen to keep to the period.
     pub events: usize,
 }
 
@@ -43,7 +45,7 @@ fn median(mut values: Vec<f32>) -> f32 {
 
 /// The power at each number of cycles in `PADDING` spans.
 fn spectrum(events: &[Sample], span_ns: f64, planner: &mut FftPlanner<f32>) -> Vec<f32> {
-    let bins = (32 * events.len()).next_power_of_two().clamp(1 << 12, 1 << 17);
+    let bins = (128 * events.len()).next_power_of_two().clamp(1 << 12, 1 << 17);
     let mut signal = vec![Complex::<f32>::ZERO; PADDING * bins];
     for event in events {
         let bin = (event.time_ns - events[0].time_ns) / span_ns * bins as f64;
@@ -116,7 +118,7 @@ pub(super) fn find(
     let lowest = |&number: &usize| Some(peaks.get(number - 1).or(peaks.last())?.picos);
     let numbers = NUMBERS_TRIED.iter().filter(|&&number| 4 * number as u64 <= count);
     let mut planner = FftPlanner::new();
-    let found = numbers.filter_map(lowest).dedup().filter_map(|lowest| {
+    let found = numbers.filter_map(lowest).dedup().flat_map(|lowest| {
         let high = peaks.iter().take_while(|peak| peak.picos >= lowest).copied();
         // Neighbours are one event, which starts with the first and is as high as the highest.
         let joined = high.sorted_unstable_by_key(|peak| peak.index).coalesce(|a, b| {
@@ -124,7 +126,11 @@ pub(super) fn find(
             if b.index == a.index + 1 { Ok(both) } else { Err((a, b)) }
         });
         let events = joined.sorted_by(|a, b| a.time_ns.total_cmp(&b.time_ns)).collect_vec();
-        period_of(&events, median_ns, spacing_ns, &mut planner)
+        let start = events.get(..OPENING).filter(|_| events.len() > 4 * OPENING);
+        let tried = [Some(&events[..]), start].into_iter().flatten();
+        tried
+            .filter_map(|events| period_of(events, median_ns, spacing_ns, &mut planner))
+            .collect_vec()
     });
     found.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(periodic, _)| periodic)
 }

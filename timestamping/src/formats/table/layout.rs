@@ -250,7 +250,7 @@ impl Layout {
         let sample = sample.into_iter().filter_map(Number::parse).collect_vec();
         let steps =
             sample.iter().map(|number| number.scaled(12 + number.unit.map_or(0, |unit| unit.0)));
-        let falls = steps.tuple_windows().filter(|(a, b)| a > b).count();
+        let falls = steps.tuple_windows().filter(|(a, b)| b.is_some() && a > b).count();
         if told.is_none() && values == Values::Times && 4 * falls >= sample.len().max(1) {
             return Err(
                 "has numbers that do not rise as times do: say what they are with --values".into(),
