@@ -217,6 +217,8 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
     analysis.take_periodic("gaps", errors if errors and errors.intervals else gaps)
     if gaps.negative:
         analysis.notes.append(f"Time runs backwards at {gaps.negative:,} packets.")
+    if series.gaps_left_out and not series.counts:
+        analysis.notes.append("The clock leaps by months, which spoils the rate but no gap.")
     analysis.warn_if_coarse(gaps.distribution.mean, "these gaps")
     if not expected:
         return

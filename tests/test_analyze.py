@@ -133,6 +133,11 @@ def test_a_result_can_travel_and_notices_when_its_file_has_changed():
         result.samples("gaps")
 
 
+def test_a_clock_that_is_set_midway_spoils_no_gap():
+    result = analyze([(start + 100 * n, PLAIN) for start in (0, START) for n in range(20)])
+    assert (result.gaps_ns.max, result.gaps_left_out, noted(result, "leaps")) == (100, 1, True)
+
+
 def test_two_interfaces_are_not_mixed():
     require("mergecap")
     write_pcap("a.pcap", [(START + 1000 * n, PLAIN) for n in range(50)])

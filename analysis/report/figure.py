@@ -13,6 +13,7 @@ import matplotlib.figure
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import AutoLocator
 from numpy.typing import ArrayLike
 
 from ...schema.source import Source
@@ -102,6 +103,10 @@ def new_figure(
         axes = [drawing.add_subplot(rows, columns, place + 1) for place in range(panels)]
         drawing.supxlabel(f"gaplab, {source}", x=0.995, ha="right", size=7, color="0.4")
         yield Figure(name, caption, drawing, axes, narrow)
+        for panel in axes:
+            # matplotlib allows for labels of three digits, and times often have six.
+            if (narrow or panels > 1) and isinstance(panel.xaxis.get_major_locator(), AutoLocator):
+                panel.locator_params(axis="x", nbins=4 if narrow else 5)
         if panels > 1:
             for place, panel in enumerate(axes):
                 panel.set_title(f"({chr(97 + place)}) {panel.get_title('left')}", parse_math=False)

@@ -1,7 +1,7 @@
 //! Counts each distinct value. Stamps lie on a grid, so values repeat.
 //!
-//! Most fall in a window of whole nanoseconds, and the rest in a map. A map that is full goes to a
-//! temporary file as a sorted run, and the end merges them all.
+//! Most fall in a window of whole nanoseconds, and the rest in a map or a list. Once that is full,
+//! it goes to a temporary file as a sorted run, and the end merges them all.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -17,8 +17,8 @@ const STEP: u64 = 1_000;
 const WINDOW: usize = 1 << 21;
 /// The window is laid around the median of this many first values.
 const SETTLING: u64 = 4_096;
-/// Just under where the map would double.
-const MOST_IN_MAP: usize = 450_000;
+/// Distinct values in a run. It is just under where the map would double.
+const RUN: usize = 450_000;
 const PAIR: usize = 16;
 
 type Bins<'a> = Box<dyn Iterator<Item = io::Result<(i64, u64)>> + 'a>;
@@ -29,8 +29,11 @@ pub struct Tally {
     window: Vec<u32>,
     base: i64,
     map: FxHashMap<i64, u64>,
+    list: Vec<(i64, u64)>,
+    /// Whether values repeat so rarely that the map is not worth its time.
+    is_scattered: bool,
     /// Of the values that did not go into the window.
-    mapped: u64,
+    outside: u64,
     spill: Option<io::Result<Spill>>,
 }
 
@@ -41,7 +44,7 @@ struct Spill {
 
 impl Spill {
     fn write(&mut self, bins: &[(i64, u64)]) -> io::Result<()> {
-        let mut out = BufWriter::new(&self.file);
+        let mut out = BufWriter::with_capacity(1 << 16, &self.file);
         for &(value, count) in bins {
             out.write_all([value.to_ne_bytes(), count.to_ne_bytes()].as_flattened())?;
         }
@@ -89,33 +92,41 @@ impl Tally {
                 count.filter(|count| **count < u32::MAX).map(|count| *count += 1).is_none()
             })
         } {
-            self.add_many(outside, 1);
+            self.add_outside(outside);
         }
     }
 
-    #[inline]
-    pub fn add_many(&mut self, picos: i64, count: u64) {
-        *self.map.entry(picos).or_default() += count;
-        self.mapped += count;
-        if self.mapped == SETTLING && self.window.is_empty() {
+    fn add_outside(&mut self, picos: i64) {
+        if self.is_scattered {
+            return self.add_many(picos, 1);
+        }
+        *self.map.entry(picos).or_default() += 1;
+        self.outside += 1;
+        if self.outside == SETTLING && self.window.is_empty() {
             self.open_window();
-        } else if self.map.len() == MOST_IN_MAP {
+        } else if self.map.len() == RUN {
+            self.is_scattered = self.map.values().sum::<u64>() < 2 * RUN as u64;
+            self.list.extend(self.map.drain());
             self.spill();
         }
     }
 
-    fn sorted_map(&self) -> Vec<(i64, u64)> {
-        let mut bins: Vec<_> = self.map.iter().map(|(&value, &count)| (value, count)).collect();
-        bins.sort_unstable_by_key(|bin| bin.0);
-        bins
+    /// For values that have been counted already, and so do not repeat.
+    #[inline]
+    pub fn add_many(&mut self, picos: i64, count: u64) {
+        self.list.push((picos, count));
+        self.outside += count;
+        if self.list.len() >= RUN {
+            self.spill();
+        }
     }
 
     #[cold]
     fn open_window(&mut self) {
         let mut passed = 0;
-        let median = self.sorted_map().into_iter().find(|(_, count)| {
-            passed += count;
-            2 * passed >= self.mapped
+        let median = self.map.iter().sorted_unstable().find(|(_, count)| {
+            passed += *count;
+            2 * passed >= self.outside
         });
         // Times have their long tail above.
         let (below, above) = (WINDOW as i64 / 4 * STEP as i64, WINDOW as i64 * STEP as i64);
@@ -127,32 +138,34 @@ impl Tally {
 
     #[cold]
     fn spill(&mut self) {
-        let bins = self.sorted_map();
-        self.map.clear();
+        self.list.sort_unstable_by_key(|bin| bin.0);
         let open = || Ok(Spill { file: tempfile::tempfile()?, runs: Vec::new() });
         let spill = self.spill.take().unwrap_or_else(open);
-        self.spill = Some(spill.and_then(|mut spill| spill.write(&bins).map(|()| spill)));
+        self.spill = Some(spill.and_then(|mut spill| spill.write(&self.list).map(|()| spill)));
+        self.list.clear();
     }
 
     /// None without values. `visit` gets each distinct value with its count, ascending.
     pub fn finish_with(mut self, mut visit: impl FnMut(i64, u64)) -> io::Result<Option<Summary>> {
         let spill = self.spill.take().transpose()?;
+        self.list.extend(self.map.drain());
+        self.list.sort_unstable_by_key(|bin| bin.0);
         let filled = self.window.iter().enumerate().filter(|(_, count)| **count > 0);
         let (window_bins, in_window) =
             filled.clone().fold((0, 0), |(bins, sum), (_, &n)| (bins + 1, sum + u64::from(n)));
         let window =
             filled.map(|(place, &n)| Ok((self.base + place as i64 * STEP as i64, u64::from(n))));
         let mut sources: Vec<Bins> =
-            vec![Box::new(window), Box::new(self.sorted_map().into_iter().map(Ok))];
+            vec![Box::new(window), Box::new(self.list.iter().copied().map(Ok))];
         sources.extend(spill.iter().flat_map(|spill| spill.runs.iter().map(|run| spill.read(run))));
         // An error sorts first, and so ends the merge.
         let order = |bin: &io::Result<(i64, u64)>| bin.as_ref().ok().map(|bin| bin.0);
-        let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.map.len() };
+        let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.list.len() };
         sources.into_iter().kmerge_by(|a, b| order(a) < order(b)).process_results(|bins| {
             let joined =
                 bins.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
             let visited = joined.filter(|bin| bin.1 > 0).inspect(|bin| visit(bin.0, bin.1));
-            Summary::of(visited, self.mapped + in_window, most_bins)
+            Summary::of(visited, self.outside + in_window, most_bins)
         })
     }
 
@@ -198,7 +211,7 @@ mod tests {
         values.extend([i64::MIN, i64::MAX]);
         let mut tally = Tally::default();
         tally.extend(&values);
-        assert!(tally.spill.is_some() && tally.mapped < values.len() as u64);
+        assert!(tally.spill.is_some() && tally.outside < values.len() as u64);
         let mut merged = Vec::new();
         let summary = tally.finish_with(|value, count| merged.push((count as usize, value)));
         values.sort_unstable();
