@@ -136,9 +136,10 @@ def test_ordinary_traffic_is_not_taken_for_stamps():
     random = np.random.default_rng(1)
     for count in [2, 4, 5, 9, 300] * 40:
         assert analyze(at_host(random.bytes(200) for _ in range(count))).stamps is None
-    start = START // 28 * 28
-    lookalikes = [(start + 2800 * n + 500, probe_frame(n, start + 2800 * n)) for n in range(50)]
-    assert analyze(lookalikes).latency_ns.max == 500
+    for start, queueing in [(28, 0), (START // 28 * 28, 900)]:
+        sent = [start + 2800 * n for n in range(50)]
+        lookalikes = [(at + 500 + queueing * n, probe_frame(n, at)) for n, at in enumerate(sent)]
+        assert analyze(lookalikes).latency_ns.min == 500
 
 
 def test_plus_counts_cycles_in_the_first_eight_bytes():

@@ -18,6 +18,8 @@ const FEWEST_FRAMES: usize = 4;
 const WORDS_TO_SEARCH: usize = 190;
 /// A probe leaves word 7 to the card, and needs the two beside it.
 const PROBE_DEPARTURE: usize = 7;
+/// The year 2001 in nanoseconds. The card would need seven years to count so far.
+const DATE_NS: u64 = 1_000_000_000_000_000_000;
 const PROBE_WORDS: [usize; 2] = [6, 8];
 
 pub(super) const KIND: Kind =
@@ -106,7 +108,8 @@ fn holds_stamps(head: &[Frame], place: usize) -> bool {
     // A simulated probe's departures may step by a multiple of 28 too, but in nanoseconds.
     let is_departure = place == PROBE_DEPARTURE
         && head.iter().any(|frame| Probe::read(frame.bytes).is_some())
-        && pace_ns(head, place).is_some_and(|pace| (pace - 1.0).abs() < 0.01);
+        && (stamps[0] > DATE_NS
+            || pace_ns(head, place).is_some_and(|pace| (pace - 1.0).abs() < 0.01));
     stamps.len() >= FEWEST_FRAMES
         && 2 * stamps.len() > head.len()
         && is_most(rises, steps.len())
