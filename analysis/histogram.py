@@ -12,13 +12,15 @@ Integers = NDArray[np.int64]
 @dataclass(frozen=True)
 class Histogram:
     picoseconds: Integers
-    """Ascending."""
+    """Ascending. Of over 262,144 distinct values, neighbours share the highest one's bin."""
     counts: Integers
+    grid_ns: float | None = None
+    """The stamps' step, where the file says it."""
 
     @staticmethod
-    def from_pairs(pairs: bytes) -> "Histogram":
+    def from_pairs(pairs: bytes, grid_ns: float | None = None) -> "Histogram":
         table = np.frombuffer(pairs, dtype=np.int64).reshape(-1, 2)
-        return Histogram(table[:, 0], table[:, 1])
+        return Histogram(table[:, 0], table[:, 1], grid_ns)
 
     @property
     def values_ns(self) -> Floats:
@@ -31,6 +33,8 @@ class Histogram:
     @property
     def step_ns(self) -> float:
         """The grid on which the values lie, as far as they show it."""
+        if self.grid_ns:
+            return self.grid_ns
         values = self.values_ns
         if len(values) < 2:
             return 1.0
@@ -68,6 +72,12 @@ class Histogram:
         ranks = [np.geomspace(1, self.total, points // 2), np.linspace(1, self.total, points // 2)]
         kept = np.unique(np.searchsorted(at_or_above, np.concatenate(ranks).round()))[::-1]
         return self.values_ns[::-1][kept], at_or_above[kept] / self.total
+
+    def cumulative(self, points: int = 600) -> tuple[Floats, Floats]:
+        """Values and the share at or below each, thinned evenly."""
+        at_or_below = self.counts.cumsum()
+        kept = np.unique(np.searchsorted(at_or_below, np.linspace(1, self.total, points).round()))
+        return self.values_ns[kept], at_or_below[kept] / self.total
 
     def distance_from(self, reference_ns: Floats) -> float:
         """Kolmogorov–Smirnov. A difference within the stamps' step does not count."""
