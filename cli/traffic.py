@@ -165,6 +165,70 @@ def send(
     )
 
 
+def replay(
+    file: Annotated[Path, Argument(metavar="FILE", help="pcap, pcapng or ERF, perhaps packed.")],
+    port: Port,
+    speed: Annotated[
+        float | None, Option(metavar="FACTOR", help="2 is twice as fast as it was captured.")
+    ] = None,
+    rate: Rate = None,
+    pattern: Pattern = None,
+    seed: Seed = None,
+    loop: Annotated[str | None, Option(metavar="N", help="So many times, or forever.")] = None,
+    duration: Duration = None,
+    count: Count = None,
+    interface: Annotated[
+        int | None, Option(metavar="N", help="Only the frames captured on this one.")
+    ] = None,
+    max_size: Annotated[
+        int | None, Option(metavar="BYTES", help="Leave larger frames out.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None, Option("--set", metavar="FIELD=MAC", help="eth.dst or eth.src.")
+    ] = None,
+    cpu: Cpus = None,
+    rate_control: RateControl = "auto",
+    filler: Filler = "bad-fcs",
+    min_filler: MinFiller = 64,
+    catch_up: CatchUp = None,
+    log: Log = None,
+    batch: Batch = None,
+    record: Record = None,
+    force: Force = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Send a capture's frames, at their own times unless told otherwise."""
+    conclude(
+        lambda: gaplab.replay(
+            file,
+            port,
+            speed=speed,
+            rate=rate,
+            pattern=pattern,
+            seed=seed,
+            loop=loop,
+            duration=duration,
+            count=count,
+            interface=interface,
+            max_size=max_size,
+            vary=vary,
+            cpu=cpu,
+            rate_control=rate_control,
+            filler=filler,
+            min_filler=min_filler,
+            catch_up=catch_up,
+            log=log,
+            batch=batch,
+            record=record,
+            force=force,
+            quiet=quiet,
+        ),
+        _show_sent,
+        as_json,
+    )
+
+
 def _show_captured(result: "CaptureResult") -> None:
     print(
         f"Captured {result.packets:,} packets on {result.port} to {result.file} ({result.source})"

@@ -1,5 +1,6 @@
 """Offers any traffic to a path, and gives each flow's counts and latency."""
 
+from pathlib import Path
 from typing import Any
 
 from gaplab import Traffic
@@ -28,13 +29,13 @@ def figures_of(flow: FlowResult) -> dict[str, Any]:
 def experiment(
     lab: Lab,
     traffic: Any = None,
-    rate: str | None = None,
+    rate: str | float | None = None,
     duration: str | None = None,
     count: str | None = None,
     template: str | None = None,
     size: str | None = None,
     pattern: str | None = None,
-    script: str | None = None,
+    script: str | Path | None = None,
     gateway: str | None = None,
     far_gateway: str | None = None,
     both_ways: bool | None = None,

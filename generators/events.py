@@ -83,6 +83,22 @@ class Forwarded(Record):
     failure: str | None
 
 
+class Contents(Record):
+    """Of a capture. `playlist.rs` explains them."""
+
+    frames: int
+    bytes: int
+    largest: int
+    span_ns: float
+    snapped: int
+    out_of_order: int
+    untimed: int
+    bad: int
+    oversize: int
+    not_ethernet: int
+    cut_short: bool
+
+
 class Counters(Record):
     missed: int
     crc_errors: int
@@ -104,6 +120,7 @@ class Done(Record):
     send_back: Sent | None
     receive_back: Received | None
     forward: Forwarded | None
+    contents: Contents | None
     resolved: list[list[int] | None]
     clocks: list[Comparison]
     counters: list[Counters]

@@ -157,14 +157,18 @@ class SendPlan:
         wants_standby = self.control.method == "auto" and self._has_standby
         if wants_standby:
             return "software"
+        return self.control.choose(
+            self.port, self.pattern, self.rate_pps, self.fillers_vanish, self._barred()
+        )
+
+    def _barred(self) -> dict[str, str]:
+        """The methods that this traffic cannot have, and why."""
         barred = {}
         if self.traffic.queues > 1:
             barred["crc-gap"] = "has to fill the wire from one queue"
         if self.traffic.script:
             barred["hardware"] = "cannot follow a script's sizes and gaps"
-        return self.control.choose(
-            self.port, self.pattern, self.rate_pps, self.fillers_vanish, barred
-        )
+        return barred
 
     def sending(self, traffic: Traffic, /, **changes: Any) -> "SendPlan":
         """For other traffic, by the method that this plan has settled on."""

@@ -31,14 +31,16 @@ pub struct FillerPlanner<'a, S> {
 impl<'a, S: Source> FillerPlanner<'a, S> {
     /// The shortest filler is at most 64 bytes, with its FCS.
     pub fn new(timetable: Timetable<'a, S>, link_bps: u64, shortest_filler: usize) -> Self {
-        FillerPlanner {
+        let mut planner = FillerPlanner {
             timetable,
             link_bps,
             shortest_filler: shortest_filler as i64 + OVERHEAD,
             position: 0,
             upcoming_start: 0,
             misplaced: 0,
-        }
+        };
+        planner.aim_at_upcoming();
+        planner
     }
 
     #[inline]
@@ -62,6 +64,11 @@ impl<'a, S: Source> FillerPlanner<'a, S> {
     #[inline]
     pub fn wire_position(&self) -> u64 {
         self.position as u64
+    }
+
+    #[inline]
+    fn aim_at_upcoming(&mut self) {
+        self.upcoming_start = self.timetable.upcoming().map_or(0, |next| self.start_for(next));
     }
 
     #[inline]
@@ -100,7 +107,7 @@ impl<S: Source> Iterator for FillerPlanner<'_, S> {
         }
         let turn = self.timetable.next()?;
         self.position += i64::from(turn.frame.size) + OVERHEAD;
-        self.upcoming_start = self.timetable.upcoming().map_or(0, |next| self.start_for(next));
+        self.aim_at_upcoming();
         Some(Piece::Frame(turn))
     }
 }

@@ -26,6 +26,8 @@ pub struct Job {
     pub compare_clocks_ns: Option<Time>,
     /// In place of the others.
     pub resolve: Option<ResolveJob>,
+    /// In place of the others: what a capture holds.
+    pub inspect: Option<Playlist>,
 }
 
 /// Ends at whichever comes first. With neither, only `stop` ends it.
@@ -61,6 +63,8 @@ pub struct SendJob {
     pub seed: u64,
     pub flows: Vec<FlowJob>,
     pub script: Option<ScriptJob>,
+    /// In place of the flows.
+    pub replay: Option<ReplayJob>,
     /// With the FCS.
     pub mean_size: f64,
     /// Of all flows together. None: in the flows' order, but as fast as the port takes frames.
@@ -222,6 +226,28 @@ pub struct ScriptedFlow {
     pub layout: usize,
     /// Where the headers end.
     pub payload: usize,
+}
+
+/// The frames of a capture that are of this interface, if one is named, and not over `largest`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Playlist {
+    pub path: PathBuf,
+    pub interface: Option<u32>,
+    /// With the FCS.
+    pub largest: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayJob {
+    pub playlist: Playlist,
+    /// None: until the job's limit.
+    pub loops: Option<u64>,
+    /// Scales the capture's own times. None: the job's load gives them.
+    pub speed: Option<f64>,
+    pub to_mac: Option<[u8; 6]>,
+    pub from_mac: Option<[u8; 6]>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -12,6 +12,7 @@ mod host;
 mod inventory;
 pub mod job;
 mod neighbours;
+mod playlist;
 mod protocol;
 mod receive;
 mod record;

@@ -13,6 +13,7 @@ use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
 use crate::job::{Job, Method, SendJob};
 use crate::neighbours::Mac;
+use crate::playlist::Contents;
 use crate::protocol::Event;
 use crate::receive::ReceiveReport;
 use crate::record::Recording;
@@ -30,6 +31,7 @@ pub struct JobReport {
     send_back: Option<SendReport>,
     receive_back: Option<ReceiveReport>,
     forward: Option<ForwardReport>,
+    contents: Option<Contents>,
     resolved: Vec<Option<Mac>>,
     clocks: Vec<Comparison>,
     /// Of each open port, during this job.
@@ -85,12 +87,15 @@ impl Run<'_> {
             queues.rx.push(rx);
             controls.push(control);
         }
-        let workers = match (job.compare_clocks_ns, &job.resolve) {
-            (Some(duration), _) => {
+        let workers = match (job.compare_clocks_ns, &job.resolve, &job.inspect) {
+            (Some(duration), ..) => {
                 let latches = queues.latches.into_iter().flatten().collect();
                 vec![clocks::worker(job, duration, latches, &signals, clock, cpus)?]
             }
-            (_, Some(resolve)) => vec![workers::resolver(resolve, queues, &signals, clock, cpus)?],
+            (.., Some(playlist)) => vec![workers::inspector(playlist, &signals, cpus)?],
+            (_, Some(resolve), _) => {
+                vec![workers::resolver(resolve, queues, &signals, clock, cpus)?]
+            }
             _ => workers::plan(job, queues, &signals, clock, cpus)?,
         };
         let sends = [&job.send, &job.send_back];
@@ -165,6 +170,7 @@ impl Run<'_> {
                     Report::Receive(_, part) => {
                         merge(&mut report.receive_back, part, ReceiveReport::merged)
                     }
+                    Report::Contents(found) => report.contents = Some(found?),
                     Report::Resolved(found) => report.resolved = found?,
                     Report::Forward(part) => report.forward = Some(part),
                     Report::Clocks(part) => report.clocks = part,

@@ -14,8 +14,11 @@ use gaplab_timestamping::probe::Source;
 use crate::clocks::{Comparison, Latch};
 use crate::cpu::{Core, Cpus};
 use crate::forward::{Direction, ForwardReport, Forwarder};
-use crate::job::{AddressRange, ForwardJob, Job, Method, ReceiveJob, ResolveJob, SendJob};
+use crate::job::{
+    AddressRange, ForwardJob, Job, Method, Playlist, ReceiveJob, ResolveJob, SendJob,
+};
 use crate::neighbours::{Mac, Neighbour};
+use crate::playlist::Contents;
 use crate::receive::{Post, ReceiveReport, Receiver, Stamping};
 use crate::send::{Role, Seat, SendReport, Sender};
 use crate::signals::{Signals, Way};
@@ -25,6 +28,7 @@ pub enum Report {
     /// Each with its direction.
     Send(usize, SendReport),
     Receive(usize, ReceiveReport),
+    Contents(Result<Contents>),
     Resolved(Result<Vec<Option<Mac>>>),
     Forward(ForwardReport),
     Clocks(Vec<Comparison>),
@@ -36,6 +40,12 @@ pub struct Worker<'a> {
     pub is_urgent: bool,
     pub is_standby: bool,
     pub work: Box<dyn FnOnce() -> Vec<Report> + Send + 'a>,
+}
+
+impl<'a> Worker<'a> {
+    fn patient(core: Core, work: impl FnOnce() -> Vec<Report> + Send + 'a) -> Worker<'a> {
+        Worker { core, is_urgent: false, is_standby: false, work: Box::new(work) }
+    }
 }
 
 /// The queues of the open ports. Each port's can be lent once in each direction.
@@ -92,7 +102,16 @@ pub fn resolver<'a>(
     let (asker, rx) =
         (neighbour(job.port, &job.answer, &mut queues)?, lend(&mut queues.rx, job.port)?);
     let work = move || vec![Report::Resolved(asker.resolve(job, rx, signals, clock))];
-    Ok(Worker { core: cpus.take(None)?, is_urgent: false, is_standby: false, work: Box::new(work) })
+    Ok(Worker::patient(cpus.take(None)?, work))
+}
+
+pub fn inspector<'a>(
+    playlist: &'a Playlist,
+    signals: &'a Signals,
+    cpus: &Cpus,
+) -> Result<Worker<'a>> {
+    let work = move || vec![Report::Contents(playlist.read(|_| {}, |_| !signals.is_stopped()))];
+    Ok(Worker::patient(cpus.take(None)?, work))
 }
 
 /// What one core does.

@@ -2,13 +2,12 @@
 
 use gaplab_driver::{Claimed, Error, MAX_BATCH, PortInfo, Result, refuse};
 use gaplab_ratecontrol::{Lane, Load, Merge, Pattern};
-use gaplab_timestamping::Time;
-use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE, MIN_SIZE, wire_time};
+use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE, MIN_SIZE};
 use gaplab_timestamping::probe::{self, Probe};
 
 use super::checksum::settle_ipv4;
 use super::script::Script;
-use super::{Maker, Rows, SHORTEST, Wish};
+use super::{Maker, Rows, SHORTEST, Wish, mean_wire_time};
 use crate::job::{ChecksumJob, FieldJob, FlowJob, SendJob};
 
 const IPV4: std::ops::Range<usize> = 14..34;
@@ -134,9 +133,7 @@ impl<'a> Flows<'a> {
         if !job.flows.iter().all(FlowJob::is_sound) {
             return refuse!("The job's frame has no room for its fields, checksums and probe.");
         }
-        let wire = |flow: &FlowJob| {
-            port.link_bps.map_or(Time::ZERO, |bps| wire_time(flow.mean_size.round() as usize, bps))
-        };
+        let wire = |flow: &FlowJob| mean_wire_time(flow.mean_size, port);
         let any = Load { pattern: Pattern::Cbr, rate_pps: 1e6, seed: 0 };
         let load = |flow: &'a FlowJob| flow.load.as_ref().or(job.load.as_ref()).unwrap_or(&any);
         let loads: Vec<_> = job.flows.iter().map(|flow| (load(flow), wire(flow))).collect();

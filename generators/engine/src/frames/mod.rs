@@ -6,19 +6,21 @@
 
 pub mod checksum;
 mod flows;
+mod replay;
 mod script;
 mod values;
 
 use gaplab_driver::{Claimed, Error, Marks, PortInfo, Result, refuse};
 use gaplab_ratecontrol::{Lane, Source, Ticket, WireTimes};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
+use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE, wire_time};
 use gaplab_timestamping::probe::{self, PTP_UDP_LEN, Probe, PtpForm};
 
 use crate::job::{ChecksumJob, FlowJob, Method, SendJob};
 use crate::stamps::{Gate, Sampling};
 use flows::Flows;
 pub use flows::Plain;
+use replay::Replay;
 pub use values::random_below;
 
 /// A frame's length, without the FCS.
@@ -120,7 +122,8 @@ impl<'a> Frames<'a> {
     pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane) -> Result<Frames<'a>> {
         let sampling = Sampling::of(job);
         let sizes = job.flows.iter().map(|flow| flow.sizes.bounds().1 as usize);
-        let largest = sizes.max().unwrap_or(MIN_SIZE);
+        let replayed = job.replay.as_ref().map(|replay| replay.playlist.largest);
+        let largest = sizes.chain(replayed).fold(MIN_SIZE, usize::max);
         if largest > port.max_size {
             let PortInfo { name, max_size, .. } = port;
             return refuse!(
@@ -128,10 +131,15 @@ impl<'a> Frames<'a> {
                  raise the MTU."
             );
         }
-        let flows = Flows::new(job, port, lane)?;
-        let plain = flows.plain().filter(|_| sampling.is_none());
-        let maker = Box::new(flows);
+        let (plain, maker): (_, Box<dyn Maker>) = match &job.replay {
+            Some(replay) => (None, Box::new(Replay::new(replay, job, port)?)),
+            None => {
+                let flows = Flows::new(job, port, lane)?;
+                (flows.plain().filter(|_| sampling.is_none()), Box::new(flows))
+            }
+        };
         let templates = job.flows.iter().map(|flow| flow.template.len());
+        let templates = templates.chain(replayed.map(|_| largest - FCS_LEN));
         let reach = templates.chain(sampling.map(|_| PTP_UDP_LEN)).fold(SHORTEST, usize::max);
         let largest = if job.script.is_some() { port.max_size } else { largest };
         let widest = if job.script.is_some() { largest } else { reach };
@@ -355,6 +363,10 @@ impl Source for Frames<'_> {
         self.untaken = 0..0;
         self.failure = self.failure.take().or(self.maker.restart().err());
     }
+}
+
+fn mean_wire_time(mean_size: f64, port: &PortInfo) -> Time {
+    port.link_bps.map_or(Time::ZERO, |bps| wire_time(mean_size.round() as usize, bps))
 }
 
 /// Has the IPv4 and UDP headers of a frame that has grown say so.
