@@ -15,10 +15,15 @@ SECONDS = 2
 OURS = {"gaplab, `--cpu 1`": "1", "gaplab, `--cpu 1,0`": "1,0"}
 
 
+def arrivals_ns(file: str) -> np.ndarray:
+    """Of a nanosecond pcap of 64-byte frames."""
+    rows = np.fromfile(file, [("seconds", "<u4"), ("nanos", "<u4"), ("rest", "V68")], offset=24)
+    return rows["seconds"].astype(np.int64) * 10**9 + rows["nanos"]
+
+
 def errors_ns(file: str, pps: int) -> np.ndarray:
     """Of SECONDS' worth of gaps in order of arrival, after the first half second."""
-    rows = np.fromfile(file, [("seconds", "<u4"), ("nanos", "<u4"), ("rest", "V68")], offset=24)
-    times = rows["seconds"].astype(np.int64) * 10**9 + rows["nanos"]
+    times = arrivals_ns(file)
     return np.diff(times[pps // 2 :][: SECONDS * pps + 1]) - 1e9 / pps
 
 

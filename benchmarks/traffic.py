@@ -1,0 +1,77 @@
+"""Top rate with scripts, fields, sizes, flows and queues on DPDK's `net_null`, and of receiving."""
+
+import tempfile
+from statistics import median
+
+import gaplab
+from gaplab.generators.plan import SendPlan, limit
+from gaplab.generators.process import Engine
+from gaplab.schema.progress import Progress
+
+from .dpdk_null import VARY, testpmd_pps
+from .harness import interleaved, print_table
+
+EIGHT_FIELDS = {
+    "eth.src": "02:00:00:00:00:00..02:00:00:ff:ff:ff",
+    "ip.src": "198.18.0.0/16",
+    "ip.dst": "198.19.0.0/16",
+    "ip.id": "0-65535",
+    "ip.tos": "0-255",
+    "ip.ttl": "1-255",
+    "udp.src": "1024-65535",
+    "udp.dst": "1024-65535",
+}
+FLOWS = "copies=1000 udp.src=copy:10000-10999"
+SCRIPT = "generators/scripts/random_source.lua"
+CASES = {
+    "One counting field": {"vary": [VARY]},
+    "`random_source.lua`": {"script": SCRIPT},
+    "Eight random fields": {"vary": {name: f"random:{one}" for name, one in EIGHT_FIELDS.items()}},
+    "IMIX": {"size": "imix"},
+    "1,000 CBR flows": {"flows": [FLOWS]},
+    "1,000 Poisson flows": {"flows": [f"{FLOWS} rate=1kpps pattern=poisson"]},
+    "TCP over IPv6, one counting field": {"template": "ipv6/tcp", "vary": ["tcp.src=1024-65535"]},
+}
+ON_TWO_CORES = ["One counting field", "`random_source.lua`"]
+RECEIVED = 10_000_000
+
+
+def _sent_pps(cpu: str, **traffic) -> float:
+    options = {"rate": "max", "duration": "1s", "cpu": cpu, "queues": cpu.count(",") + 1}
+    return gaplab.send("dpdk:net_null0", quiet=True, **options, **traffic).rate_pps
+
+
+def _received_pps(**traffic) -> float:
+    """One core sends into `net_ring` and takes it all out again, so the receiver alone is faster.
+
+    Each packet is accounted for, and its two stamps go to a file in memory.
+    """
+    with Engine() as engine, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        (port,) = engine.open([{"name": "dpdk:net_ring0"}])
+        load = gaplab.Traffic(rate="max", count=RECEIVED, **traffic)
+        plan = SendPlan(load, port, gaplab.Thresholds(), cpu=1)
+        keep = {"what": "trial", "tag": plan.tag, "flows": len(plan.streams)}
+        receive = {"port": 0, "limit": limit(None, None), "quiet_ns": 1e9}
+        receive["keep"] = keep | {"samples": f"{folder}/samples.npy"}
+        done = engine.run({"send": plan.job(), "receive": receive}, Progress(quiet=True), "")
+    got = done.receive
+    assert (got.received, got.undated, got.duplicates) == (RECEIVED, 0, 0)
+    # What the file could not take does not count.
+    return done.send.rate_pps * (1 - got.unrecorded / RECEIVED)
+
+
+def main() -> None:
+    contenders = {"testpmd, `--txonly-multi-flow`": testpmd_pps}
+    contenders |= {name: lambda one=one: _sent_pps("1", **one) for name, one in CASES.items()}
+    for name in ON_TWO_CORES:
+        contenders[f"{name}, two cores"] = lambda name=name: _sent_pps("1,0", **CASES[name])
+    contenders["Sending and receiving on one core"] = _received_pps
+    contenders["The same, with 1,000 flows"] = lambda: _received_pps(flows=[FLOWS])
+    rates = {name: median(runs) for name, runs in interleaved(contenders, rounds=3).items()}
+    peer = next(iter(rates.values()))
+    rows = []
+    for name, pps in rates.items():
+        alone = rates[name.removesuffix(", two cores")]
+        scaling = f"{pps / alone:.2f}×" if name.endswith("two cores") else ""
+        rows.append([name, f"{pps / 1e6:.1f} Mpps", f"{pps / peer:.2f}×", scaling])
+    print_table(["Traffic", "Rate", "Of testpmd", "Of one core"], rows)
