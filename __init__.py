@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .generators.nics import bind as bind
     from .generators.nics import ports as ports
     from .generators.nics import unbind as unbind
+    from .generators.replay import replay as replay
     from .generators.send import send as send
     from .schema.errors import GaplabError as GaplabError
     from .schema.errors import InputError as InputError
@@ -52,6 +53,7 @@ _HOMES = {
     "bind": "generators.nics",
     "ports": "generators.nics",
     "unbind": "generators.nics",
+    "replay": "generators.replay",
     "send": "generators.send",
     "GaplabError": "schema.errors",
     "InputError": "schema.errors",

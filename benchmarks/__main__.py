@@ -7,6 +7,8 @@ from importlib import import_module
 
 BENCHMARKS = [
     "dpdk_null",
+    "traffic",
+    "replay",
     "rate_accuracy",
     "gaps",
     "veth_rate",
