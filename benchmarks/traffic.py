@@ -33,7 +33,7 @@ CASES = {
     "TCP over IPv6, one counting field": {"template": "ipv6/tcp", "vary": ["tcp.src=1024-65535"]},
 }
 ON_TWO_CORES = ["One counting field", "`random_source.lua`"]
-RECEIVED = 10_000_000
+RECEIVED, SAMPLES_IN_THE_RING = 20_000_000, (32 << 20) // 24
 
 
 def _sent_pps(cpu: str, **traffic) -> float:
@@ -41,10 +41,10 @@ def _sent_pps(cpu: str, **traffic) -> float:
     return gaplab.send("dpdk:net_null0", quiet=True, **options, **traffic).rate_pps
 
 
-def _received_pps(**traffic) -> float:
+def _received_pps(in_file: bool = False, **traffic) -> float:
     """One core sends into `net_ring` and takes it all out again, so the receiver alone is faster.
 
-    Each packet is accounted for, and its two stamps go to a file in memory.
+    Each packet is accounted for, and its two stamps are written: to /dev/null, or a file in memory.
     """
     with Engine() as engine, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         (port,) = engine.open([{"name": "dpdk:net_ring0"}])
@@ -52,12 +52,13 @@ def _received_pps(**traffic) -> float:
         plan = SendPlan(load, port, gaplab.Thresholds(), cpu=1)
         keep = {"what": "trial", "tag": plan.tag, "flows": len(plan.streams)}
         receive = {"port": 0, "limit": limit(None, None), "quiet_ns": 1e9}
-        receive["keep"] = keep | {"samples": f"{folder}/samples.npy"}
+        receive["keep"] = keep | {"samples": f"{folder}/samples.npy" if in_file else "/dev/null"}
         done = engine.run({"send": plan.job(), "receive": receive}, Progress(quiet=True), "")
     got = done.receive
     assert (got.received, got.undated, got.duplicates) == (RECEIVED, 0, 0)
-    # What the file could not take does not count.
-    return done.send.rate_pps * (1 - got.unrecorded / RECEIVED)
+    # Samples that were dropped do not count, nor then do those that waited in the ring at the end.
+    unwritten = got.unrecorded and got.unrecorded + SAMPLES_IN_THE_RING
+    return done.send.rate_pps * (1 - unwritten / RECEIVED)
 
 
 def main() -> None:
@@ -67,6 +68,7 @@ def main() -> None:
         contenders[f"{name}, two cores"] = lambda name=name: _sent_pps("1,0", **CASES[name])
     contenders["Sending and receiving on one core"] = _received_pps
     contenders["The same, with 1,000 flows"] = lambda: _received_pps(flows=[FLOWS])
+    contenders["One flow, with the samples kept in a file"] = lambda: _received_pps(in_file=True)
     rates = {name: median(runs) for name, runs in interleaved(contenders, rounds=3).items()}
     peer = next(iter(rates.values()))
     rows = []

@@ -85,6 +85,11 @@ pub struct SendJob {
 }
 
 impl SendJob {
+    /// Whether each frame has a time of its own.
+    pub fn keeps_times(&self) -> bool {
+        self.load.is_some() && !matches!(self.method, Method::Hardware)
+    }
+
     pub fn queues(&self) -> usize {
         1 + self.more_cpus.len()
     }

@@ -117,6 +117,8 @@ pub struct Flows<'a> {
     /// One after the other, and all as long as the longest.
     templates: Vec<u8>,
     template_len: usize,
+    /// One flow that goes as fast as it can does not.
+    needs_schedule: bool,
     has_one_shape: bool,
     varies_fields: bool,
     varies_sizes: bool,
@@ -154,6 +156,7 @@ impl<'a> Flows<'a> {
         let mut flows = Flows {
             templates: job.flows.iter().flat_map(|flow| template_of(flow, template_len)).collect(),
             template_len,
+            needs_schedule: job.keeps_times() || flows.len() > 1,
             has_one_shape: flows.iter().all(|flow| flow.shape == 0),
             varies_fields: flows.iter().any(|flow| !flow.fields.is_empty()),
             varies_sizes: flows.iter().any(|flow| flow.size.is_none()),
@@ -166,6 +169,28 @@ impl<'a> Flows<'a> {
         };
         flows.restart()?;
         Ok(flows)
+    }
+
+    #[inline(always)]
+    fn copy_templates(&self, rows: &mut Rows, wishes: &[Wish]) {
+        let len = self.template_len;
+        let templates =
+            wishes.iter().map(|wish| &self.templates[usize::from(wish.frame.flow) * len..][..len]);
+        match (rows.reach, <[u8; SHORTEST]>::try_from(&self.templates[..])) {
+            (SHORTEST, Ok(only)) => {
+                rows.each().for_each(|row| row[..SHORTEST].copy_from_slice(&only))
+            }
+            (SHORTEST, _) => rows
+                .each()
+                .zip(templates)
+                .for_each(|(row, one)| row[..SHORTEST].copy_from_slice(&one[..SHORTEST])),
+            (reach, _) => rows.each().zip(templates).for_each(|(row, one)| {
+                row[..len].copy_from_slice(one);
+                if reach > len {
+                    row[len..].fill(0);
+                }
+            }),
+        }
     }
 
     /// The one flow's, if its frames can be written straight into a port's buffers.
@@ -190,21 +215,11 @@ impl<'a> Flows<'a> {
 impl Maker for Flows<'_> {
     fn make(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<usize> {
         let merge = &mut self.merges[0];
-        for wish in wishes.iter_mut() {
+        for wish in wishes.iter_mut().filter(|_| self.needs_schedule) {
             let (at, flow) = merge.advance();
             (wish.at, wish.frame.flow) = (at, flow as u16);
         }
-        let (len, is_short) = (self.template_len, rows.reach == SHORTEST);
-        for (row, wish) in rows.each().zip(wishes.iter()) {
-            let template = &self.templates[usize::from(wish.frame.flow) * len..][..len];
-            if is_short {
-                row[..SHORTEST].copy_from_slice(&template[..SHORTEST]);
-            } else {
-                let (given, zeros) = row.split_at_mut(len);
-                given.copy_from_slice(template);
-                zeros.iter_mut().for_each(|byte| *byte = 0);
-            }
-        }
+        self.copy_templates(rows, wishes);
         if let [flow] = &mut self.flows[..] {
             flow.vary(rows, wishes, &mut self.values[..wishes.len()], self.seed);
         } else {
@@ -213,7 +228,9 @@ impl Maker for Flows<'_> {
                 flow.vary(&mut row, std::slice::from_mut(wish), &mut [0], self.seed);
             }
         }
-        let scripted = self.script.as_mut().map(|script| script.run(rows, wishes)).transpose()?;
+        let are_alike = !self.needs_schedule && !self.varies_sizes;
+        let scripted =
+            self.script.as_mut().map(|script| script.run(rows, wishes, are_alike)).transpose()?;
         let may_resize = self.varies_sizes || scripted.is_some_and(|did| did.resize);
         if !(may_resize || self.varies_fields || scripted.is_some()) {
             return Ok(wishes.len());

@@ -6,16 +6,20 @@ local lshift, rshift, cast, floor = bit.lshift, bit.rshift, ffi.cast, math.floor
 
 local batch = cast([[struct {
     uint8_t *rows;
-    int32_t count, stride, reach;
+    uint64_t random;
+    int32_t index, count, stride, reach;
     bool sets_gaps, sets_sizes;
     struct { double gap_ns; int32_t size, flow; } packets[256];
 } *]], shared)
-local WORD, HALF = ffi.typeof("int32_t *"), ffi.typeof("uint16_t *")
+local WORD, HALF, SIZE = ffi.typeof("int32_t *"), ffi.typeof("uint16_t *"), ffi.typeof("int64_t")
 local FCS, LONGEST_GAP_NS, MOST_STEPS = 4, 1e13, 2e8
 
--- The present packet: its place in the batch, its first byte in the rows, and its number.
-local index, start, number = 0, 0, 0
-local flow, fields
+-- The number of the batch's first packet, and the present packet's flow.
+local first, flow, fields
+
+local function frame()
+    return batch.rows + cast(SIZE, batch.index) * batch.stride
+end
 
 local function refuse(message, ...)
     error(message:format(...), 0)
@@ -23,13 +27,13 @@ end
 
 -- Big-endian numbers of 1, 2, 4 and 6 bytes.
 local load, store = {}, {}
-load[1] = function(at) return batch.rows[start + at] end
-load[2] = function(at) return rshift(bswap(cast(HALF, batch.rows + start + at)[0]), 16) end
-load[4] = function(at) return bswap(cast(WORD, batch.rows + start + at)[0]) % 2 ^ 32 end
+load[1] = function(at) return frame()[at] end
+load[2] = function(at) return rshift(bswap(cast(HALF, frame() + at)[0]), 16) end
+load[4] = function(at) return bswap(cast(WORD, frame() + at)[0]) % 2 ^ 32 end
 load[6] = function(at) return load[2](at) * 2 ^ 32 + load[4](at + 2) end
-store[1] = function(at, value) batch.rows[start + at] = band(value, 255) end
-store[2] = function(at, value) cast(HALF, batch.rows + start + at)[0] = rshift(bswap(value), 16) end
-store[4] = function(at, value) cast(WORD, batch.rows + start + at)[0] = bswap(value) end
+store[1] = function(at, value) frame()[at] = band(value, 255) end
+store[2] = function(at, value) cast(HALF, frame() + at)[0] = rshift(bswap(value), 16) end
+store[4] = function(at, value) cast(WORD, frame() + at)[0] = bswap(value) end
 store[6] = function(at, value)
     store[2](at, floor(value / 2 ^ 32))
     store[4](at + 2, value % 2 ^ 32)
@@ -40,12 +44,12 @@ local function accessor(name, place)
     local read, write = load[place.width], store[place.width]
     if place.width == 16 then
         return {
-            get = function() return ffi.string(batch.rows + start + at, 16) end,
+            get = function() return ffi.string(frame() + at, 16) end,
             set = function(value)
                 if type(value) ~= "string" or #value ~= 16 then
                     refuse("%s takes 16 bytes here: make them with ipv6(), or set %s_low", name, name)
                 end
-                ffi.copy(batch.rows + start + at, value, 16)
+                ffi.copy(frame() + at, value, 16)
             end,
         }
     elseif place.bits == 8 * place.width then
@@ -103,7 +107,7 @@ for _, one in ipairs(setup.flows) do one.fields = layouts[one.layout + 1] end
 
 -- These comparisons are false for NaN too.
 local function check_span(at, width)
-    local len = batch.packets[index].size - FCS
+    local len = batch.packets[batch.index].size - FCS
     if not (at >= 0 and at + width <= len and at % 1 == 0) then
         refuse("%s bytes at %s lie outside this packet of %d bytes before its FCS", width, at, len)
     end
@@ -137,13 +141,13 @@ end
 function methods.write(_, at, bytes)
     if type(bytes) ~= "string" then refuse("write takes a string, not a %s", type(bytes)) end
     reserve(number_of(at), #bytes)
-    ffi.copy(batch.rows + start + at, bytes, #bytes)
+    ffi.copy(frame() + at, bytes, #bytes)
 end
 
 local getters = {
-    size = function() return batch.packets[index].size end,
-    gap = function() return batch.packets[index].gap_ns end,
-    number = function() return number end,
+    size = function() return batch.packets[batch.index].size end,
+    gap = function() return batch.packets[batch.index].gap_ns end,
+    number = function() return first + batch.index end,
     flow = function() return flow.name end,
     payload = function() return flow.payload end,
 }
@@ -152,7 +156,7 @@ function setters.size(size)
     if not (number_of(size) >= flow.smallest and size <= setup.largest) then
         refuse("a size of %s is out of range: give %d to %d", size, flow.smallest, setup.largest)
     end
-    batch.packets[index].size, batch.sets_sizes = size, true
+    batch.packets[batch.index].size, batch.sets_sizes = size, true
 end
 function setters.gap(gap_ns)
     if not setup.has_gaps then
@@ -160,7 +164,7 @@ function setters.gap(gap_ns)
     elseif not (number_of(gap_ns) >= 0 and gap_ns <= LONGEST_GAP_NS) then
         refuse("a gap of %s ns is out of range: give 0 to %g", gap_ns, LONGEST_GAP_NS)
     end
-    batch.packets[index].gap_ns, batch.sets_gaps = gap_ns, true
+    batch.packets[batch.index].gap_ns, batch.sets_gaps = gap_ns, true
 end
 
 local function unknown(key)
@@ -196,7 +200,20 @@ local function ipv6(text)
     return ffi.string(bytes, 16)
 end
 
-local uniform = math.random
+-- SplitMix64. Unlike math.random, it compiles to no call.
+local function uniform()
+    local bits = batch.random + 0x9E3779B97F4A7C15ULL
+    batch.random = bits
+    bits = bit.bxor(bits, rshift(bits, 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = bit.bxor(bits, rshift(bits, 27)) * 0x94D049BB133111EBULL
+    return tonumber(cast(SIZE, rshift(bits, 11))) * 2 ^ -53
+end
+
+local function seed(number)
+    math.randomseed(number)
+    batch.random = math.random() * 2 ^ 53
+end
+
 local library = {
     ipv4 = parser("IPv4", "^(%d+)%.(%d+)%.(%d+)%.(%d+)$", 10, 4),
     mac = parser("MAC", "^" .. ("(%x%x)[:-]"):rep(5) .. "(%x%x)$", 16, 6),
@@ -229,16 +246,16 @@ local shape, is_proven
 local flows = setup.flows
 
 local function each_packet()
-    local stride, is_mixed = batch.stride, #flows > 1
+    local shape, is_mixed = shape, #flows > 1
     for n = 0, batch.count - 1 do
-        index, start = n, n * stride
+        batch.index = n
         if is_mixed then
             flow = flows[batch.packets[n].flow + 1]
             fields = flow.fields
         end
         shape(packet)
-        number = number + 1
     end
+    first = first + batch.count
 end
 
 -- Compiled code cannot be interrupted, so the first batch runs without, to catch an endless loop.
@@ -262,7 +279,7 @@ local instances = {}
 
 local function instantiate()
     local globals = setmetatable({}, { __index = library })
-    math.randomseed(setup.seed)
+    seed(setup.seed)
     local problem = guarded(setfenv(chunk, globals))
     if not problem and type(globals.packet) ~= "function" then
         return setup.name .. " defines no function packet(p): add one, without 'local'"
@@ -275,8 +292,8 @@ local function begin()
     for _ = 1, instances[1] and 0 or INSTANCES do
         mistake = mistake or instantiate()
     end
-    shape, flow, fields, number = table.remove(instances), flows[1], flows[1].fields, 0
-    math.randomseed(setup.seed + 0.5)
+    shape, flow, fields, first = table.remove(instances), flows[1], flows[1].fields, 0
+    seed(-1 - setup.seed)
     return mistake
 end
 

@@ -9,7 +9,7 @@ use mlua::{Function, LightUserData, Lua, LuaSerdeExt, SerializeOptions};
 use serde_json::json;
 
 use super::{Rows, Wish};
-use crate::job::{FlowJob, Method, Place, ScriptJob, ScriptedFlow, SendJob};
+use crate::job::{FlowJob, Place, ScriptJob, ScriptedFlow, SendJob};
 
 /// What a script has done to a batch.
 #[derive(Clone, Copy)]
@@ -29,6 +29,9 @@ struct Packet {
 #[repr(C)]
 struct Batch {
     rows: *mut u8,
+    /// These two are Lua's own: the generator's state, and the present packet.
+    random: u64,
+    index: i32,
     count: i32,
     stride: i32,
     reach: i32,
@@ -75,7 +78,7 @@ impl Script {
                 "payload": about.payload.max(probe.end), "probe_start": probe.start, "probe_end": probe.end,
             })
         });
-        let has_gaps = job.load.is_some() && !matches!(job.method, Method::Hardware);
+        let has_gaps = job.keeps_times();
         let setup = json!({
             "name": script.name, "text": script.text, "layouts": script.layouts,
             "flows": Vec::from_iter(flows), "largest": port.max_size, "seed": lane.vary(job.seed),
@@ -85,6 +88,8 @@ impl Script {
         let packets = [Packet::default(); MAX_BATCH];
         let empty = Batch {
             rows: std::ptr::null_mut(),
+            random: 0,
+            index: 0,
             count: 0,
             stride: 0,
             reach: 0,
@@ -109,14 +114,16 @@ impl Script {
         call(&self.start)
     }
 
+    /// If all packets `are_alike` in size, flow and gap, the script need be told only once.
     #[inline]
-    pub fn run(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<Did> {
+    pub fn run(&mut self, rows: &mut Rows, wishes: &mut [Wish], are_alike: bool) -> Result<Did> {
         // SAFETY: no Lua code is running.
         let batch = unsafe { &mut *self.batch };
         (batch.rows, batch.count) = (rows.bytes.as_mut_ptr(), wishes.len() as i32);
         (batch.stride, batch.reach) = (rows.stride as i32, rows.reach as i32);
         let mut before = self.last.0;
-        for (packet, wish) in batch.packets.iter_mut().zip(&*wishes) {
+        let knows = are_alike && !batch.sets_sizes && batch.packets[0].size > 0;
+        for (packet, wish) in batch.packets.iter_mut().zip(if knows { &[][..] } else { &*wishes }) {
             let gap = wish.at - std::mem::replace(&mut before, wish.at);
             let gap_ns = if self.has_gaps { gap.nanos_f64() } else { 0.0 };
             *packet = Packet { gap_ns, size: wish.frame.size.into(), flow: wish.frame.flow.into() };

@@ -173,7 +173,7 @@ impl<'a> Sender<'a> {
             signals.misplaced_share.get_or_init(|| planner.forecast());
             frames.restart();
         }
-        if job.load.is_some() && !matches!(job.method, Method::Hardware) {
+        if job.keeps_times() {
             frames.plain = None;
         }
         let zeros = vec![0; frames.largest - FCS_LEN];
