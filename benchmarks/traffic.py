@@ -1,6 +1,7 @@
 """Top rate with scripts, fields, sizes, flows and queues on DPDK's `net_null`, and of receiving."""
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import gaplab
@@ -38,7 +39,13 @@ RECEIVED, SAMPLES_IN_THE_RING = 20_000_000, (32 << 20) // 24
 
 def _sent_pps(cpu: str, **traffic) -> float:
     options = {"rate": "max", "duration": "1s", "cpu": cpu, "queues": cpu.count(",") + 1}
-    return gaplab.send("dpdk:net_null0", quiet=True, **options, **traffic).rate_pps
+    return gaplab.send("dpdk:net_null0", quiet=True, **options | traffic).rate_pps
+
+
+def _two_engines_pps(**traffic) -> float:
+    """They share nothing, and so show what the machine's two cores can do together."""
+    with ThreadPoolExecutor(2) as pool:
+        return sum(pool.map(lambda cpu: _sent_pps(cpu, duration="3s", **traffic), "10"))
 
 
 def _received_pps(in_file: bool = False, **traffic) -> float:
@@ -66,6 +73,7 @@ def main() -> None:
     contenders |= {name: lambda one=one: _sent_pps("1", **one) for name, one in CASES.items()}
     for name in ON_TWO_CORES:
         contenders[f"{name}, two cores"] = lambda name=name: _sent_pps("1,0", **CASES[name])
+        contenders[f"{name}, two separate engines"] = lambda n=name: _two_engines_pps(**CASES[n])
     contenders["Sending and receiving on one core"] = _received_pps
     contenders["The same, with 1,000 flows"] = lambda: _received_pps(flows=[FLOWS])
     contenders["One flow, with the samples kept in a file"] = lambda: _received_pps(in_file=True)
@@ -73,7 +81,7 @@ def main() -> None:
     peer = next(iter(rates.values()))
     rows = []
     for name, pps in rates.items():
-        alone = rates[name.removesuffix(", two cores")]
-        scaling = f"{pps / alone:.2f}×" if name.endswith("two cores") else ""
+        alone = rates[name.partition(", two ")[0]]
+        scaling = f"{pps / alone:.2f}×" if ", two " in name else ""
         rows.append([name, f"{pps / 1e6:.1f} Mpps", f"{pps / peer:.2f}×", scaling])
     print_table(["Traffic", "Rate", "Of testpmd", "Of one core"], rows)

@@ -63,6 +63,8 @@ impl Queue {
     }
 }
 
+/// On cache lines of its own, since the next queue is another core's.
+#[repr(align(128))]
 pub(super) struct DpdkTx {
     queue: Queue,
     capacity: usize,
@@ -155,6 +157,7 @@ impl TxQueue for DpdkTx {
     }
 }
 
+#[repr(align(128))]
 pub(super) struct DpdkRx {
     queue: Queue,
     frames: [Incoming; MAX_BATCH],

@@ -53,6 +53,8 @@ struct queue {
     uint16_t latch;
     struct rte_mempool *pool;
     struct rte_mbuf *mbufs[MAX_BATCH];
+    /* The next queue is another core's. */
+    char apart[128];
 };
 
 struct port {

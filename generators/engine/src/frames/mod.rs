@@ -27,7 +27,7 @@ pub use values::random_below;
 pub const SHORTEST: usize = MIN_SIZE - FCS_LEN;
 const CACHE_LINE: usize = 64;
 /// Frames made at a time. A core that also keeps their time must not be away for long.
-const AT_A_TIME: usize = 64;
+const AT_A_TIME: usize = 128;
 const AT_A_TIME_WHEN_PACING: usize = 8;
 const REHEARSED_FRAMES: usize = 1 << 16;
 

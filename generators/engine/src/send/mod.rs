@@ -146,8 +146,7 @@ impl<'a> Sender<'a> {
             return refuse!("A batch of {} is out of range: give 1 to {MAX_BATCH}.", job.batch);
         }
         let mut frames = Frames::new(job, port, lane)?;
-        let (log, flows) =
-            (Log::new(job.log.is_some()), vec![FlowReport::default(); job.flows.len().max(1)]);
+        let log = Log::new(job.log.is_some());
         let mut sender = Sender {
             job,
             port,
@@ -159,7 +158,7 @@ impl<'a> Sender<'a> {
             lane,
             frames: None,
             wire: WireTimes::new(port.link_bps),
-            report: SendReport { log, flows, ..SendReport::default() },
+            report: SendReport { log, ..SendReport::default() },
         };
         if let (Method::CrcGap(fillers), Some(_)) = (&job.method, &job.load) {
             let Some(link_bps) = port.link_bps.filter(|_| (17..=64).contains(&fillers.shortest))
@@ -195,6 +194,8 @@ impl<'a> Sender<'a> {
     pub fn run(mut self, clock: &impl Clock, background: &mut impl Background) -> SendReport {
         // The first claim does a driver's lazy set-up, which must not make the first frame late.
         self.queue.claim(1);
+        // Made by this thread, so that it shares no cache line with another's.
+        self.report.flows = vec![FlowReport::default(); self.job.flows.len().max(1)];
         let mut frames = self.frames.take().expect("`new` has set them");
         let outcome = match (&self.job.load, &self.job.method) {
             (None, _) | (_, Method::Hardware) => self.flat_out(&mut frames, clock, background),
