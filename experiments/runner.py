@@ -95,7 +95,7 @@ def open_lab(
     earlier = resume_run(out, name, bed_name) if resume else None
     with Progress(quiet) as progress:
         progress.begin(f"Building the {bed_name} testbed")
-        with open_testbed(testbed, device) as bed, Engine(bed.host) as engine:
+        with open_testbed(testbed, device, name) as bed, Engine(bed.host) as engine:
             run = earlier or create_run(out, name, bed.name, bed.source, engine.describe(), seed)
             lab = Lab(bed, engine, run, progress, *choices)
             with _only_writer(run), _reported(run, progress), closing(lab.bench):

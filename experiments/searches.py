@@ -15,9 +15,12 @@ from .lab import Lab
 
 _FIRST_LOOK_S = 0.05
 # A load that the tester cannot offer lowers the search's ceiling to this share of it.
-_BACK_OFF, _MOST_STARTS, _HEADROOM = 0.7, 16, 1.2
+_BACK_OFF, _MOST_STARTS, _HEADROOM = 0.85, 24, 1.2
 # A stall spoils a short trial easily, and must not be taken for that.
 _ATTEMPTS = 5
+# Here the rate matters more than even gaps. With less, a device that interrupts the sender's core
+# can drag it into step with itself.
+_CATCH_UP = 0.5
 _LOWEST_SHARE = 1e-4
 # Software paces up to here, and then stamps every frame or many probes.
 _SOFTWARE_PPS = 2e6
@@ -25,6 +28,11 @@ _SOFTWARE_PPS = 2e6
 
 class _TooFast(Exception):
     pass
+
+
+def _is_spoilt(trial: Trial) -> bool:
+    """That nothing comes back is a result here."""
+    return any(reason.code != "no-packets" for reason in trial.reasons)
 
 
 def _load(bound: Any) -> float | None:
@@ -55,25 +63,27 @@ class Searches:
 
     def control_for(self, pps: float | None) -> RateControl:
         is_slow = self._control.method == "auto" and (pps or 0) <= _SOFTWARE_PPS
-        return RateControl(method="software") if is_slow or not pps else self._control
+        method = "software" if is_slow or not pps else self._control.method
+        return RateControl(method=method, catch_up=_CATCH_UP)
 
     def _count(self, traffic: Traffic, part: str, wait_s: float | None = None) -> Trial:
         lab, control = self._lab, self.control_for(traffic.rate.pps(self._size, None))
-        lab.bench.drain_limit_s = wait_s
-        try:
-            trial = lab.measure(
-                "device",
-                traffic,
-                control=control,
-                counts_only=True,
-                attempts=_ATTEMPTS,
-                searching=True,
-                part=part,
-            )
-        finally:
-            lab.bench.drain_limit_s = None
-        if wait_s and trial.packets.lost:
-            lab.bench.let_empty()
+        asked: dict[str, Any] = {
+            "counts_only": True,
+            "attempts": 1,
+            "searching": True,
+            "part": part,
+        }
+        for _ in range(_ATTEMPTS):
+            lab.bench.drain_limit_s = wait_s
+            try:
+                trial = lab.measure("device", traffic, control=control, **asked)
+            finally:
+                lab.bench.drain_limit_s = None
+            if wait_s and trial.packets.lost:
+                lab.bench.let_empty()
+            if not _is_spoilt(trial):
+                break
         return trial
 
     def _offer(self, pps: float, seconds: float, part: str, wait_s: float | None = None) -> Trial:
@@ -83,7 +93,7 @@ class Searches:
     def measure(self, intended_duration: float, intended_load: float) -> Any:
         """What MLRsearch calls."""
         trial = self._offer(intended_load, intended_duration, "throughput", self._wait_s)
-        if any(reason.code != "no-packets" for reason in trial.reasons):
+        if _is_spoilt(trial):
             self._ceiling_pps = _BACK_OFF * intended_load
             raise _TooFast(trial.reasons[0])
         counts = {"offered_count": trial.packets.sent, "loss_count": trial.packets.lost}
@@ -135,7 +145,7 @@ class Searches:
         while good < most and (bad is None or bad - good > max(1, good // 100)):
             count = min(most, max(16, 8 * good)) if bad is None else (good + bad) // 2
             trial = self._count(Traffic(rate="max", size=self._size, count=count), "back-to-back")
-            if any(reason.code != "no-packets" for reason in trial.reasons):
+            if _is_spoilt(trial):
                 break
             good, bad = (good, count) if trial.packets.lost else (count, bad)
         return good, bad is not None

@@ -39,7 +39,9 @@ def experiment(
     def note(part: str, labels: dict[str, Any], **results: Any) -> None:
         found[part].setdefault(tuple(labels.items()), []).append(results)
 
-    for size in sweep(lab, sizes or ([device.size] if device.queue else SIZES)):
+    for size in sweep(
+        lab, sizes or ([device.size] if device.queue or device.size != SIZES[0] else SIZES)
+    ):
         search = Searches(lab, size, RateControl(method=rate_control), wait_s)
         rates = {}
         if "throughput" in parts or "latency" in parts:

@@ -31,11 +31,14 @@ def find_testbed(name: str | File) -> File:
 
 
 @contextmanager
-def open_testbed(name: str | File, device: str | None = None) -> Iterator[Testbed]:
-    """`device` is one of the description's, by default its first."""
+def open_testbed(
+    name: str | File, device: str | None = None, experiment: str = ""
+) -> Iterator[Testbed]:
+    """`device` is one of the description's, by default the `experiment`'s or else its first."""
     described = read_description(file := find_testbed(name))
     devices = described.devices or {"device": description.Device()}
-    if (device := device or next(iter(devices))) not in devices:
+    preferred = [name for name, one in devices.items() if experiment in one.default_for]
+    if (device := device or [*preferred, *devices][0]) not in devices:
         raise unknown("device", device, devices)
     with ExitStack() as stack:
         hosts = Hosts(described, file.parent, stack)

@@ -102,6 +102,8 @@ class Route(Settings):
 
 
 class Device(Settings):
+    default_for: Lines = []
+    """Experiments that take this device rather than the first."""
     host: str | None = None
     setup: Lines = []
     run: str | None = None

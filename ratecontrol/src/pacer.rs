@@ -20,9 +20,10 @@ pub struct Pacer {
 }
 
 impl Pacer {
-    /// Uneven gaps make small debts all the time, which must not linger.
+    /// Uneven gaps make small debts all the time, which must not linger. And whoever allows half
+    /// of each gap cares more for the rate than for evenness.
     pub fn new(catch_up: f64, pattern: &Pattern) -> Pacer {
-        Pacer { catch_up, is_gentle: *pattern == Pattern::Cbr, debt: Time::ZERO }
+        Pacer { catch_up, is_gentle: *pattern == Pattern::Cbr && catch_up < 0.5, debt: Time::ZERO }
     }
 
     /// When to send the frame that is due at `departure`.

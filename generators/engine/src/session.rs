@@ -25,6 +25,7 @@ pub fn serve() -> Result<()> {
     let mut controller = Controller { events: Events::take_stdout()?, inputs, wake, gone: false };
     let wake = controller.wake.clone();
     std::thread::spawn(move || read_commands(&wake));
+    outrank_other_sessions();
     controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
     let mut session =
         Session { clock: TscClock::measure(), cpus: Cpus::allowed()?, ports: vec![], lab: None };
@@ -40,6 +41,14 @@ pub fn serve() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// With autogroups, as on most desktops, a thread's priority counts only within its own session.
+fn outrank_other_sessions() {
+    if rustix::process::getsid(None) == Ok(rustix::process::getpid()) {
+        // Without the privilege, the verdict shows what sharing a core has cost.
+        let _ = std::fs::write("/proc/self/autogroup", "-20");
+    }
 }
 
 struct Session {
