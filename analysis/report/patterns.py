@@ -13,6 +13,7 @@ INTRODUCTION = (
     "CBR below its capacity, while Poisson arrivals wait as the M/D/1 model says. Latency is "
     "corrected by the loopback's offset, and includes the device's own forwarding time."
 )
+_MOST_NAMED = 8
 _THEORY = {"color": "0.25", "linestyle": "--", "linewidth": 0.9, "zorder": 1.9}
 
 
@@ -35,11 +36,14 @@ def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
         figure.line(panel, "M/D/1 theory", loads, theory, **_THEORY)
     panel.set(xlabel="load ρ", ylabel=f"mean latency [{unit}]", title="Mean, with 95 % interval")
     panel.set_xlim(left=0)
-    panel.legend(loc="upper left")
+    if len(trials) > _MOST_NAMED and all(mean.value > 0 for *_, mean in points):
+        panel.set_yscale("log")
+    panel.legend(loc="upper left", fontsize=7 if len(trials) > _MOST_NAMED else None)
 
 
 def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
     right_ns = max(1.1 * trial.latency_ns.p99_9 for trial in trials if trial.latency_ns)
+    lowest_ns = max(right_ns / 1e4, min(t.latency_ns.p50 for t in trials if t.latency_ns))
     scale, unit = time_unit(right_ns / 10)
     patterns = list(dict.fromkeys(trial.pattern for trial in trials))
     loads = sorted({trial.load or 0 for trial in trials})
@@ -48,7 +52,9 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
         x, shares = run.latency_survey(trial, offset).histogram("latency").tail()
         strength = 0.35 + 0.65 * (loads.index(trial.load or 0) + 1) / len(loads)
         style = {"color": f"C{patterns.index(trial.pattern)}", "alpha": strength}
-        figure.line(panel, f"{trial.pattern}, ρ = {trial.load:g}", x / scale, shares, **style)
+        # With many patterns, the left panel's legend serves for the colours.
+        name = f"{'_' * (len(trials) > _MOST_NAMED)}{trial.pattern}, ρ = {trial.load or 0:g}"
+        figure.line(panel, name, x / scale, shares, **style)
         if (
             trial.pattern == "poisson"
             and trial.load
@@ -61,12 +67,32 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
             figure.line(panel, f"_M/D/1, ρ = {trial.load:g}", x, theory, **_THEORY)
     panel.set(xlabel=f"latency [{unit}]", ylabel="share at or above", yscale="log")
     panel.set(xlim=(-0.02 * right_ns / scale, right_ns / scale), ylim=(1e-3, 1.3), title="Tail")
-    panel.legend(loc="upper right", fontsize=7)
+    if len(trials) > _MOST_NAMED:
+        panel.set(
+            xscale="log",
+            xlim=(lowest_ns / 2 / scale, right_ns / scale),
+            title="Tail; darker is more load",
+        )
+    else:
+        panel.legend(loc="upper right", fontsize=7)
+
+
+def _counter(figure: Figure, panel: Axes, trials: list[Trial], name: str) -> None:
+    for pattern in dict.fromkeys(trial.pattern for trial in trials):
+        own = sorted((t.load or 0, t.observed[name]) for t in trials if t.pattern == pattern)
+        figure.line(panel, pattern, *np.array(own).T, marker="o")
+    panel.set(xlabel="load ρ", ylabel="in a second", ylim=(0, None))
+    panel.set_title(f"The device's {name}", parse_math=False)
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
     caption = "Latency by load and pattern. The dashed lines are theory, with no fitted parameter."
-    with new_figure("patterns", caption, run.source, panels=2, panel_height=2.9) as figure:
+    if not (trials := [trial for trial in trials if trial.latency_ns]):
+        return []
+    counters = list(trials[0].observed)
+    with new_figure("patterns", caption, run.source, 2 + len(counters), 2.9) as figure:
         _means(figure, figure.panels[0], trials)
         _tails(figure, figure.panels[1], run, trials)
+        for panel, name in zip(figure.panels[2:], counters, strict=True):
+            _counter(figure, panel, trials, name)
     return [figure]
