@@ -81,7 +81,7 @@ def analyze(
         unit=unit,
     )
     with watching(path.name, quiet) as on_packets:
-        found = read(path, on_packets=on_packets)
+        found = read(path, seeks_periods=True, on_packets=on_packets)
     if not found.packets:
         if found.interrupted:
             raise KeyboardInterrupt

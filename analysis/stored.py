@@ -27,7 +27,7 @@ def analyze_trial(run: Run, trial: Trial) -> Analysis:
     # A loopback's offset is its result, and is not taken off.
     offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
     read = partial(survey, path.absolute(), expected, offset_ns=offset.value if offset else 0)
-    found = read()
+    found = read(seeks_periods=True)
     analysis = describe(path, found, expected, _TRIAL_RESOLUTION_NS)
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
     analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None

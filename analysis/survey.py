@@ -112,6 +112,7 @@ def survey(
     id: str | None = None,
     values: str | None = None,
     unit: str | None = None,
+    seeks_periods: bool = False,
     samples_of: str | None = None,
     on_packets: Callable[[int], None] | None = None,
 ) -> Survey:
@@ -122,6 +123,7 @@ def survey(
             "interface": interface,
             "ignore_probes": ignore_probes,
             "offset_ns": offset_ns,
+            "seeks_periods": seeks_periods,
             "samples_of": samples_of,
         },
         "expected": expected

@@ -3,6 +3,7 @@
 //! The highest values mark moments in time, and a period shows as a line in their spectrum. How
 //! many values the disturbance makes is not known, so several numbers of them are tried.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::f64::consts::TAU;
 
@@ -38,20 +39,26 @@ pub struct Periodic {
     pub events: usize,
 }
 
+thread_local! {
+    /// Planning a transform takes as long as making it.
+    static PLANNER: RefCell<FftPlanner<f32>> = RefCell::new(FftPlanner::new());
+}
+
 fn median(mut values: Vec<f32>) -> f32 {
     let middle = values.len() / 2;
     *values.select_nth_unstable_by(middle, f32::total_cmp).1
 }
 
 /// The power at each number of cycles in `PADDING` spans.
-fn spectrum(events: &[Sample], span_ns: f64, planner: &mut FftPlanner<f32>) -> Vec<f32> {
-    let bins = (128 * events.len()).next_power_of_two().clamp(1 << 12, 1 << 17);
+fn spectrum(events: &[Sample], span_ns: f64) -> Vec<f32> {
+    let for_each = if events.len() == OPENING { 128 } else { 32 };
+    let bins = (for_each * events.len()).next_power_of_two().clamp(1 << 12, 1 << 17);
     let mut signal = vec![Complex::<f32>::ZERO; PADDING * bins];
     for event in events {
         let bin = (event.time_ns - events[0].time_ns) / span_ns * bins as f64;
         signal[bin as usize].re += 1.0;
     }
-    planner.plan_fft_forward(signal.len()).process(&mut signal);
+    PLANNER.with_borrow_mut(|planner| planner.plan_fft_forward(signal.len())).process(&mut signal);
     // Higher up, the bins blur a line and fold others onto it.
     signal[..signal.len() / 4].iter().map(Complex::norm_sqr).collect()
 }
@@ -81,17 +88,11 @@ fn fundamental(power: &[f32], events: usize, highest: usize) -> Option<(f64, f32
 }
 
 /// The period of `events`, which are in order, with its strength.
-fn period_of(
-    events: &[Sample],
-    median_ns: f64,
-    spacing_ns: f64,
-    planner: &mut FftPlanner<f32>,
-) -> Option<(Periodic, f64)> {
+fn period_of(events: &[Sample], median_ns: f64, spacing_ns: f64) -> Option<(Periodic, f64)> {
     let span_ns = events.last()?.time_ns - events[0].time_ns;
     (events.len() >= FEWEST_CYCLES && span_ns > 0.0).then_some(())?;
     let highest = PADDING as f64 * span_ns / (FEWEST_PACKETS_IN_PERIOD * spacing_ns);
-    let (cycles, power) =
-        fundamental(&spectrum(events, span_ns, planner), events.len(), highest as usize)?;
+    let (cycles, power) = fundamental(&spectrum(events, span_ns), events.len(), highest as usize)?;
     let period_ns = PADDING as f64 * span_ns / cycles;
     let phase = |event: &Sample| Complex::cis(TAU * event.time_ns / period_ns);
     let together: Complex<f64> = events.iter().map(phase).sum();
@@ -117,7 +118,6 @@ pub(super) fn find(
     peaks.sort_unstable_by_key(|peak| Reverse(peak.picos));
     let lowest = |&number: &usize| Some(peaks.get(number - 1).or(peaks.last())?.picos);
     let numbers = NUMBERS_TRIED.iter().filter(|&&number| 4 * number as u64 <= count);
-    let mut planner = FftPlanner::new();
     let found = numbers.filter_map(lowest).dedup().flat_map(|lowest| {
         let high = peaks.iter().take_while(|peak| peak.picos >= lowest).copied();
         // Neighbours are one event, which starts with the first and is as high as the highest.
@@ -126,11 +126,9 @@ pub(super) fn find(
             if b.index == a.index + 1 { Ok(both) } else { Err((a, b)) }
         });
         let events = joined.sorted_by(|a, b| a.time_ns.total_cmp(&b.time_ns)).collect_vec();
-        let start = events.get(..OPENING).filter(|_| events.len() > 4 * OPENING);
+        let start = events.get(..OPENING).filter(|_| events.len() > 16 * OPENING);
         let tried = [Some(&events[..]), start].into_iter().flatten();
-        tried
-            .filter_map(|events| period_of(events, median_ns, spacing_ns, &mut planner))
-            .collect_vec()
+        tried.filter_map(|events| period_of(events, median_ns, spacing_ns)).collect_vec()
     });
     found.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(periodic, _)| periodic)
 }

@@ -172,10 +172,11 @@ impl Track {
         }
     }
 
-    /// None without values. `step` is the stamps'. `visit` is as for the tally.
+    /// None without values. A period is sought only if the stamps' `step` is given.
+    /// `visit` is as for the tally.
     pub fn finish_with(
         mut self,
-        step: Time,
+        step: Option<Time>,
         visit: impl FnMut(i64, u64),
     ) -> io::Result<Option<Quantity>> {
         let Some(summary) = std::mem::take(&mut self.tally).finish_with(visit)? else {
@@ -190,13 +191,13 @@ impl Track {
         Ok(Some(Quantity {
             intervals: intervals::of(&self, &summary),
             course: self.stretches.iter().map(row).collect(),
-            periodic: periodic::find(self.peaks, &summary, spacing_ns, step),
+            periodic: step.and_then(|step| periodic::find(self.peaks, &summary, spacing_ns, step)),
             samples: self.samples.unwrap_or_default(),
             summary,
         }))
     }
 
-    pub fn finish(self, step: Time) -> io::Result<Option<Quantity>> {
+    pub fn finish(self, step: Option<Time>) -> io::Result<Option<Quantity>> {
         self.finish_with(step, |_, _| {})
     }
 }
@@ -217,7 +218,7 @@ mod tests {
         assert!(track.stride > 1 && track.excerpt.iter().copied().eq(thinned));
         let above = track.peaks.iter().filter(|peak| peak.picos > track.floor).count();
         assert_eq!(above as i64, count - 1 - track.floor / 1_000);
-        let course = track.finish(Time::ZERO).unwrap().unwrap().course;
+        let course = track.finish(None).unwrap().unwrap().course;
         let mut start = 0;
         for [start_ns, length, _, _, max] in course.iter().copied() {
             let expected = (start..start + length as i64).map(value).max().unwrap();

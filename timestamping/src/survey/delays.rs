@@ -32,7 +32,7 @@ impl Delays {
         self.variation.extend(&self.steps);
     }
 
-    pub(super) fn finish(self, step: Time, into: &mut Quantities) -> io::Result<()> {
+    pub(super) fn finish(self, step: Option<Time>, into: &mut Quantities) -> io::Result<()> {
         into.extend(self.latency.finish(step)?.map(|found| ("latency", found)));
         into.extend(self.variation.finish()?.map(|found| ("ipdv", found.into())));
         Ok(())

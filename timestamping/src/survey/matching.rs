@@ -293,6 +293,6 @@ pub fn match_taps(
     found.rate_pps =
         (latest_ps > 0).then(|| retired.saturating_sub(1) as f64 * 1e12 / latest_ps as f64);
     let step = first.feed.facts.resolution.max(second.feed.facts.resolution);
-    delays.finish(step, &mut found.quantities)?;
+    delays.finish(Some(step), &mut found.quantities)?;
     Ok(found)
 }

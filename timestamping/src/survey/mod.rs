@@ -40,6 +40,8 @@ pub struct Choice {
     /// Subtracted from every latency.
     #[serde(rename = "offset_ns")]
     pub offset: Time,
+    /// Looks for periodic disturbances, which takes some 20 ms.
+    pub seeks_periods: bool,
     /// The quantity of which every value is wanted.
     pub samples_of: Option<String>,
 }
@@ -192,6 +194,7 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
     /// Reports the largest trial, or else the most numbered packets, or else the busiest interface.
     /// `step` is the stamps'.
     pub fn finish(self, step: Time) -> io::Result<SurveyReport> {
+        let step = self.choice.seeks_periods.then_some(step);
         let trials = self.series.iter().filter(|(key, _)| key.kind == Kind::Probe).count();
         // Reversed, so that the earliest wins a tie.
         let candidates = self.series.into_iter().rev();

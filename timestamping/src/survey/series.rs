@@ -262,8 +262,8 @@ impl<I: Intended> Series<I> {
         }
     }
 
-    /// `step` is the stamps'.
-    pub(super) fn finish(mut self, step: Time) -> io::Result<SeriesReport> {
+    /// `step` is as for a track.
+    pub(super) fn finish(mut self, step: Option<Time>) -> io::Result<SeriesReport> {
         self.add_waiting();
         let mut quantities = Quantities::new();
         let gaps = self.gaps.finish_with(step, |gap, count| {
