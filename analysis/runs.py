@@ -171,6 +171,11 @@ class Run:
             "summaries": [summary.to_dict() for summary in self.summaries],
         }
 
+    def _repr_html_(self) -> str:
+        from .report import as_html
+
+        return as_html(self)
+
 
 def _taken(out: str | Path) -> InputError:
     return InputError(f"{out} already holds results, which are never overwritten: choose another.")

@@ -40,6 +40,9 @@ class CablesResult(Judged):
     file: Path | None = None
     """Where experiments will find it. Only a measurement knows the set-up that it holds for."""
 
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
     def table(self) -> Table:
         rows = [[f"{one.length_m:g} m", show_estimate(one.latency_ns)] for one in self.cables]
         speed = self.velocity_factor

@@ -1,5 +1,6 @@
 """The `gaplab` command. Each command imports what it needs when it runs, to start quickly."""
 
+import gc
 import signal
 import sys
 
@@ -25,6 +26,7 @@ app.command()(traffic.send)
 app.command()(traffic.capture)
 app.command()(traffic.forward)
 app.command()(analysis.analyze)
+app.command()(analysis.latency)
 app.command(context_settings=_WITH_PARAMETERS)(experiments.run)
 app.command()(analysis.report)
 app.command()(nics.ports)
@@ -67,3 +69,6 @@ def main() -> None:
         where = f"{error.filename}: " if error.filename else ""
         print(f"gaplab: {where}{error.strerror or error}.", file=sys.stderr)
         sys.exit(1)
+    finally:
+        # Spares the exit a last search for garbage, which takes a tenth of a short command's time.
+        gc.freeze()

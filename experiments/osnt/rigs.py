@@ -1,11 +1,14 @@
 """Runs a job whose frames end at an OSNT card, and accounts for what the card drops."""
 
 import re
+import shlex
+import time
 from collections.abc import Mapping
 from functools import partial
 
 from ...generators.events import Done
 from ...generators.plan import limit
+from ...generators.process import Engine
 from ...schema.errors import InputError
 from ...schema.host import PortInfo
 from ...schema.progress import Progress
@@ -30,9 +33,6 @@ class CardRig(Rig):
         self._ports: list[int] = []
         self._generator: int | None = None
 
-    def _device(self, simulated: bool) -> str:
-        return "sim" if simulated else "nf0"
-
     def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
         name, source = requests[-1]["name"], requests[0]["name"]
         self._ports = card_ports(name)
@@ -40,7 +40,7 @@ class CardRig(Rig):
             card_ports(source)[0] if "osnt" in source.lower() and len(requests) > 1 else None
         )
         self.controller = Controller(
-            partial(self.receiver.registers, self._device(bool(simulation))), self._card
+            partial(self.receiver.registers, "sim" if simulation else "nf0"), self._card
         )
         self.shares_clock = len(self._ports) > 1
         stamped = {**requests[-1], "name": f"{name},word={self._card.stamp_word}"}
@@ -95,5 +95,53 @@ class CardRig(Rig):
         return done.model_copy(update={"send": loaded.send.model_copy(update=facts)})
 
 
+class MonitorRig(CardRig):
+    """A NetFPGA-10G's driver hides its frames from sockets, and only its `monitor` gets them."""
+
+    shares_clock = False
+
+    def open(self, requests: Requests, simulation: Mapping[str, object] | None) -> list[PortInfo]:
+        *senders, name = [request["name"] for request in requests]
+        self._ports = card_ports(name)
+        if len(self._ports) > 1 or any("osnt" in one.lower() for one in senders):
+            raise InputError(
+                "A NetFPGA-10G only captures gaps here: a tap or a generator needs a SUME."
+            )
+        self.controller = Controller(partial(self.receiver.registers, "/dev/nf10"), self._card)
+        (port,) = self.sender.open(requests[:-1])
+        facts = {
+            "name": name,
+            "driver": "osnt-10g",
+            "rx_stamps": "card",
+            "features": [],
+            "pci": None,
+        }
+        return [port, port.model_copy(update=facts | {"memory": None})]
+
+    def _capture(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
+        host, quiet_ns = self.receiver.host, job["receive"]["quiet_ns"]
+        with host.scratch_folder() as folder, Engine(host) as reader:
+            file = f"{folder}/nf{self._ports[0]}.pcap"
+            script = f"cd {shlex.quote(folder)}; exec {self._card.monitor} -t pcap"
+            # Only SIGINT lets it finish its files.
+            with host.running(script, "INT", title="OSNT's monitor"):
+                host.run(
+                    "timeout",
+                    "10",
+                    "sh",
+                    "-c",
+                    'until [ -e "$0" ]; do sleep 0.05; done; sleep 0.2',
+                    file,
+                )
+                sent = self.sender.run({"send": job["send"]}, progress, title, forecast)
+                time.sleep(quiet_ns / 1e9)
+            reader.open([{"name": f"osnt-file:{file}"}])
+            receive = {**job["receive"], "port": 0, "quiet_ns": quiet_ns / 10}
+            read = reader.run({"receive": receive}, progress, "")
+        return sent.model_copy(
+            update={"receive": read.receive, "counters": sent.counters + read.counters}
+        )
+
+
 def rig_with_card(inner: Rig, card: Card) -> Rig:
-    return CardRig(inner, card)
+    return (CardRig if card.generation == "sume" else MonitorRig)(inner, card)

@@ -21,7 +21,19 @@ from ...schema.errors import GaplabError, InputError
 
 _PACKAGE = Path(__file__).parents[2]
 _RECIPES = _PACKAGE / "docker"
-_SHIPPED = {".py", ".so", ".toml", ".html", ".mplstyle", ".sh", ".lua", ".yaml", ".Dockerfile", ""}
+_SHIPPED = {
+    ".py",
+    ".so",
+    ".toml",
+    ".html",
+    ".mplstyle",
+    ".sh",
+    ".lua",
+    ".gz",
+    ".yaml",
+    ".Dockerfile",
+    "",
+}
 
 
 def _write_wheel(folder: Path) -> None:

@@ -32,7 +32,7 @@ use gaplab_timestamping::probe::Source;
 pub use hardware::Hardware;
 pub use interrupt::sleep_until_interrupt;
 pub use kernel::syscall::give_way;
-pub use loose::Loose;
+pub use loose::{Loose, NoCounters};
 pub use port::{
     Control, Counters, Feature, Latched, NicOptions, Port, PortInfo, PortOptions, RxQueue,
     StampLatch, StampOrigin, TxQueue,
@@ -47,6 +47,7 @@ const KINDS: &[(&str, &str, Open)] = &[
     ("dpdk", "dpdk:0000:03:00.0", dpdk::open),
     ("vfio", "vfio:0000:03:00.0", vfio::open),
     ("osnt", "osnt:nf0", osnt::open),
+    ("osnt-file", "osnt-file:nf0.pcap", osnt::recorded::open),
     ("memory", "memory:a", vfio::memory::open),
 ];
 

@@ -1,10 +1,10 @@
-//! Transmit buffers in plain memory, for a port that copies what it sends.
+//! Parts for ports with no device of their own: transmit buffers in plain memory, and no counters.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
 
 use crate::batch::Slot;
-use crate::{Claimed, MAX_BATCH};
+use crate::{Claimed, Control, Counters, MAX_BATCH, Result};
 
 pub struct Loose {
     buffers: Vec<u8>,
@@ -38,5 +38,13 @@ impl Loose {
     pub fn claimed(&mut self) -> Claimed<'_> {
         // SAFETY: the slots are distinct pieces of `buffers`, which stays borrowed with them.
         unsafe { Claimed::new(&mut self.slots, self.stride) }
+    }
+}
+
+pub struct NoCounters;
+
+impl Control for NoCounters {
+    fn counters(&mut self) -> Result<Counters> {
+        Ok(Counters::default())
     }
 }

@@ -1,22 +1,36 @@
 //! Gaps, latency and their fit to the schedule, for one series of packets.
 
+use std::{io, mem};
+
 use serde::Serialize;
 
+use super::delays::Delays;
+use super::{Choice, Quantities};
 use crate::Time;
 use crate::counting::{Arrival, Counts, SequenceCounter};
-use crate::probe::{Probe, Source};
-use crate::tally::{Distribution, Histogram, Tally};
+use crate::formats::{Kind, Packet};
+use crate::probe::Source;
+use crate::statistics::{Distribution, Tally, Track};
+
+/// So many packets stay in the first-level cache from one loop over them to the next.
+const BLOCK: usize = 256;
 
 /// What a sender meant to do.
 pub trait Intended {
-    /// When packet `sequence` was due. Asked with rising numbers.
+    /// When packet `sequence` was due. Asked with numbers that never fall.
     fn due(&mut self, sequence: u64) -> Time;
     /// Whether `due` is each packet's own time, and not just right on average.
     fn is_exact(&self) -> bool;
     fn mean_gap(&self) -> Time;
 }
 
-#[derive(Clone, Copy)]
+pub struct Plan<I> {
+    pub intended: I,
+    /// Whether every gap is meant to be the mean, so that the errors follow from the gaps' tally.
+    pub is_even: bool,
+}
+
+#[derive(Clone, Copy, Default)]
 struct Seen {
     sequence: u64,
     time: Time,
@@ -24,19 +38,25 @@ struct Seen {
 }
 
 pub(super) struct Series<I> {
+    kind: Kind,
     intended: Option<I>,
-    offset: Time,
-    packets: u64,
-    probes: Option<(SequenceCounter, Source)>,
+    even_gap_ps: Option<i64>,
+    offset_ps: i64,
+    pub packets: u64,
+    pub source: Source,
+    waiting: Vec<Packet>,
+    added: u64,
+    values: Vec<i64>,
+    counter: Option<SequenceCounter>,
     first: Option<Seen>,
     /// The highest so far.
-    last: Option<Seen>,
+    last: Seen,
     /// Whether `last` was also the latest to arrive.
     last_is_latest: bool,
-    gaps: Tally,
-    latency: Tally,
-    gap_errors: Tally,
+    gaps: Track,
+    gap_errors: Track,
     micro_bursts: u64,
+    delays: Delays,
     has_departures: bool,
 }
 
@@ -52,133 +72,249 @@ pub struct Fit {
 #[derive(Debug, Serialize)]
 pub struct SeriesReport {
     pub packets: u64,
-    pub source: Option<Source>,
+    pub source: Source,
     pub counts: Option<Counts>,
     pub missing: u64,
     pub rate_pps: Option<f64>,
     pub rate_error: Option<f64>,
     pub mean_intended_gap_ns: Option<Time>,
-    pub gaps_ns: Option<Distribution>,
     pub gaps_left_out: u64,
-    pub negative_gaps: u64,
-    pub latency_ns: Option<Distribution>,
     pub has_departures: bool,
-    pub negative_latencies: u64,
     pub fit: Option<Fit>,
-    #[serde(skip)]
-    pub gaps: Histogram,
-    #[serde(skip)]
-    pub latency: Histogram,
-    #[serde(skip)]
-    pub gap_errors: Histogram,
+    pub quantities: Quantities,
+}
+
+/// Of packets of one kind. A histogram's row stands for many.
+#[inline]
+pub(super) fn count(packets: &[Packet]) -> u64 {
+    match packets.first().map(|first| first.kind) {
+        Some(Kind::LatencyBin | Kind::GapBin) => packets.iter().map(|row| row.id).sum(),
+        _ => packets.len() as u64,
+    }
+}
+
+/// Writes in place, where `collect` would check the room at each value.
+#[inline(always)]
+fn fill(room: &mut Vec<i64>, values: impl Iterator<Item = i64>) -> &[i64] {
+    room.resize(2 * BLOCK, 0);
+    let count = room.iter_mut().zip(values).map(|(place, value)| *place = value).count();
+    &room[..count]
 }
 
 impl<I: Intended> Series<I> {
-    pub(super) fn new(intended: Option<I>, offset: Time) -> Self {
+    pub(super) fn new(kind: Kind, plan: Option<Plan<I>>, choice: &Choice) -> Self {
+        let even = plan.as_ref().filter(|plan| plan.is_even);
+        let is_in_order = kind != Kind::GapBin && choice.keeps("gap_errors");
+        let even_gap_ps =
+            even.filter(|_| !is_in_order).and_then(|plan| plan.intended.mean_gap().picos());
         Series {
-            intended,
-            offset,
+            kind,
+            intended: plan.map(|plan| plan.intended),
+            even_gap_ps,
+            offset_ps: choice.offset.picos().unwrap_or(0),
             packets: 0,
-            probes: None,
+            source: Source::Measured,
+            waiting: Vec::new(),
+            added: 0,
+            values: Vec::new(),
+            counter: None,
             first: None,
-            last: None,
+            last: Seen::default(),
             last_is_latest: false,
-            gaps: Tally::default(),
-            latency: Tally::default(),
-            gap_errors: Tally::default(),
+            gaps: Track::new(choice.keeps("gaps")),
+            gap_errors: Track::new(choice.keeps("gap_errors")),
             micro_bursts: 0,
+            delays: Delays::new(choice.keeps("latency")),
             has_departures: false,
         }
     }
 
-    pub(super) fn packets(&self) -> u64 {
-        self.packets
-    }
-
+    /// Takes the packets as the series' kind, whatever they say themselves.
     #[inline]
-    pub(super) fn add_plain(&mut self, time: Time) {
-        self.advance(self.packets, time);
-        self.packets += 1;
-    }
-
-    #[inline]
-    pub(super) fn add_probe(&mut self, time: Time, probe: &Probe) {
-        self.packets += 1;
-        let (counter, _) = self.probes.get_or_insert_with(|| (Default::default(), probe.source));
-        match counter.record(probe.sequence) {
-            Arrival::InOrder(sequence) => self.advance(sequence, time),
-            Arrival::Reordered(_) => self.last_is_latest = false,
-            Arrival::Duplicate | Arrival::Stale => return,
-        }
-        self.has_departures |= probe.sent.is_some();
-        if let Some(latency) = probe.sent.and_then(|sent| (time - sent - self.offset).picos()) {
-            self.latency.add(latency);
-        }
-    }
-
-    #[inline]
-    fn advance(&mut self, sequence: u64, time: Time) {
-        let due = self.intended.as_mut().map_or(Time::ZERO, |intended| intended.due(sequence));
-        let seen = Seen { sequence, time, due };
-        match self.last.replace(seen) {
-            None => self.first = Some(seen),
-            Some(last) if self.last_is_latest && last.sequence + 1 == sequence => {
-                self.add_gap(time - last.time, due - last.due);
+    pub(super) fn add(&mut self, packets: &[Packet]) {
+        self.packets += count(packets);
+        // Where series take turns, their packets wait until a block is worth the work.
+        if packets.len() < BLOCK / 4 {
+            self.waiting.extend_from_slice(packets);
+            if self.waiting.len() >= BLOCK {
+                self.add_waiting();
             }
-            Some(_) => {}
-        }
-        self.last_is_latest = true;
-    }
-
-    #[inline]
-    fn add_gap(&mut self, gap: Time, intended_gap: Time) {
-        let Some(picos) = gap.picos() else { return };
-        self.gaps.add(picos);
-        let exact = self.intended.as_ref().is_some_and(I::is_exact);
-        if let Some(error) = exact.then(|| (gap - intended_gap).picos()).flatten() {
-            self.gap_errors.add(error);
-            self.micro_bursts += u64::from(gap + gap < intended_gap);
+        } else {
+            self.add_waiting();
+            packets.chunks(BLOCK).for_each(|block| self.add_block(block));
         }
     }
 
-    pub(super) fn finish(self) -> SeriesReport {
-        let ends = self.first.zip(self.last).filter(|(first, last)| last.time > first.time);
-        let per_nano = |amount: fn(Seen, Seen) -> f64| {
-            ends.map(|(first, last)| amount(first, last) / (last.time - first.time).nanos_f64())
+    fn add_waiting(&mut self) {
+        let mut waiting = mem::take(&mut self.waiting);
+        self.add_block(&waiting);
+        waiting.clear();
+        self.waiting = waiting;
+    }
+
+    fn add_block(&mut self, packets: &[Packet]) {
+        match self.kind {
+            Kind::Probe | Kind::Numbered => self.add_numbered(packets),
+            Kind::LatencyBin | Kind::GapBin => packets.iter().for_each(|row| self.add_bin(row)),
+            Kind::Latency => self.add_latencies(self.added, packets),
+            _ => self.add_consecutive(self.added, packets),
+        }
+        self.added += packets.len() as u64;
+    }
+
+    fn add_numbered(&mut self, mut packets: &[Packet]) {
+        while let Some((first, rest)) = packets.split_first() {
+            let counter = self.counter.get_or_insert_default();
+            let mut taken = 1;
+            match counter.record(first.id as u32) {
+                Arrival::InOrder(sequence) => {
+                    let follows =
+                        |(next, step): &(&Packet, u64)| next.id == first.id.wrapping_add(*step);
+                    taken += rest.iter().zip(1..).take_while(follows).count();
+                    counter.record_following(taken as u64 - 1);
+                    self.add_consecutive(sequence, &packets[..taken]);
+                }
+                Arrival::Reordered(sequence) => {
+                    self.last_is_latest = false;
+                    self.add_latencies(sequence, &packets[..1]);
+                }
+                Arrival::Duplicate | Arrival::Stale => {}
+            }
+            packets = &packets[taken..];
+        }
+    }
+
+    fn add_bin(&mut self, row: &Packet) {
+        if row.kind == Kind::GapBin {
+            return self.gaps.add_many(row.value_ps, row.id);
+        }
+        self.has_departures = true;
+        self.delays.latency.add_many(row.value_ps.saturating_sub(self.offset_ps), row.id);
+    }
+
+    /// Packets with the sequence numbers from `first` on, which are higher than all before.
+    fn add_consecutive(&mut self, first: u64, packets: &[Packet]) {
+        self.add_latencies(first, packets);
+        let mut done = 0;
+        while let Some(packet) = packets.get(done) {
+            let sequence = first + done as u64;
+            let follows = self.last_is_latest && self.last.sequence + 1 == sequence;
+            match if follows { self.add_gaps(&packets[done..]) } else { 0 } {
+                0 => {
+                    let due = self.intended.as_mut().map_or(Time::ZERO, |one| one.due(sequence));
+                    self.last = Seen { sequence, time: packet.time, due };
+                    self.first.get_or_insert(self.last);
+                    self.last_is_latest = true;
+                    done += 1;
+                }
+                added => done += added,
+            }
+        }
+    }
+
+    /// Packets that follow `last`. Stops where the clock leaps by months, and says how far it got.
+    /// Each quantity has a short loop of its own, which is much faster than one for all.
+    fn add_gaps(&mut self, packets: &[Packet]) -> usize {
+        let mut time = self.last.time;
+        let gaps = packets
+            .iter()
+            .map_while(|packet| (packet.time - mem::replace(&mut time, packet.time)).picos());
+        let values = fill(&mut self.values, gaps);
+        let packets = &packets[..values.len()];
+        let Some(latest) = packets.last() else { return 0 };
+        self.gaps.extend(values, |place| packets[place].time);
+        let (before, sequence) = (self.last, self.last.sequence + packets.len() as u64);
+        self.last = Seen { sequence, time: latest.time, ..before };
+        let Some(intended) = &mut self.intended else { return packets.len() };
+        if intended.is_exact() && self.even_gap_ps.is_none() {
+            let (Seen { mut time, mut due, .. }, mut bursts) = (before, 0);
+            let errors = (before.sequence + 1..).zip(packets).map(|(sequence, packet)| {
+                let gap = packet.time - mem::replace(&mut time, packet.time);
+                let earlier = mem::replace(&mut due, intended.due(sequence));
+                bursts += u64::from(gap + gap < due - earlier);
+                (gap - (due - earlier)).picos().unwrap_or(i64::MIN)
+            });
+            self.gap_errors.extend(fill(&mut self.values, errors), |place| packets[place].time);
+            self.micro_bursts += bursts;
+        }
+        self.last.due = intended.due(sequence);
+        packets.len()
+    }
+
+    /// Packets that were sent one after the other, from place `first` on.
+    fn add_latencies(&mut self, first: u64, packets: &[Packet]) {
+        // A probe's departure counts only within its own trial.
+        let (kind, offset_ps) = (self.kind, self.offset_ps);
+        let counts = |packet: &Packet| {
+            packet.has_departure()
+                && (packet.kind == kind || !matches!(packet.kind, Kind::Probe | Kind::WarmUp))
         };
-        let pace = per_nano(|first, last| (last.due - first.due).nanos_f64());
-        let counts = self.probes.as_ref().map(|(counter, _)| counter.counts());
-        let missing = self.probes.as_ref().map_or(0, |(counter, _)| counter.missing());
+        let mut done = 0;
+        while let Some(skipped) = packets[done..].iter().position(counts) {
+            self.has_departures = true;
+            let (start, rest) = (first + (done + skipped) as u64, &packets[done + skipped..]);
+            let latencies =
+                rest.iter().map_while(|packet| packet.latency_ps().filter(|_| counts(packet)));
+            let values =
+                fill(&mut self.values, latencies.map(|picos| picos.wrapping_sub(offset_ps)));
+            self.delays.extend(start, values, |place| rest[place].time);
+            done += skipped + values.len().max(1);
+        }
+    }
+
+    /// `step` is as for a track.
+    pub(super) fn finish(mut self, step: Option<Time>) -> io::Result<SeriesReport> {
+        self.add_waiting();
+        let mut quantities = Quantities::new();
+        let gaps = self.gaps.finish_with(step, |gap, count| {
+            if let Some(intended) = self.even_gap_ps {
+                self.gap_errors.add_many(gap.saturating_sub(intended), count);
+                self.micro_bursts += count * u64::from(gap.saturating_mul(2) < intended);
+            }
+        })?;
+        let mut sizes = Tally::default();
+        let errors =
+            self.gap_errors.finish_with(step, |e, n| sizes.add_many(e.saturating_abs(), n))?;
+        quantities.extend(errors.map(|found| ("gap_errors", found)));
+        quantities.extend(gaps.map(|found| ("gaps", found)));
+        self.delays.finish(step, &mut quantities)?;
+        let fit = sizes.finish()?.map(|sizes| Fit {
+            mse_ns2: sizes.distribution.mean_square(),
+            micro_bursts: self.micro_bursts,
+            gap_error_ns: sizes.distribution,
+        });
+
+        let gaps = quantities.get("gaps").map(|gaps| gaps.summary.distribution);
+        let mean_intended_gap_ns = self.intended.as_ref().map(I::mean_gap);
+        // In how long how many packets came, and in how long they should have. A histogram has a mean.
+        let pace = match (self.first, gaps) {
+            (Some(first), _) => {
+                let (took, due) = (self.last.time - first.time, self.last.due - first.due);
+                Some((took.nanos_f64(), (self.last.sequence - first.sequence) as f64, due))
+            }
+            (_, gaps) => {
+                gaps.map(|gaps| (gaps.mean, 1.0, mean_intended_gap_ns.unwrap_or_default()))
+            }
+        };
+        let pace = pace.filter(|&(took_ns, ..)| took_ns > 0.0);
+        let counts = self.counter.as_ref().map(SequenceCounter::counts);
+        let missing = self.counter.as_ref().map_or(0, SequenceCounter::missing);
         let span = counts.map_or(self.packets, |counts| counts.received + missing);
-        let (gaps, latency) = (self.gaps.finish(), self.latency.finish());
-        let gap_errors = self.gap_errors.finish();
-        SeriesReport {
+        Ok(SeriesReport {
             packets: self.packets,
-            source: self.probes.map(|(_, source)| source),
+            source: self.source,
             counts,
             missing,
-            rate_pps: per_nano(|first, last| (last.sequence - first.sequence) as f64 * 1e9),
-            mean_intended_gap_ns: self.intended.as_ref().map(I::mean_gap),
-            rate_error: self.intended.and(pace).map(|pace| pace - 1.0),
-            gaps_ns: gaps.distribution(),
-            gaps_left_out: span.saturating_sub(1) - gaps.count(),
-            negative_gaps: gaps.count_below(0),
-            latency_ns: latency.distribution(),
+            rate_pps: pace.map(|(took_ns, packets, _)| packets * 1e9 / took_ns),
+            rate_error: self
+                .intended
+                .and(pace)
+                .map(|(took_ns, _, due)| due.nanos_f64() / took_ns - 1.0),
+            mean_intended_gap_ns,
+            gaps_left_out: span.saturating_sub(1 + gaps.map_or(0, |gaps| gaps.count)),
             has_departures: self.has_departures,
-            negative_latencies: latency.count_below(0),
-            fit: fit(&gap_errors, self.micro_bursts),
-            gaps,
-            latency,
-            gap_errors,
-        }
+            fit,
+            quantities,
+        })
     }
-}
-
-fn fit(errors: &Histogram, micro_bursts: u64) -> Option<Fit> {
-    let mut sizes: Vec<_> =
-        errors.0.iter().map(|&(error, n)| (error.saturating_abs(), n)).collect();
-    sizes.sort_unstable();
-    let squares: f64 = sizes.iter().map(|&(size, n)| (size as f64 / 1e3).powi(2) * n as f64).sum();
-    let gap_error_ns = Histogram(sizes).distribution()?;
-    Some(Fit { mse_ns2: squares / gap_error_ns.count as f64, micro_bursts, gap_error_ns })
 }

@@ -8,7 +8,8 @@ use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
 
 use super::pages::{MemoryRequest, Pages};
 use crate::batch::Slot;
-use crate::{Arguments, Claimed, Control, Counters, Incoming, MAX_BATCH, MemoryFacts};
+use crate::loose::NoCounters;
+use crate::{Arguments, Claimed, Incoming, MAX_BATCH, MemoryFacts};
 use crate::{Port, PortInfo, PortOptions, Result, RxQueue, TxQueue};
 
 const DEFAULT_RING: usize = 4_096;
@@ -91,13 +92,5 @@ impl TxQueue for Ring {
 
     fn is_busy(&mut self) -> bool {
         false
-    }
-}
-
-struct NoCounters;
-
-impl Control for NoCounters {
-    fn counters(&mut self) -> Result<Counters> {
-        Ok(Counters::default())
     }
 }

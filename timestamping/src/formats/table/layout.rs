@@ -1,0 +1,263 @@
+//! Works out from a table's first lines how it is written and what it holds.
+
+use itertools::Itertools;
+
+use super::number::{Number, Unit};
+use super::{Values, cells, is_error_cell};
+
+/// A column's name holds one of these. The first kind that fits counts, as in `time_delta`.
+const NAMES: [(Values, &[&str]); 3] = [
+    (Values::Gaps, &["gap", "delta", "interarrival", "inter-arrival", "inter_arrival"]),
+    (Values::Latency, &["latenc", "delay", "rtt"]),
+    (Values::Times, &["time", "stamp", "epoch", "arrival"]),
+];
+const COUNT_NAMES: [&str; 5] = ["count", "freq", "occurrence", "samples", "packets"];
+const MISSING: [&str; 6] = ["n/a", "na", "nan", "null", "none", "inf"];
+/// More seconds than this are no date.
+const MOST_SECONDS: i128 = 10_000_000_000;
+
+pub(super) struct Layout {
+    /// The lines before the first row of data.
+    pub skipped: usize,
+    pub separator: Option<u8>,
+    pub columns: usize,
+    pub value_column: usize,
+    /// Only a histogram has one.
+    pub count_column: Option<usize>,
+    pub values: Values,
+    pub unit: Unit,
+}
+
+fn numbers(line: &str, separator: Option<u8>) -> Vec<Option<Number>> {
+    cells(line.as_bytes(), separator).map(Number::parse).collect()
+}
+
+/// A missing value is data too, so that it gets its message and is not taken for the header.
+fn starts_like_data(line: &str) -> bool {
+    let line = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#');
+    let word = line.split([',', ';', '\t', '|', '"', ' ']).next().unwrap_or("");
+    line.starts_with(char::is_numeric)
+        || is_error_cell(line.as_bytes())
+        || MISSING.iter().any(|missing| word.eq_ignore_ascii_case(missing))
+}
+
+fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with('#')
+}
+
+fn marks(line: &str) -> usize {
+    line.matches([',', ';', '\t', '|']).count()
+}
+
+/// A row with the usual number of separators, whatever a few broken ones have.
+fn typical<'a>(rows: &[&'a str]) -> &'a str {
+    rows.iter().copied().sorted_by_key(|row| marks(row)).nth(rows.len() / 2).unwrap_or("")
+}
+
+fn named_values(name: &str) -> Option<Values> {
+    NAMES.iter().find(|(_, words)| words.iter().any(|word| name.contains(word))).map(|kind| kind.0)
+}
+
+fn named_unit(name: &str) -> Option<Unit> {
+    name.rsplit(|c: char| !c.is_alphabetic()).find_map(|word| Unit::named(word.as_bytes()))
+}
+
+fn column<'a>(rows: &[&'a str], separator: Option<u8>, place: usize) -> Vec<&'a [u8]> {
+    rows.iter().filter_map(|row| cells(row.as_bytes(), separator).nth(place)).collect()
+}
+
+fn wholes(cells: &[&[u8]]) -> Option<Vec<i128>> {
+    cells.iter().map(|cell| Number::parse(cell)?.whole()).collect()
+}
+
+/// Whether the first column numbers the rows, and the second rises as times do.
+fn has_index(rows: &[&str], separator: Option<u8>) -> bool {
+    let seconds =
+        column(rows, separator, 1).into_iter().map(|cell| Number::parse(cell)?.scaled(12));
+    rows.len() > 2
+        && wholes(&column(rows, separator, 0))
+            .is_some_and(|all| all[0] <= 1 && all.iter().tuple_windows().all(|(a, b)| a + 1 == *b))
+        && seconds.is_sorted()
+}
+
+/// Whether distinct values are each followed by a count. Broken rows are named later.
+fn is_histogram(rows: &[&str], separator: Option<u8>) -> bool {
+    let is_count = |cell: &&[u8]| match (cell, Number::parse(cell)) {
+        ([b'0', _, ..], Some(_)) => false,
+        (_, number) => number.is_none_or(|number| number.whole().is_some()),
+    };
+    column(rows, separator, 0).iter().all_unique()
+        && column(rows, separator, 1).iter().all(is_count)
+}
+
+/// A comma separates only where nothing else does, and where it is no decimal mark.
+fn separator(rows: &[&str], header: &str, values: Option<Values>) -> Option<u8> {
+    let row = typical(rows);
+    let splits = |mark: u8| cells(row.as_bytes(), Some(mark)).count() > 1;
+    if let Some(mark) = b";\t|".iter().copied().find(|&mark| splits(mark)) {
+        return Some(mark);
+    }
+    if !row.contains(", ") && numbers(row, Some(b' ')).iter().flatten().count() > 1 {
+        return Some(b' ');
+    }
+    let is_one_number = |row: &&str| !row.contains(',') || numbers(row, None)[0].is_some();
+    let is_times = values == Some(Values::Times) || named_values(header) == Some(Values::Times);
+    let has_pairs =
+        header.trim_matches(',').contains(',') || !is_times && is_histogram(rows, Some(b','));
+    (!rows.iter().all(is_one_number) || splits(b',') && has_pairs).then_some(b',')
+}
+
+/// The places of the values and of their counts.
+fn choose_columns(
+    names: &[String],
+    rows: &[&str],
+    separator: Option<u8>,
+    wanted: Option<Values>,
+) -> Result<(usize, Option<usize>), String> {
+    let numeric: Vec<_> =
+        numbers(typical(rows), separator).iter().positions(Option::is_some).collect();
+    let name = |place: usize| names.get(place).map_or("", String::as_str);
+    let is_count = |&place: &usize| COUNT_NAMES.iter().any(|word| name(place).contains(word));
+    let of_kind = |kind: Option<Values>| {
+        let fits = |place: &usize| {
+            named_values(name(*place)).is_some_and(|found| kind.is_none_or(|kind| kind == found))
+        };
+        (0..names.len()).filter(fits).exactly_one().ok()
+    };
+    let named = of_kind(wanted).or_else(|| of_kind(None));
+    let is_times = wanted.or(named.and_then(|n| named_values(name(n)))) == Some(Values::Times);
+    match (named, &numeric[..]) {
+        (_, &[a, b]) if !is_times && is_count(&b) => Ok((a, Some(b))),
+        (_, &[a, b]) if !is_times && is_count(&a) => Ok((b, Some(a))),
+        (Some(0), _) if !is_times && names.len() == 2 && is_count(&1) => Ok((0, Some(1))),
+        (Some(place), _) => Ok((place, None)),
+        (None, &[only]) => Ok((only, None)),
+        (None, [0, 1]) if has_index(rows, separator) => Ok((1, None)),
+        (None, [0, 1]) if !is_times && is_histogram(rows, separator) => Ok((0, Some(1))),
+        (None, []) => Err(format!(
+            "is not a capture, and has no plain number in {:?}: a number has one decimal mark and \
+             no grouping",
+            typical(rows).chars().take(60).collect::<String>()
+        )),
+        _ => Err(format!(
+            "has {} columns of numbers: head one of them time_s, gap_ns or latency_ns and choose \
+             it with --values, and leave out marks between thousands",
+            numeric.len()
+        )),
+    }
+}
+
+/// How many lines come before the data, and the rows to judge it by.
+fn find_data<'a>(lines: &[&'a str]) -> Option<(usize, Vec<&'a str>)> {
+    let mut places: Vec<_> = lines.iter().positions(|line| starts_like_data(line)).collect();
+    if places.is_empty() {
+        // Each row begins with a label.
+        let has_digit =
+            |line: &&str| !is_comment(line) && line.contains(|c: char| c.is_ascii_digit());
+        places = lines.iter().positions(has_digit).filter(|&place| place > 0).collect();
+    }
+    // A title may begin with a digit too.
+    let is_wordy = |&&place: &&usize| lines[place].matches(char::is_alphabetic).count() > 6;
+    let titles = places.iter().take_while(is_wordy).count();
+    let places = &places[if titles < places.len() { titles } else { 0 }..];
+    let rows: Vec<_> = places.iter().map(|&place| lines[place]).collect();
+    // A broken first row must get its message, and not pass for the header.
+    let is_broken_row = |line: &&&str| {
+        let last = line.rsplit([',', ';', '\t', '|', ' ']).next().unwrap_or("");
+        let is_shaped_so = marks(line) == marks(typical(&rows)) && !is_comment(line);
+        is_shaped_so && Number::parse(last.as_bytes()).is_some()
+    };
+    let first = *places.first()?;
+    Some((first - lines[..first].iter().rev().take_while(is_broken_row).count(), rows))
+}
+
+/// Each column's name, joined with its unit if a row of those follows. A title gives none.
+fn column_names(above: &[String], separator: Option<u8>, columns: usize) -> Vec<String> {
+    let split = |line: &String| -> Vec<String> {
+        let names = cells(line.trim_start_matches(' ').as_bytes(), separator);
+        names.map(|name| String::from_utf8_lossy(name).into()).collect()
+    };
+    let is_unit =
+        |name: &String| Unit::named(name.trim_matches(['(', ')', '[', ']']).as_bytes()).is_some();
+    let mut names = above.last().map(split).unwrap_or_default();
+    if let (true, [.., earlier, _]) = (names.iter().any(is_unit), above) {
+        names = split(earlier).iter().zip(&names).map(|(a, b)| format!("{a} {b}")).collect();
+    }
+    if names.iter().filter(|name| !name.is_empty()).count() < columns.min(2) {
+        names.clear();
+    }
+    names
+}
+
+/// Refuses a column in which each mark could be a decimal one or stand between thousands.
+fn check_grouping(cells: &[&[u8]], separator: Option<u8>) -> Result<(), String> {
+    // Those who separate with semicolons group with points.
+    let marks: &[char] = if separator == Some(b';') { &[',', '.'] } else { &[','] };
+    let cells = cells.iter().map(|cell| String::from_utf8_lossy(cell)).collect_vec();
+    let may_be_grouped = |cell: &str| match cell.trim_start_matches('-').split_once(marks) {
+        Some((whole, rest)) => {
+            (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
+        }
+        None => true,
+    };
+    match cells.iter().find(|cell| cell.contains(marks)) {
+        Some(cell) if cells.iter().all(|cell| may_be_grouped(cell)) => Err(format!(
+            "has an ambiguous mark in {cell:?}: leave out marks between thousands, and write \
+             decimals with a point in a file with commas between its cells"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Whole numbers are nanoseconds. Others are seconds, if they are small enough for that.
+fn guess_unit(numbers: &[Number], values: Values) -> Unit {
+    let limit = if values == Values::Times { MOST_SECONDS } else { 1 };
+    let in_seconds = numbers.iter().any(|number| number.whole().is_none())
+        && numbers.iter().all(|number| number.scaled(0).is_some_and(|number| number < limit));
+    let own = numbers.iter().find_map(|number| number.unit);
+    own.unwrap_or(if in_seconds { Unit::SECONDS } else { Unit::NANOSECONDS })
+}
+
+impl Layout {
+    pub(super) fn of(
+        lines: &[&str],
+        values: Option<Values>,
+        unit: Option<Unit>,
+    ) -> Result<Layout, String> {
+        let (skipped, rows) = find_data(lines).ok_or(
+            "is not a capture, and has no row of numbers: check that it is the right file",
+        )?;
+        let filled = lines[..skipped].iter().filter(|line| line.contains(char::is_alphanumeric));
+        // Comments count only where there is nothing else, since numpy writes its header as one.
+        let above = filled.sorted_by_key(|line| !is_comment(line));
+        let above = above.map(|line| line.replace('#', "").to_lowercase()).collect_vec();
+        let header = above.last().map_or("", String::as_str);
+        if header.contains("packetrate") {
+            return Err("is MoonGen's throughput log: give its histogram instead".into());
+        }
+        let separator = separator(&rows, header, values);
+        let columns = cells(typical(&rows).as_bytes(), separator).count();
+        let names = column_names(&above, separator, columns);
+        let (value_column, count_column) = choose_columns(&names, &rows, separator, values)?;
+        let name = names.get(value_column).map_or("", String::as_str);
+        let told = values.or(named_values(name));
+        let values = match (told, count_column) {
+            (Some(Values::Times) | None, Some(_)) => Values::Latency,
+            (values, _) => values.unwrap_or(Values::Times),
+        };
+        let sample = column(&rows, separator, value_column);
+        check_grouping(&sample, separator)?;
+        let sample = sample.into_iter().filter_map(Number::parse).collect_vec();
+        let steps =
+            sample.iter().map(|number| number.scaled(12 + number.unit.map_or(0, |unit| unit.0)));
+        let falls = steps.tuple_windows().filter(|(a, b)| b.is_some() && a > b).count();
+        if told.is_none() && values == Values::Times && 4 * falls >= sample.len().max(1) {
+            return Err(
+                "has numbers that do not rise as times do: say what they are with --values".into(),
+            );
+        }
+        let unit = unit.or(named_unit(name)).unwrap_or_else(|| guess_unit(&sample, values));
+        let columns = columns.max(names.len());
+        Ok(Layout { skipped, separator, columns, value_column, count_column, values, unit })
+    }
+}
