@@ -35,7 +35,8 @@ def analyze_all(
     with client:
         if not client.nthreads():
             raise InputError(f"The cluster at {scheduler} has no workers: start some.")
-        work = partial(analyze, **options | {"quiet": True})
+        options["quiet"] = True
+        work = partial(analyze, **options)
         # Not pure, or a file that has changed would get its old result.
         futures = client.map(work, [Path(name).absolute() for name in names], pure=False)
         for name, future in zip(names, futures, strict=True):

@@ -35,7 +35,8 @@ def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> Analysis:
     offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
     read = partial(survey, path.absolute(), expected, offset_ns=offset.value if offset else 0)
     found = read(seeks_periods=True)
-    analysis = describe(path, found, expected, _TRIAL_RESOLUTION_NS)
+    step_ns = trial.granularity_ns if is_sampled else None
+    analysis = describe(path, found, expected, step_ns or _TRIAL_RESOLUTION_NS)
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
     analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None
     analysis.notes += [f"NOT VALID. {reason}" for reason in trial.reasons]

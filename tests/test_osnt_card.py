@@ -171,7 +171,8 @@ def test_a_netfpga_10g_captures_through_its_monitor_program(wire, monkeypatch):
     """tcpdump stands in for the program, and a table for the registers."""
     require("tcpdump")
     Path("monitor").write_text(
-        '#!/bin/sh\n[ "$*" = "-t pcap" ] && exec tcpdump -i far --nano -Z root -w nf1.pcap\n'
+        '#!/bin/sh\n[ "$*" = "-t pcap" ] &&\n'
+        "exec tcpdump -i far --nano --immediate-mode -Z root -w nf1.pcap\n"
     )
     Path("monitor").chmod(0o755)
     written = {}

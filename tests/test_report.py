@@ -55,9 +55,20 @@ def test_a_new_analysis_replaces_an_old_one_with_its_figures():
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """Two repeats of one experiment."""
-    small = {"testbed": "sim", "loads": [0.6], "duration": "0.3s", "quiet": True}
+    small = {
+        "testbed": "sim",
+        "loads": [0.6],
+        "duration": "0.3s",
+        "stamps": "software",
+        "quiet": True,
+    }
     folder = tmp_path_factory.mktemp("runs")
-    return [gaplab.run("patterns", seed=n, out=folder / str(n), **small).path for n in (1, 2)]
+    return [
+        gaplab.run(
+            "patterns", patterns=["cbr", "poisson"], seed=n, out=folder / str(n), **small
+        ).path
+        for n in (1, 2)
+    ]
 
 
 def test_no_command_overwrites_a_report_that_it_did_not_write(runs):
@@ -94,7 +105,13 @@ def test_repeats_of_a_run_do_not_differ_and_a_slower_one_does(runs, tmp_path):
 
 def test_runs_at_different_loads_are_not_judged_by_their_loopbacks_alone(runs):
     lighter = gaplab.run(
-        "patterns", testbed="sim", loads=[0.2], duration="0.3s", seed=3, quiet=True
+        "patterns",
+        testbed="sim",
+        loads=[0.2],
+        patterns=["cbr", "poisson"],
+        duration="0.3s",
+        seed=3,
+        quiet=True,
     )
     differing = {one.case for one in gaplab.compare(runs[0], lighter).differences if one.differs}
     assert differing == {"patterns, poisson, ρ = 0.6 against ρ = 0.2"}

@@ -27,6 +27,7 @@ import gaplab
 
 if RUN is None:
     small = {"loads": [0.3, 0.6, 0.8], "duration": "0.5s"}
+    small["patterns"] = ["cbr", "poisson"]
     RUN = gaplab.run("patterns", testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
 trials = {(t.pattern, t.load): t for t in run.trials if t.experiment == "patterns" and t.valid}

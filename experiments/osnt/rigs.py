@@ -109,7 +109,7 @@ class MonitorRig(CardRig):
             )
         self.controller = Controller(partial(self.receiver.registers, "/dev/nf10"), self._card)
         (port,) = self.sender.open(requests[:-1])
-        facts = {
+        facts: dict[str, object] = {
             "name": name,
             "driver": "osnt-10g",
             "rx_stamps": "card",
