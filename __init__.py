@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .analysis.campaigns import analyze_all as analyze_all
     from .analysis.captures import analyze as analyze
     from .analysis.comparison import compare as compare
     from .analysis.report import figures as figures
@@ -35,13 +36,14 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
     "analyze": "analysis.captures",
+    "analyze_all": "analysis.campaigns",
     "compare": "analysis.comparison",
     "figures": "analysis.report",
     "report": "analysis.report",
     "open_run": "analysis.runs",
+    "calibrate_cables": "experiments.calibrate",
     "analyze_trial": "analysis.stored",
     "latency": "analysis.taps",
-    "calibrate_cables": "experiments.calibrate",
     "calibrate_clocks": "experiments.clocks",
     "doctor": "experiments.doctor",
     "calibrate_loopback": "experiments.calibrate",

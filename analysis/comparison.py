@@ -123,7 +123,9 @@ def _partners(ours: dict[str, Trial], theirs: dict[str, Trial]) -> Iterator[tupl
 
 
 def _trial_pairs(a: Run, b: Run, notes: list[str]) -> Iterator[Pair]:
-    usable = [[t for t in run.trials if t.valid and not t.searching] for run in (a, b)]
+    usable = [
+        [t for t in run.trials if t.valid and t.gaps_ns and not t.searching] for run in (a, b)
+    ]
     # Two runs of one method each compare the methods; else each method meets itself.
     several = any(len({contender(t) for t in trials}) > 1 for trials in usable)
     ours, theirs = ({_case(trial, several): trial for trial in trials} for trials in usable)

@@ -9,14 +9,13 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
+from ..schema.cable import Cable, delay_ns
 from ..schema.errors import InputError
 from ..schema.model import Record
-from ..schema.quantities import parse_time
+from ..schema.quantities import parse_length, parse_time
 from ..schema.source import Source
 from ..schema.trial import Estimate
 
-LIGHT_M_PER_NS = 0.299_792_458
-_LONGEST_CABLE_M = 1e7
 _LARGEST_FILE = 16 << 20
 _LONGEST_NS = parse_time("2400h")
 
@@ -27,7 +26,7 @@ class _Result(Protocol):
 
 Offset = str | float | Estimate
 Calibration = str | Path | _Result
-"""What `calibrate cables` or `calibrate loopback` returned, or printed with `--json`."""
+"""What `calibrate cables` or `calibrate loopback` returned, printed with `--json`, or kept."""
 
 
 class Correction(Estimate):
@@ -53,11 +52,23 @@ def _typed(offset: Offset) -> Estimate:
     return Estimate(value=parse_time(value, unit), uncertainty=uncertainty)
 
 
+def _figures(stored: Any) -> Any:
+    """Of a kept calibration, as the command prints them."""
+    match stored:
+        case {"tester": dict(tester), "points": [dict(point)]}:
+            return stored | tester | point | {"valid": True}
+        case {"points": [_, _, *_]}:
+            raise InputError(
+                "That calibration has several offsets: give the right one as --offset."
+            )
+    return stored
+
+
 def _opened(calibration: Calibration) -> _Calibrated:
     try:
         if isinstance(calibration, str | Path):
             with Path(calibration).open("rb") as file:
-                found = _Calibrated.model_validate(json.loads(file.read(_LARGEST_FILE)))
+                found = _Calibrated.model_validate(_figures(json.loads(file.read(_LARGEST_FILE))))
         else:
             found = _Calibrated.model_validate(calibration.to_dict())
     except OSError as error:
@@ -70,16 +81,6 @@ def _opened(calibration: Calibration) -> _Calibrated:
     if not found.valid or (found.velocity_factor and not found.velocity_factor.value > 0):
         raise InputError("That calibration is not valid: calibrate again.")
     return found
-
-
-def _metres(length: str | float) -> float:
-    try:
-        metres = float(str(length).strip().lower().removesuffix("m").replace(",", "."))
-    except ValueError:
-        metres = math.nan
-    if not 0 <= metres <= _LONGEST_CABLE_M or re.search(r"[1-9],\d{3}", str(length)):
-        raise InputError(f"'{length}' is no cable's length: write it in metres, like 2.5m.")
-    return metres
 
 
 def total_offset(
@@ -96,8 +97,7 @@ def total_offset(
     if lengths:
         if not found or not (speed := found.velocity_factor):
             raise InputError("--cable needs the cables' speed: add --calibration of the cables.")
-        delay = sum(map(_metres, lengths)) / (speed.value * LIGHT_M_PER_NS)
-        parts.append(Estimate(value=delay, uncertainty=delay * speed.uncertainty / speed.value))
+        parts.append(delay_ns([Cable(length_m=parse_length(one)) for one in lengths], speed))
     if not parts:
         return None
     value = sum(part.value for part in parts)

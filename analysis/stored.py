@@ -21,18 +21,32 @@ _TRIAL_RESOLUTION_NS = 1
 Result = Run | Findings
 
 
-def analyze_trial(run: Run, trial: Trial) -> Analysis:
-    """A stored trial as `analyze` gives a capture, with intervals, samples and figures."""
+def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> Analysis:
+    """A stored trial as `analyze` gives a capture, with intervals, samples and figures.
+
+    With hardware stamps, the `probes` have the latency, and all the packets only the gaps.
+    """
     path, expected = run.samples_file(trial.number), run.expected(trial)
+    if not path.exists():
+        raise InputError(f"Trial {trial.number} only counted its packets, and has no samples.")
+    if is_sampled := probes and trial.probes:
+        path, expected = run.latency_file(trial), None
     # A loopback's offset is its result, and is not taken off.
     offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
     read = partial(survey, path.absolute(), expected, offset_ns=offset.value if offset else 0)
-    found = read()
-    analysis = describe(path, found, expected, _TRIAL_RESOLUTION_NS)
+    found = read(seeks_periods=True)
+    step_ns = trial.granularity_ns if is_sampled else None
+    analysis = describe(path, found, expected, step_ns or _TRIAL_RESOLUTION_NS)
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
     analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None
     analysis.notes += [f"NOT VALID. {reason}" for reason in trial.reasons]
     analysis.read_again = read
+    if is_sampled:
+        analysis.gaps_ns = analysis.gaps_intervals_ns = analysis.gaps_left_out = None
+        analysis.rate_pps = analysis.micro_bursts = None
+        analysis.periodic = {
+            k: v for k, v in (analysis.periodic or {}).items() if k != "gaps"
+        } or None
     if found.series and found.series.latency_ns:
         analysis.take_latency(found.series.quantities)
         analysis.take_offset(Correction(**offset.to_dict()) if offset else None)

@@ -3,13 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ..schema.quantities import show_pps, show_time
 from ..schema.trial import Distribution, Estimate, Trial
-
-if TYPE_CHECKING:
-    from .captures import Analysis
 
 _NONE = "–"
 
@@ -20,6 +16,11 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     remarks: list[str]
+
+    def _repr_html_(self) -> str:
+        from .report import as_html
+
+        return as_html(self)
 
 
 def show_estimate(estimate: Estimate | None) -> str:
@@ -226,43 +227,3 @@ def accounting_table(trials: Sequence[Trial]) -> Table:
     ]
     legend = "Lost packets vanished on the path; dropped ones found no room in our own receiver."
     return Table("Every packet", header, rows, [legend, *notes])
-
-
-def analysis_table(analysis: "Analysis") -> Table:
-    columns = {
-        "gaps": analysis.gaps_ns,
-        "|gap error|": analysis.gap_error_ns,
-        "latency": analysis.latency_ns,
-    }
-    summaries = {name: summary.to_dict() for name, summary in columns.items() if summary}
-    rows = [
-        [field]
-        + [
-            f"{one[field]:,}"
-            if field == "count"
-            else _NONE
-            if one[field] is None
-            else f"{one[field]:,.1f} ns"
-            for one in summaries.values()
-        ]
-        for field in next(iter(summaries.values()), {})
-    ]
-    facts = {
-        "rate": analysis.rate_pps and show_pps(analysis.rate_pps, 8),
-        "rate error": analysis.rate_error is not None and _ppm(analysis.rate_error),
-        "MSE": analysis.mse_ns2 is not None and show_mse(analysis.mse_ns2),
-        "distance from the pattern": analysis.distance and f"{analysis.distance:.4f}",
-    }
-    counts = {
-        "micro-bursts": analysis.micro_bursts,
-        "lost": analysis.lost,
-        "duplicates": analysis.duplicates,
-        "reordered": analysis.reordered,
-        "gaps left out": analysis.gaps_left_out or None,
-    }
-    remarks = [
-        "; ".join(f"{name} {text}" for name, text in facts.items() if text),
-        "; ".join(f"{name} {count:,}" for name, count in counts.items() if count is not None),
-    ]
-    title = f"{analysis.file.name}: {analysis.packets:,} packets ({analysis.source})"
-    return Table(title, ["", *summaries], rows, [*filter(None, remarks), *analysis.notes])

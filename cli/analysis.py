@@ -1,6 +1,6 @@
 """The commands that read files."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -62,15 +62,15 @@ class _Results:
             print(f"Report: {self.out / 'report.html'}")
 
 
-def _conclude(steps: "list[Callable[[], Findings]]", out: Path | None, as_json: bool) -> None:
+def _conclude(findings: "Iterable[Findings]", out: Path | None, as_json: bool) -> None:
     from ..analysis.findings import Findings, check_report_folder
 
     def work() -> _Results:
         check_report_folder(out)
         results, interrupted = _Results(out), False
         try:
-            for step in steps:
-                results.each.append(step())
+            for one in findings:
+                results.each.append(one)
         except Interrupted as interruption:
             assert isinstance(interruption.result, Findings)
             results.each.append(interruption.result)
@@ -110,13 +110,17 @@ def analyze(
         str | None, Option("--unit", metavar="UNIT", help="Of a table: s, ms, us, ns or ps.")
     ] = None,
     resolution: Resolution = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Of a Dask cluster to run on.")
+    ] = None,
     out: ReportFolder = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Exact statistics of the gaps and latency in captures."""
-    step = partial(
-        gaplab.analyze,
+    each = gaplab.analyze_all(
+        files,
+        scheduler=scheduler,
         rate=rate,
         pattern=pattern,
         seed=seed,
@@ -133,7 +137,7 @@ def analyze(
         resolution=resolution,
         quiet=quiet,
     )
-    _conclude([partial(step, file) for file in files], out, as_json)
+    _conclude(each, out, as_json)
 
 
 def latency(
@@ -164,7 +168,7 @@ def latency(
         resolution=resolution,
         quiet=quiet,
     )
-    _conclude([partial(step, before, after)], out, as_json)
+    _conclude(map(step, [before], [after]), out, as_json)
 
 
 def report(

@@ -45,6 +45,9 @@ class ClocksResult(Judged):
     source: Source
     clocks: list[ClockResult]
 
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
     def table(self) -> Table:
         rows = [
             [

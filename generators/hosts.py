@@ -126,6 +126,14 @@ class Host:
         else:
             yield str(file.absolute())
 
+    @contextmanager
+    def scratch_folder(self) -> Iterator[str]:
+        folder = self.run("mktemp", "-d", "-t", "gaplab-XXXXXXXX").strip()
+        try:
+            yield folder
+        finally:
+            self.run("rm", "-rf", "--", folder)
+
     def fetch(self, there: str, file: Path) -> None:
         """Moves a file here, if there is one."""
         with file.open("wb") as copy:

@@ -17,6 +17,7 @@ SAID = {
     "cbr_against_poisson": "They differ beyond their uncertainty",
     "osnt_capture": r"card: median gap 3,33\d",
 }
+ON_THIS_MACHINE = {"pages": r"4K, 64 B in batches of 32: [\d.]+ Mpps", "numa": "100%  .* on node 0"}
 
 
 def shown(name, parameter=None):
@@ -40,11 +41,14 @@ def _scratch_for_kernels(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("source", sorted(FOLDER.glob("*.py")), ids=lambda source: source.stem)
-def test_it_opens_on_a_simulated_run_with_the_public_api_alone(source):
+def test_it_opens_on_a_run_of_its_own_with_the_public_api_alone(source):
     text = shown(source.stem)
-    assert re.search(SAID[source.stem], text)
-    assert "simulated" in text
-    assert "measured" not in text
+    assert re.search((SAID | ON_THIS_MACHINE)[source.stem], text)
+    if source.stem in SAID:
+        assert "simulated" in text
+        assert "measured" not in text
+    else:
+        assert "(measured)" in text
     code = "\n".join(line for line in source.read_text().splitlines() if line[:1] != "#")
     assert set(re.findall(r"gaplab\.(\w+)", code)) <= set(dir(gaplab))
     assert "from gaplab" not in code

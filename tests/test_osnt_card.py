@@ -6,14 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HERE, finished, lab_on, probe_frame, read_pcap, write_pcap
+from support import HERE, finished, lab_on, probe_frame, read_pcap, require, write_pcap
 
 import gaplab
 from gaplab import Traffic
 from gaplab.experiments.osnt.controller import Controller
 from gaplab.experiments.osnt.settings import Card, Rule
 from gaplab.experiments.testbeds import open_testbed
+from gaplab.experiments.testbeds.testbed import Path as LabPath
+from gaplab.experiments.testbeds.testbed import Testbed as Bed
+from gaplab.generators.hosts import Host
 from gaplab.generators.methods import RateControl
+from gaplab.generators.process import Engine
 
 STEP_NS = 28e9 / 2**32
 LAB = """
@@ -161,6 +165,38 @@ def test_the_osnt_port_takes_its_times_from_the_frames(wire):
     assert finished(capture)["stamps"] == "card"
     gaps = np.diff([at for at, _ in read_pcap("got.pcap")])
     assert gaps == pytest.approx([1000 * STEP_NS, 3000 * STEP_NS], abs=1)
+
+
+def test_a_netfpga_10g_captures_through_its_monitor_program(wire, monkeypatch):
+    """tcpdump stands in for the program, and a table for the registers."""
+    require("tcpdump")
+    Path("monitor").write_text(
+        '#!/bin/sh\n[ "$*" = "-t pcap" ] &&\n'
+        "exec tcpdump -i far --nano --immediate-mode -Z root -w nf1.pcap\n"
+    )
+    Path("monitor").chmod(0o755)
+    written = {}
+
+    def registers(engine, card, accesses):
+        assert card == "/dev/nf10"
+        written.update(access for access in accesses if access[1] is not None)
+        # Five more than were sent, with the warm-up, have reached port 1.
+        return [1105 * (address == 0x7222_000C) for address, value in accesses if value is None]
+
+    monkeypatch.setattr(Engine, "registers", registers)
+    path = LabPath(
+        "packet:near",
+        "osnt:nf1",
+        card=Card(generation="10g", monitor=str(Path("monitor").absolute())),
+    )
+    with lab_on(Bed("own", "measured", Host(wire.prefix), {"monitor": path})) as lab:
+        trial = lab.measure(
+            "monitor", Traffic(rate="1kpps", count=1000), needs_gaps=True, attempts=1
+        )
+    assert (trial.packets.received, trial.gaps_ns.count, trial.latency_ns) == (1000, 999, None)
+    assert trial.gaps_ns.p50 == pytest.approx(1e6, rel=0.2)
+    assert "no room for 5 frames" in trial.reasons[-1].problem
+    assert 0x7220_0020 in written
 
 
 @pytest.mark.parametrize(

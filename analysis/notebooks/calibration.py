@@ -28,7 +28,7 @@ import gaplab
 
 if RUN is None:
     small = {"sizes": [64, 1518], "rate": "50kpps", "duration": "0.1s"}
-    RUN = gaplab.calibrate_loopback(testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
+    RUN = gaplab.run("loopback", testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
 trials = [trial for trial in run.trials if trial.experiment == "loopback" and trial.valid]
 if not trials:

@@ -18,19 +18,10 @@ _READY_LIMIT_S = 30
 
 
 @contextmanager
-def _folder_on(host: Host) -> Iterator[str]:
-    folder = host.run("mktemp", "-d", "-t", "gaplab-device-XXXXXX").strip()
-    try:
-        yield folder
-    finally:
-        host.run("rm", "-rf", "--", folder)
-
-
-@contextmanager
 def set_up(name: str, about: description.Device, host: Host) -> Iterator[Device]:
     with ExitStack() as stack:
         has_commands = about.setup or about.run or about.teardown
-        folder = stack.enter_context(_folder_on(host)) if has_commands else ""
+        folder = stack.enter_context(host.scratch_folder()) if has_commands else ""
         # On this machine's files, `gaplab` is the one that runs now.
         own = "" if host.has_own_files else f"{shlex.quote(str(Path(sys.executable).parent))}:"
         preamble = f"export PATH={own}$PATH:/usr/sbin:/sbin GAPLAB_DEVICE={shlex.quote(folder)}"

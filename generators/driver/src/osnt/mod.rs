@@ -1,6 +1,7 @@
 //! The `osnt:` port: an OSNT-SUME interface, whose frames carry the card's stamps in their bytes.
 #![allow(unsafe_code)]
 
+pub(crate) mod recorded;
 mod registers;
 
 use gaplab_timestamping::Time;

@@ -5,8 +5,8 @@ mod card;
 
 pub(crate) use card::Card;
 use gaplab_driver::osnt::{read_stamps, stamp_word};
-use gaplab_driver::{Arguments, Claimed, Control, Counters, Incoming, Port, PortInfo, Result};
-use gaplab_driver::{Loose, RxQueue, TxQueue};
+use gaplab_driver::{Arguments, Claimed, Incoming, Port, PortInfo, Result};
+use gaplab_driver::{Loose, NoCounters, RxQueue, TxQueue};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::MAX_SIZE;
 
@@ -36,8 +36,13 @@ pub(crate) fn open(lab: &Lab, mut arguments: Arguments) -> Result<Port> {
         lab.world().add_card_port(port, ideal.unwrap_or(false))?;
     }
     let info = PortInfo { max_size: MAX_SIZE, ..PortInfo::default() };
-    let mut opened =
-        Port { info, tx: vec![host(port)], rx: vec![host(port)], control: host(port), latch: None };
+    let mut opened = Port {
+        info,
+        tx: vec![host(port)],
+        rx: vec![host(port)],
+        control: Box::new(NoCounters),
+        latch: None,
+    };
     read_stamps(&mut opened, word, before.map(|port| host(port) as _), Time::ZERO);
     Ok(opened)
 }
@@ -81,12 +86,5 @@ impl TxQueue for Host {
 
     fn is_busy(&mut self) -> bool {
         false
-    }
-}
-
-/// The card's counters are in its registers.
-impl Control for Host {
-    fn counters(&mut self) -> Result<Counters> {
-        Ok(Counters::default())
     }
 }
