@@ -70,11 +70,14 @@ def point_of(trial: Trial) -> Point:
     return Point(rate_pps=trial.rate_pps or trial.achieved_rate_pps, **figures)
 
 
-def calibrate_for(lab: Lab, path: str, traffic: Traffic, control: RateControl) -> None:
+def calibrate_for(
+    lab: Lab, path: str, traffic: Traffic, control: RateControl, size: int | None = None
+) -> None:
     """Measures the loopback now, if that will serve `path` and no calibration does."""
     plan, stamps = lab.prepare(path, traffic, control)
-    if lab.calibrations.find(lab.tester(plan.method), traffic.size)[0]:
+    size = size or traffic.size
+    if lab.calibrations.find(lab.tester(plan.method), size)[0]:
         return
     if lab.calibrations.may_measure and lab.testbed.loopback_serves(path):
         with lab.named("loopback"), lab.stamping(stamps.asked), once(lab):
-            experiment(lab, [traffic.size], lab.testbed.background[:1], rate_control=plan.method)
+            experiment(lab, [size], lab.testbed.background[:1], rate_control=plan.method)
