@@ -1,5 +1,6 @@
 """The commands that work on one port."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -47,6 +48,11 @@ def _show_sent(result: "SendResult") -> None:
     if len(result.flows) > _FLOWS_SHOWN:
         print(f"  --json has all {len(result.flows):,} flows.")
     print_verdict(result)
+
+
+def _send_by(function: "Callable[..., SendResult]", as_json: bool, **options: object) -> None:
+    """A command's options have the names of its function's."""
+    conclude(lambda: function(**options), _show_sent, as_json)
 
 
 Rate = Annotated[str | None, Option("--rate", metavar="RATE", help="1Mpps, 2.5Gbps, 40% or max.")]
@@ -107,9 +113,11 @@ def send(
         bool | None, Option(help="Frames with no probe can be smaller, but not counted.")
     ] = None,
     udp_checksum: Annotated[bool | None, Option(help="Over IPv4, where it is optional.")] = None,
-    flow: Annotated[
+    flows: Annotated[
         list[str] | None,
-        Option(metavar="'KEY=VALUE ...'", help="Such as 'rate=1Mpps ip.dscp=46'. Repeatable."),
+        Option(
+            "--flow", metavar="'KEY=VALUE ...'", help="Such as 'rate=1Mpps ip.dscp=46'. Repeatable."
+        ),
     ] = None,
     script: Annotated[
         Path | None, Option(metavar="FILE", help="Lua, to shape each packet.")
@@ -131,38 +139,7 @@ def send(
     quiet: Quiet = False,
 ) -> None:
     """Send frames with known timing."""
-    conclude(
-        lambda: gaplab.send(
-            port,
-            traffic,
-            rate=rate,
-            duration=duration,
-            count=count,
-            size=size,
-            pattern=pattern,
-            seed=seed,
-            vary=vary,
-            template=template,
-            probe=probe,
-            udp_checksum=udp_checksum,
-            flows=flow,
-            script=script,
-            gateway=gateway,
-            queues=queues,
-            cpu=cpu,
-            rate_control=rate_control,
-            filler=filler,
-            min_filler=min_filler,
-            catch_up=catch_up,
-            log=log,
-            batch=batch,
-            record=record,
-            force=force,
-            quiet=quiet,
-        ),
-        _show_sent,
-        as_json,
-    )
+    _send_by(gaplab.send, **locals())
 
 
 def replay(
@@ -199,34 +176,7 @@ def replay(
     quiet: Quiet = False,
 ) -> None:
     """Send a capture's frames, at their own times unless told otherwise."""
-    conclude(
-        lambda: gaplab.replay(
-            file,
-            port,
-            speed=speed,
-            rate=rate,
-            pattern=pattern,
-            seed=seed,
-            loop=loop,
-            duration=duration,
-            count=count,
-            interface=interface,
-            max_size=max_size,
-            vary=vary,
-            cpu=cpu,
-            rate_control=rate_control,
-            filler=filler,
-            min_filler=min_filler,
-            catch_up=catch_up,
-            log=log,
-            batch=batch,
-            record=record,
-            force=force,
-            quiet=quiet,
-        ),
-        _show_sent,
-        as_json,
-    )
+    _send_by(gaplab.replay, **locals())
 
 
 def _show_captured(result: "CaptureResult") -> None:

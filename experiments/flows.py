@@ -17,7 +17,7 @@ def calibrate_sizes(lab: Lab, path: str, traffic: Traffic, control: RateControl)
     """For the flows' mean sizes, or for the least and the greatest of many."""
     sizes = sorted({round(stream.sizes.mean) for stream in traffic.streams()})
     for size in sizes if len(sizes) <= _MOST_CALIBRATED_SIZES else (sizes[0], sizes[-1]):
-        calibrate_for(lab, path, traffic.model_copy(update={"size": size}), control)
+        calibrate_for(lab, path, traffic, control, size)
 
 
 def figures_of(flow: FlowResult) -> dict[str, Any]:
@@ -69,4 +69,6 @@ def experiment(
             f"Each flow of trial {trial.number}" + ("" if trial.valid else ", which is NOT VALID"),
             [{"flow": one.name, "rate_pps": one.rate_pps} | figures_of(one) for one in trial.flows],
             "A packet is reordered only if a later one of its own flow came first.",
+            f"Stamps: {trial.stamps}.",
+            *map(str, [*trial.reasons, *trial.notes]),
         )

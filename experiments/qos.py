@@ -47,6 +47,7 @@ def experiment(
 
     points = [(load, traffic_at(load)) for load in loads]
     rows: list[dict[str, Any]] = []
+    left_out = []
     calibrate_sizes(lab, "device", points[-1][1], control)
     for load, traffic in sweep(lab, points):
         theory_ns = None
@@ -58,6 +59,6 @@ def experiment(
         )
         if trial.valid:
             rows += [{"load": load, "flow": flow.name} | figures_of(flow) for flow in trial.flows]
-    if rows:
-        rows.sort(key=lambda row: row["load"])
-        lab.conclude("Each flow, by background load", rows, "Only valid trials are listed.")
+        left_out += [f"Load {load:g} is left out as not valid. {one}" for one in trial.reasons]
+    rows.sort(key=lambda row: row["load"])
+    lab.conclude("Each flow, by background load", rows, *left_out)

@@ -114,6 +114,12 @@ class Traffic(Settings):
             raise InputError("Say how fast to send: give --rate, such as 1Mpps or max.")
         super().__init__(**values)
 
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A new `size` takes the place of the `sizes`, from which frames are made."""
+        if update and "size" in update:
+            update = {**update, "sizes": Sizes.parse(update["size"])}
+        return super().model_copy(update=update, deep=deep)
+
     @staticmethod
     def of(source: "Traffic | str | Path | None", /, **changes: Any) -> "Traffic":
         """That of a model or a TOML file, with those `changes` that are not None."""
@@ -242,6 +248,8 @@ def _beside(file: Path, table: Mapping[str, object]) -> dict[str, Any]:
         values["pattern"] = f"file:{file.parent / str(pattern)[5:]}"
     if "script" in values and (script := file.parent / str(values["script"])).exists():
         values["script"] = script
+    if str(values.get("seed")).isdecimal():
+        values["seed"] = int(str(values["seed"])[:20])
     if "rate" in values:
         values["rate"] = str(values["rate"])
     return values

@@ -197,6 +197,11 @@ def test_a_frame_too_small_for_its_probe_is_refused_with_the_smallest_size(templ
         Traffic(template=template, size=smallest - 1, rate=1, count=1)
 
 
+def test_a_copy_with_another_size_sends_that_size():
+    traffic = Traffic(rate="max", count=1, size=100).model_copy(update={"size": 200})
+    assert len(read_pcap(recorded(traffic=traffic)[1])[0][1]) == 200
+
+
 def test_python_toml_and_the_command_line_send_the_same_frames():
     Path("voice.toml").write_bytes(
         "\ufeffSeed = 7\nCount = 500\ntemplate = 'IPv6/UDP'\n"

@@ -33,6 +33,7 @@ def figures(run: Run, trials: list[Trial]) -> list[Figure]:
             x, y = zip(*theory, strict=True)
             figure.line(delay, "M/D/1 mean", x, y, color="0.25", linestyle="--", linewidth=0.9)
         delay.set(xlabel="background load", ylabel=f"latency [{unit}]", title="Latency")
+        delay.set_ylim(top=1.35 * delay.get_ylim()[1])
         loss.set(xlabel="background load", ylabel="lost [%]", title="Loss")
         top = max(1, loss.get_ylim()[1])
         loss.set_ylim(-0.04 * top, top)
