@@ -94,7 +94,7 @@ def test_loss_injected_into_one_flow_is_counted_exactly_on_that_flow_alone(route
     trials, flows = routed.run(TWO_FLOWS.format(ip=ip), "--stamps=software/kernel")
     dropped = int(re.search(r"packets (\d+)", routed.router.shell("nft list ruleset"))[1])
     assert sum(trial["flows"][1]["packets"]["lost"] for trial in trials) == dropped > 100
-    assert (flows["kept"]["packets"]["sent"], losses(flows)["kept"]) == (1000, 0)
+    assert flows["kept"]["packets"]["received"] == flows["kept"]["packets"]["sent"] > 0
     for flow in flows.values():
         assert flow["latency_ns"]["count"] == flow["packets"]["received"]
         assert flow["latency_ns"]["min"] > 0
@@ -141,10 +141,8 @@ def test_send_finds_the_gateway_and_capture_answers_for_the_far_end(routed):
 
 @pytest.mark.parametrize("rate", ["10kpps", "max"])
 def test_two_queues_share_the_load_and_rss_loses_nothing(routed, rate):
-    traffic = (
-        f"queues = 2\nrate = '{rate}'\ncount = 3001\n[[flow]]\nudp.src = '61000-61063'\n[[flow]]"
-    )
-    trials, flows = routed.run(traffic)
+    traffic = f"queues = 2\nrate = '{rate}'\n[[flow]]\nudp.src = '61000-61063'\n[[flow]]"
+    trials, flows = routed.run(traffic, "--count=3001")
     packets = trials[-1]["packets"]
     assert (packets["sent"], packets["received"], packets["duplicates"]) == (3001, 3001, 0)
     assert [flow["packets"]["reordered"] for flow in flows.values()][1] == 0
@@ -213,3 +211,26 @@ def test_in_a_shared_queue_the_foreground_waits_as_theory_says():
     assert loaded == pytest.approx(trials[1].theory_ns, rel=0.25)
     assert loaded > 1.4 * idle
     assert list(run.path.glob("**/*qos*.png"))
+
+
+@pytest.mark.parametrize(
+    "port", ["packet:near --cpu 1,0", "xdp:near", "dpdk:net_af_packet0,iface=near"]
+)
+def test_scripted_flows_leave_real_ports_whole_also_with_a_standby(wire, dpdk, port):
+    flows = ["--flow=template=vlan/ipv6/tcp size=200-900", "--flow=template=icmp size=imix"]
+    Path("ttl.lua").write_text("function packet(p) p.ip.ttl = 10 + p.number % 200 end")
+    with wire.tcpdump("far", "far.pcap", 400):
+        line = f"send --port {port} --rate 10kpps --count 400 --script ttl.lua"
+        assert [one["sent"] for one in wire.gaplab(line, *flows, status=RAN)["flows"]] == [200, 200]
+    limits = sorted(int("".join(row)) for row in tshark("far.pcap", "ip.ttl", "ipv6.hlim"))
+    assert (limits, faults("far.pcap")) == (sorted([*range(10, 210)] * 2), [])
+
+
+def test_a_tagged_gateway_is_asked_and_answered_with_its_tag(wire):
+    capture = wire.start_capture("--port packet:far --out far.pcap --count 2 --answer 198.18.0.254")
+    line = "send --port packet:near --template vlan --set vlan.id=7 --rate max --count 1"
+    wire.gaplab(line, "--gateway=198.18.0.254")
+    finished(capture)
+    far = wire.shell("ip -brief link show far").split()[2]
+    rows = tshark("far.pcap", "vlan.id", "eth.dst", "arp.dst.proto_ipv4")
+    assert rows == [["7", "ff:ff:ff:ff:ff:ff", "198.18.0.254"], ["7", far, ""]]
