@@ -186,6 +186,15 @@ def require_unused(out: str | Path) -> None:
         raise _taken(out)
 
 
+def _is_ours(folder: Path) -> bool:
+    """Making it settles a race with another run that starts in the same second."""
+    try:
+        folder.mkdir(parents=True)
+    except OSError:
+        return not folder.exists()
+    return True
+
+
 def create_run(
     out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts, seed: int
 ) -> Run:
@@ -193,7 +202,7 @@ def create_run(
     if out is None:
         stem = f"{started:%Y-%m-%d-%H%M%S}-{name}"
         names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
-        out = next(path for one in names if not (path := _DEFAULT_PARENT / one).exists())
+        out = next(path for one in names if _is_ours(path := _DEFAULT_PARENT / one))
     path = Path(out).absolute()
     require_unused(out)
     try:

@@ -128,11 +128,21 @@ class Host:
 
     @contextmanager
     def scratch_folder(self) -> Iterator[str]:
-        folder = self.run("mktemp", "-d", "-t", "gaplab-XXXXXXXX").strip()
-        try:
+        """It goes with the block, or with us."""
+        script = 'cd "$(mktemp -d -t gaplab-XXXXXXXX)" && pwd && { read -r _; rm -rf -- "$PWD"; }'
+        with subprocess.Popen(
+            self.command(["sh", "-c", script]),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as keeper:
+            assert keeper.stdout
+            if not (folder := keeper.stdout.readline().strip()):
+                raise GaplabError(
+                    f"Cannot make a temporary folder on {self.name}: check that host."
+                )
             yield folder
-        finally:
-            self.run("rm", "-rf", "--", folder)
 
     def fetch(self, there: str, file: Path) -> None:
         """Moves a file here, if there is one."""

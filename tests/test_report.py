@@ -110,6 +110,7 @@ def test_runs_at_different_loads_are_not_judged_by_their_loopbacks_alone(runs):
         loads=[0.2],
         patterns=["cbr", "poisson"],
         duration="0.3s",
+        stamps="software",
         seed=3,
         quiet=True,
     )

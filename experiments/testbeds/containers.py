@@ -100,7 +100,8 @@ def composed(file: Path) -> Iterator[dict[str, str]]:
         )
         ready = folder / "ready"
         script = (
-            f"down() {{ trap '' TERM; {compose} down -t 0 >/dev/null 2>&1; }}\n"
+            f"down() {{ trap '' TERM; {compose} down -t 0 >/dev/null 2>&1 || :\n"
+            f"rm -rf {shlex.quote(str(folder))}; }}\n"
             f"trap down EXIT; trap exit TERM\n"
             f"{compose} up -d\n: >{shlex.quote(str(ready))}\nsleep infinity & wait"
         )

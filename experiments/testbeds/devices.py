@@ -30,6 +30,9 @@ def set_up(name: str, about: description.Device, host: Host) -> Iterator[Device]
             return host.run("sh", "-ec", f'{preamble}; eval "$0"', script)
 
         def observe() -> dict[str, float]:
+            # Each trial ends here, and so none is stored whose device has died.
+            if process and process.poll() is not None:
+                raise GaplabError(f"The device's command has ended on {host.name}: check it.")
             return {what: _number(shell(script), what) for what, script in about.observe.items()}
 
         for script in reversed(about.teardown):

@@ -14,14 +14,13 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from ...generators.hosts import Host, SharedFolder, installed_engine
+from ...generators.hosts import LOCAL, Host, SharedFolder, installed_engine
 from ...schema.errors import GaplabError, InputError
 from . import guest_shell
 from .guest_image import cached_image
@@ -128,7 +127,7 @@ def start_guest(
     """Commands run in it as root, up to four at a time."""
     _require_qemu()
     kernel, initramfs = cached_image()
-    with tempfile.TemporaryDirectory(prefix="gaplab-guest-") as name:
+    with LOCAL.scratch_folder() as name:
         folder = Path(name)
         if trace:
             trace.folder = folder
