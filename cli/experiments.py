@@ -94,6 +94,8 @@ def run(
     driver     --batches 1,32 --rings 64,4096 --interrupts 0us,50us --size 64 --duration 1s
     pages      --pages 4K,2M,1G --sizes 64,1518 --batches 8,32 --ring 4096 --duration 1s
     numa       --nodes 0,1 --size 64 --batch 32 --duration 1s
+    flows      --traffic FILE.toml --path device --rate RATE --duration TIME --both-ways no
+    qos        --loads 0,0.5,0.85 --foreground-load 0.05 --pattern poisson --duration 3s
     validate   --rate 100kpps --frames 20000
     timestamps --methods hardware,kernel,software --rates 5kpps,100kpps --duration 1s
                --size 64

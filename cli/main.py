@@ -1,6 +1,7 @@
 """The `gaplab` command. Each command imports what it needs when it runs, to start quickly."""
 
 import gc
+import io
 import signal
 import sys
 
@@ -61,6 +62,9 @@ def main() -> None:
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
             signal.signal(ending, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and units must not fail in an ASCII locale.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except GaplabError as error:

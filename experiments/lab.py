@@ -36,7 +36,9 @@ from .testbeds.testbed import Testbed
 
 _WARM_UP_S = 0.1
 # A stall of the machine can spoil a trial through no fault of the set-up.
-_WORTH_REPEATING = {"rate", "late", "dry"}
+_WORTH_REPEATING = {"rate", "late", "dry", "probes"}
+# Probes that get in each other's way are tried again so much further apart.
+_THINNING = 8
 # With any other method, only a NIC knows when a frame left.
 _SOFTWARE = RateControl(method="software")
 _NO_PACKETS = Reason(
@@ -201,8 +203,10 @@ class Lab:
         """
         wants_latency = not needs_gaps and not counts_only
         asked = traffic.model_dump(exclude={"seed"} - traffic.model_fields_set)
+        thinning = 1
         for _ in range(attempts):
             plan, stamps = self.prepare(path, traffic, control, not wants_latency)
+            plan = plan.sending(plan.traffic, probe_thinning=thinning) if thinning > 1 else plan
             plan = plan.sending(plan.traffic, warm_up_s=0) if counts_only else plan
             key, trial = self.recall(path, asked, control, str(stamps), counts_only, parameters)
             if not trial:
@@ -220,6 +224,7 @@ class Lab:
                     _add_flows(trial, plan, done, correct)
                 self.store(trial, done, offset, finish)
             codes = {reason.code for reason in trial.reasons}
+            thinning *= _THINNING if "probes" in codes else 1
             is_hopeless = any("ran out of time" in reason.problem for reason in trial.reasons)
             if not codes or codes - _WORTH_REPEATING or is_hopeless:
                 break

@@ -14,6 +14,7 @@ from .stamps import Stamps
 _QUIETER = "lower the rate, give the generator a quiet core with --cpu, or allow --batch"
 # Two readings of a clock pair differ by up to this even if nothing is wrong.
 _CLOCK_READING_NS = 5_000
+_UNSTAMPED_SHARE = 0.03
 _TSC_TOLERANCE = 50e-6
 
 
@@ -141,6 +142,12 @@ def stamp_reasons(plan: SendPlan, stamps: Stamps, received: Received) -> Iterato
         yield Reason(
             code="stamps", problem=problem, remedy="lower the rate, or choose other --stamps"
         )
+    elif received.probes:
+        outcomes = received.probes.outcomes
+        arrived = sum(outcomes.values()) - outcomes.get("lost", 0)
+        if (missing := arrived - outcomes.get("stamped", 0)) > max(2, _UNSTAMPED_SHARE * arrived):
+            problem = f"{missing / arrived:.0%} of the probes got no stamp, which may bias the rest"
+            yield Reason(code="probes", problem=problem, remedy="use software or kernel stamps")
 
 
 def stepped_time(clock: ClockReport) -> Iterator[Reason]:

@@ -79,6 +79,7 @@ class SendPlan:
     gateways: Mapping[Gateway, int] = field(default_factory=dict)
     far: PortInfo | None = None
     """Set if some flows leave by it."""
+    probe_thinning: int = 1
 
     def __post_init__(self) -> None:
         line = self.line_rate_pps
@@ -195,7 +196,10 @@ class SendPlan:
     def probe_spacing(self) -> int:
         pps, traffic = self.rate_pps or self.line_rate_pps or 1e6, self.traffic
         frames = min(traffic.count or math.inf, pps * (traffic.duration or math.inf))
-        return probe_spacing(self.method, pps, frames)
+        spacing = probe_spacing(self.method, pps, frames) * self.probe_thinning
+        # Whole bursts make a block, so that no probe follows another within one.
+        burst = int(str(traffic.pattern.shape.get("frames", 1)))
+        return -(-spacing // burst) * burst
 
     @property
     def _has_standby(self) -> bool:

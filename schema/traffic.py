@@ -2,7 +2,6 @@
 
 import math
 import secrets
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -33,11 +32,11 @@ from .sizes import MIN_SIZE as MIN_SIZE
 from .sizes import Sizes
 from .sizes import parse_size as parse_size
 from .template import Template
+from .toml_file import read_toml
 
 # Every JSON reader keeps integers exact up to here.
 MAX_SEED = 2**53 - 1
 MAX_QUEUES = 16
-_MAX_FILE_BYTES = 16 << 20
 OWN_RATES = Rate(0, "pps")
 """Each flow keeps its own."""
 
@@ -219,17 +218,7 @@ def settings_of(source: Traffic | str | Path | None, /, **changes: Any) -> dict[
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        with file.open("rb") as opened:
-            if len(data := opened.read(_MAX_FILE_BYTES + 1)) > _MAX_FILE_BYTES:
-                raise InputError(f"{file} is over 16 MiB: use copies, or a script.")
-        given = with_fields_in_vary(tomllib.loads(data.decode("utf-8-sig")))
-    except OSError as error:
-        raise InputError(f"Cannot open {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8: save it as that.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{file} is not TOML: {error}.") from None
+    given = with_fields_in_vary(read_toml(file, most_mib=16))
     if "flow" in given and "flows" not in given:
         given["flows"] = given.pop("flow")
     flows = given.get("flows", [])

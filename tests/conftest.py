@@ -41,3 +41,15 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Calibrations are kept there.
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+
+
+_REAL_TIME_FILES = {"demo", "dpdk", "faults", "flows", "guest", "stalls", "stamps", "testbeds"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The others run two at a time."""
+    for item in items:
+        is_listed = item.path.stem.removeprefix("test_") in _REAL_TIME_FILES
+        if is_listed or {"wire", "guest", "dpdk"} & set(item.fixturenames):
+            item.add_marker("real_time")

@@ -40,6 +40,7 @@ def test_frame_loss_follows_from_the_capacity():
     assert lost == pytest.approx(expected, abs=0.1)
 
 
+@pytest.mark.real_time
 def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
     (row,) = rows(HERE.gaplab("run throughput --parts throughput"), "Throughput")
     assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
@@ -100,6 +101,7 @@ def test_pages_confirms_the_cpu_s_mapping_on_any_host():
     assert huge.get("confirmed", "").startswith("2 MiB pages") or "too few free" in huge["not_done"]
 
 
+@pytest.mark.real_time
 def test_driver_varies_what_the_port_has():
     result = HERE.gaplab("run driver --batches 1,32 --rings 64 --interrupts 0us --duration 0.1s")
     assert [row["forwarded_pps"] > 0 for row in rows(result, "Forwarding by batch")] == [True, True]

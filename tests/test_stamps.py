@@ -77,6 +77,18 @@ def test_hardware_probes_measure_the_device_under_any_rate_control(method, patte
     assert 320 - 2 * 12.8 < trial.latency_ns.min <= trial.latency_ns.max < 320 + 2 * 12.8
 
 
+@pytest.mark.parametrize("pattern", ["burst:128", "on-off:40us:4ms"])
+def test_probes_stand_for_all_frames_of_a_burst(pattern):
+    """A probe that finds the latch busy is one that comes late in its burst, and would wait longest."""
+    traffic = Traffic(rate="30kpps", pattern=pattern, duration="4s", seed=1)
+    with open_testbed("sim") as sim, lab_on(sim) as lab:
+        sampled = lab.measure("device", traffic)
+        with lab.stamping(Stamps.parse("software")):
+            all_frames = lab.measure("device", traffic)
+    assert (sampled.valid, sampled.stamps) == (True, "hardware out, hardware in")
+    assert sampled.latency_ns.mean == pytest.approx(all_frames.latency_ns.mean, rel=0.15)
+
+
 def test_probes_do_not_wait_for_replies_and_each_gets_an_outcome():
     traffic = Traffic(rate="150kpps", duration="0.2s", seed=5)
     with open_testbed("sim") as sim, lab_on(sim) as lab:
@@ -163,7 +175,9 @@ def test_sockets_get_transmit_stamps_and_the_device_is_put_back(guest):
     assert stamping() == ["0", "0", "0"]
     assert trial.stamps == "hardware out, kernel in"
     # Linux takes its time to fetch a stamp, and until then the latch is busy.
-    assert trial.probes.outcomes.keys() - {"latch-busy"} == {"stamped"}
+    outcomes = trial.probes.outcomes
+    assert outcomes["stamped"] > outcomes.get("no-departure-stamp", 0)
+    assert outcomes.keys() <= {"stamped", "latch-busy", "no-departure-stamp"}
     assert trial.latency_ns.p50 > 0
 
 

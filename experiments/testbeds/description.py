@@ -1,7 +1,6 @@
 """A testbed's TOML file: its hosts, ports, links, paths, card and devices."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from ipaddress import ip_address, ip_interface
 from pathlib import Path
@@ -13,10 +12,9 @@ from ...schema.cable import Cable
 from ...schema.errors import InputError, unknown
 from ...schema.model import Settings
 from ...schema.quantities import Rate, parse_length, parse_time
+from ...schema.toml_file import read_toml
 from ...schema.traffic import parse_size
 from ..osnt.settings import Card
-
-_MAX_BYTES = 1 << 20
 
 
 def _lower(given: object) -> object:
@@ -194,18 +192,10 @@ def _keys_in_lower_case(given: Any, are_names: bool = False) -> Any:
 
 
 def read_description(file: Path) -> Description:
+    given = read_toml(file, most_mib=1)
     try:
-        with file.open("rb") as opened:
-            if len(data := opened.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-                raise InputError("It is over 1 MiB, and no testbed is: check the name.")
-        return Description(**_keys_in_lower_case(tomllib.loads(data.decode("utf-8-sig"))))
-    except OSError as error:
-        raise InputError(
-            f"Cannot open {file} ({error.strerror}): `gaplab init` writes one."
-        ) from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8: save it as that.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{file} is not TOML: {error}.") from None
+        return Description(**_keys_in_lower_case(given))
+    except RecursionError:
+        raise InputError(f"{file} is nested far deeper than any testbed: check it.") from None
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
