@@ -35,7 +35,7 @@ def _stalls(run: Run, trial: Trial, kinds: list[str]) -> tuple[Floats, Floats]:
 def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
     """For each of the trial's latencies, whether a stall could have moved one of its stamps."""
     samples = run.stamped(trial)
-    if trial.stamps == "hardware out, hardware in":
+    if trial.stamps in ("hardware out, hardware in", "card out, card in"):
         return np.zeros(len(samples), bool)
     sent, received = samples["sent_ps"] / 1e3, samples["received_ps"] / 1e3
     if trial.stamps.endswith("software in"):

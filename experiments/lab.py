@@ -86,7 +86,9 @@ class Lab:
 
     def recall(self, *asked: object) -> tuple[str, Trial | None]:
         """The key for a trial, and the trial if the run has had it before it was resumed."""
-        key = sha256(repr((self.experiment, asked)).encode()).hexdigest()[:16]
+        key = sha256(repr((self.experiment, self.testbed.device.name, asked)).encode()).hexdigest()[
+            :16
+        ]
         for trial in self._earlier:
             is_whole = all(reason.code != "interrupted" for reason in trial.reasons)
             if (trial.key, trial.repeat) == (key, self.repeat) and is_whole:
@@ -171,11 +173,16 @@ class Lab:
         tx, rx = self.bench.ports[0], self.bench.ports[-1]
         stamps = _stamps_of(self.bench.ports)
         uses_kernel = not tx.memory or not rx.memory
+
+        def named(port: PortInfo, engine: Engine) -> str:
+            where = f" on {engine.host.name}" if engine.host.has_own_files else ""
+            return twins.get(port.name, port.name) + where
+
         return Tester(
             source=Source.least_real([self.testbed.source, tx.source, rx.source]),
             machine=f"{host.cpu}" + (f", Linux {host.kernel}" if uses_kernel else ""),
-            sending_port=twins.get(tx.name, tx.name),
-            receiving_port=twins.get(rx.name, rx.name),
+            sending_port=named(tx, self.bench.rig.sender),
+            receiving_port=named(rx, self.bench.rig.receiver),
             drivers=f"{tx.driver} to {rx.driver}",
             link_speed=show_bps(tx.link_bps) if tx.link_bps else "unknown",
             stamps=stamps,
@@ -208,7 +215,10 @@ class Lab:
             plan, stamps = self.prepare(path, traffic, control, not wants_latency)
             plan = plan.sending(plan.traffic, probe_thinning=thinning) if thinning > 1 else plan
             plan = plan.sending(plan.traffic, warm_up_s=0) if counts_only else plan
-            key, trial = self.recall(path, asked, control, str(stamps), counts_only, parameters)
+            ports = [port.name for port in self.bench.ports]
+            key, trial = self.recall(
+                path, ports, asked, control, str(stamps), counts_only, parameters
+            )
             if not trial:
                 correct = partial(self._correction, path, plan) if wants_latency else _uncorrected
                 offset, origin = correct(plan.mean_size)

@@ -43,7 +43,17 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-_REAL_TIME_FILES = {"demo", "dpdk", "faults", "flows", "guest", "stalls", "stamps", "testbeds"}
+_REAL_TIME_FILES = {
+    "conformance",
+    "demo",
+    "dpdk",
+    "faults",
+    "flows",
+    "guest",
+    "stalls",
+    "stamps",
+    "testbeds",
+}
 
 
 @pytest.hookimpl(tryfirst=True)

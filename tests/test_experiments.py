@@ -126,6 +126,17 @@ def test_repeats_are_shuffled_and_give_intervals():
     assert row["mean_latency_ns"]["value"] == pytest.approx(17_500, rel=0.1)
 
 
+def test_a_resumed_run_does_not_take_one_device_s_trials_for_another_s():
+    HERE.gaplab("init lab.toml --example sim")
+    with Path("lab.toml").open("a") as file:
+        file.write('[devices.shallow]\nservice_time = "10us"\nbuffer = 20\n')
+    line = "run throughput --testbed lab.toml --parts back-to-back --out run"
+    assert rows(HERE.gaplab(line), "Back-to-back")[0]["frames"] > 500
+    assert (
+        rows(HERE.gaplab(line, "--device=shallow", "--resume"), "Back-to-back")[0]["frames"] == 20
+    )
+
+
 def test_a_sweep_killed_halfway_resumes_and_repeats_no_finished_trial():
     line = f"{SWEEP} --duration 3s --out run"
     with HERE.start(line) as process:

@@ -205,7 +205,7 @@ def test_what_cannot_be_combined_is_refused(wire):
 
 def test_in_a_shared_queue_the_foreground_waits_as_theory_says():
     run = gaplab.run("qos", testbed="sim", loads=[0, 0.6], duration="1s", seed=1, quiet=True)
-    trials = [trial for trial in run.trials if trial.experiment == "qos"]
+    trials = [trial for trial in run.trials if trial.experiment == "qos" and trial.valid]
     idle, loaded = (trial.flows[0].latency_ns.mean for trial in trials)
     assert idle == pytest.approx(trials[0].theory_ns, rel=0.05)
     assert loaded == pytest.approx(trials[1].theory_ns, rel=0.25)

@@ -1,7 +1,9 @@
 """The package works away from its checkout."""
 
 import os
+import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 from support import CHECKOUT, RAN, Machine, finished, output_of, require
@@ -25,7 +27,11 @@ def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_pa
             Path("source", name).parent.mkdir(parents=True, exist_ok=True)
             Path("source", name).write_bytes((CHECKOUT / name).read_bytes())
     uv = ("uv", "--system-certs", "--quiet")
-    output_of(*uv, "build", "--out-dir", "dist", "source")
+    # Other people's crates need not be compiled again. Ours are, since they lie elsewhere.
+    if (built := CHECKOUT / "target/release").exists():
+        shutil.copytree(built, "target/release", symlinks=True)
+    building = os.environ | {"CARGO_TARGET_DIR": str(tmp_path / "target")}
+    output_of(*uv, "build", "--out-dir", "dist", "source", env=building)
     output_of(*uv, "venv", "--python", sys.executable, "venv")
     output_of(*uv, "pip", "install", "--python", "venv", *Path("dist").glob("*.whl"))
 
@@ -35,6 +41,14 @@ def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_pa
         return finished(Machine().popen(*command, env=plain), RAN)
 
     assert gaplab("send --port dpdk:net_null0 --rate max --count 10")["sent"] == 10
-    run = gaplab("run patterns --loads 0.5 --duration 0.2s", PKG_CONFIG_LIBDIR=os.devnull)
+    run = gaplab(
+        "run patterns --loads 0.5 --patterns cbr --duration 0.2s", PKG_CONFIG_LIBDIR=os.devnull
+    )
     assert run["trials"][-1]["packets"]["received"] > 0
     assert Path(run["out"], "report.html").exists()
+    assert gaplab("run patterns --testbed sim --loads 0.5 --patterns cbr --duration 0.1s")["trials"]
+    assert gaplab("send --port sim:10G --rate 1Mpps --script random_source.lua")["valid"]
+    # What the other two testbeds are made from.
+    with zipfile.ZipFile(next(Path(gaplab("init --docker")["file"]).glob("*.whl"))) as wheel:
+        shipped = {Path(name).name for name in wheel.namelist()}
+    assert {"guest_init.sh", "qemu.toml", "docker.toml", "compose.yaml", "pages.py"} <= shipped

@@ -62,8 +62,9 @@ class CardRig(Rig):
             got.received + got.duplicates + got.stale + got.foreign + got.fillers + got.warm_up
         )
         counters.crc_errors = counts.bad
-        # The card counts before its filter. What a narrow one has kept back is taken for dropped.
-        on_the_way = (counts.good - at_host) % 2**32
+        # The counter wraps, and frames from before its reset may still have been at the host.
+        on_the_way = max(0, (counts.good - at_host + 2**31) % 2**32 - 2**31)
+        # It counts before the filter. What a narrow one has kept back is taken for dropped.
         if self._card.filter != [Rule()] and done.send:
             on_the_way = min(on_the_way, max(0, done.send.sent - got.received))
         counters.missed = on_the_way
