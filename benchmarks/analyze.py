@@ -1,6 +1,7 @@
 """`analyze --json` and `latency --json` on 50 million 64-byte frames in the page cache, beside
-`tcpdump -r FILE --count`. Wall time with start-up, as the median of three turns each."""
+`tcpdump -r FILE --count`. Wall time with start-up, as the median of five turns each."""
 
+import os
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -12,13 +13,15 @@ _PACKETS, _FEWER = 50_000_000, 10_000_000
 
 
 def _row(name: str, line: str, files: list[str]) -> list[str]:
+    # Or the kernel would write the new file out meanwhile, on one of the two cores.
+    os.sync()
     assert gaplab(line)["packets"] == _PACKETS
     ours = f"{GAPLAB} {line} --json"
     turns = {
         "ours": partial(seconds, partial(run, ours), 1),
         "peer": partial(seconds, lambda: [run(f"tcpdump -r {file} --count") for file in files], 1),
     }
-    own, peer = map(median, interleaved(turns, rounds=3).values())
+    own, peer = map(median, interleaved(turns, rounds=5).values())
     return [name, f"{own:.2f} s", f"{peer:.2f} s", f"{own / peer:.2f}", _memory(line)]
 
 
