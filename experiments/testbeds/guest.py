@@ -32,7 +32,8 @@ VIRTIO_PAIR = ("0000:22:00.0", "0000:42:00.0")
 _QEMU = "qemu-system-x86_64"
 _FIRST_WITH_IGB_STAMPS = (8, 1)
 _CHANNELS = 4
-_BOOT_LIMIT_S = 180
+# A boot takes about ten seconds. Under load, a rare one hangs without a word.
+_BOOT_LIMITS_S = (60, 150)
 
 
 def _require_qemu() -> None:
@@ -73,14 +74,33 @@ def _machine(iommu: bool) -> Iterator[str]:
         yield f"-device virtserialport,chardev=c{channel}"
 
 
-def _await_boot(qemu: "subprocess.Popen[bytes]", folder: Path) -> None:
-    deadline = time.monotonic() + _BOOT_LIMIT_S
-    while not (folder / "shared/ready").exists():
-        if qemu.poll() is not None or time.monotonic() > deadline:
-            logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*.log")))
-            lines = [line for log in logs for line in log.splitlines() if "warning" not in line]
-            raise GaplabError(f"The QEMU guest does not start: {' '.join(lines[-2:])}")
-        time.sleep(0.05)
+@contextmanager
+def _booted(command: list[str], folder: Path) -> Iterator[None]:
+    for limit_s in _BOOT_LIMITS_S:
+        with (
+            (folder / "qemu.log").open("wb") as log,
+            subprocess.Popen(
+                command,
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            ) as qemu,
+        ):
+            try:
+                deadline = time.monotonic() + limit_s
+                while qemu.poll() is None and time.monotonic() < deadline:
+                    if (folder / "shared/ready").exists():
+                        yield
+                        return
+                    time.sleep(0.05)
+            finally:
+                qemu.kill()
+        (folder / "shared/ready").unlink(missing_ok=True)
+    logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*.log")))
+    lines = [line for log in logs for line in log.splitlines() if "warning" not in line]
+    raise GaplabError(f"The QEMU guest does not start: {' '.join(lines[-2:]) or 'it hangs.'}")
 
 
 class IotlbTrace:
@@ -146,23 +166,9 @@ def start_guest(
             *("-kernel", str(kernel), "-initrd", str(initramfs), "-append", boot),
             *qemu_options,
         ]
-        with (
-            (folder / "qemu.log").open("wb") as log,
-            subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            ) as qemu,
-        ):
-            try:
-                _await_boot(qemu, folder)
-                yield Host(
-                    prefix=(sys.executable, "-I", guest_shell.__file__, name),
-                    engine="/run/bin/gaplab-engine",
-                    shared=SharedFolder(shared, PurePosixPath("/run/shared")),
-                )
-            finally:
-                qemu.terminate()
+        with _booted(command, folder):
+            yield Host(
+                prefix=(sys.executable, "-I", guest_shell.__file__, name),
+                engine="/run/bin/gaplab-engine",
+                shared=SharedFolder(shared, PurePosixPath("/run/shared")),
+            )
