@@ -57,8 +57,9 @@ services:
     volumes: [notebooks:/home/lab]
 
 networks:
-  near: { <<: *private, ipam: { config: [{ subnet: 198.18.0.0/24 }] } }
-  far: { <<: *private, ipam: { config: [{ subnet: 198.19.0.0/24 }] } }
+  # Docker chooses the subnets, so that two labs can run at once. The router adds the test addresses.
+  near: *private
+  far: *private
 
 volumes:
   notebooks:

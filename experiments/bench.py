@@ -1,5 +1,6 @@
 """A testbed's ports in an engine: opens a path, and tries on it what the ports only claim."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,6 +27,8 @@ from .testbeds.testbed import Path
 _DRAIN_S = 0.5
 _TRIED_FRAMES = 8
 _MOST_WAITS = 50
+# A switch port whose link has just come up may learn for 30 s. A virtual device has no link to lose.
+_PATIENCE_S, _VIRTUAL_PATIENCE_S = 35, 3
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Bench:
         """Frames that come later than this after the last departure count as lost."""
         self._opened: object = None
         self._purpose: object = None
+        self._untried: Path | None = None
+        self._dead: list[Path] = []
         self._chosen: list[tuple[object, Stamps]] = []
         self.ports: list[PortInfo] = []
         """The sending port and the receiving one, which may be the same."""
@@ -82,7 +87,7 @@ class Bench:
             simulation = path.simulation and {**path.simulation, "seed": self._seed}
             self.rig = self._rig_for(path)
             self.ports = self.rig.open(requests, simulation)
-            self._opened = (path, requests)
+            self._opened, self._untried = (path, requests), None if simulation else path
             self._purpose = (path, max(size, 1518), control.port_options(), needs)
         return self.ports
 
@@ -163,7 +168,29 @@ class Bench:
             found |= resolve(own, place, port.name, ask)
         return found
 
+    def await_passage(self, plan: SendPlan) -> None:
+        """Sends a few frames on fresh ports until one arrives, since a device may be learning."""
+        path, self._untried = self._untried, None
+        if not path or path in self._dead:
+            return
+        few = {"rate": Rate(1000, "pps"), "count": _TRIED_FRAMES, "duration": None, "seed": 0}
+        method = "launch-time" if plan.control.method == "launch-time" else "software"
+        trial = replace(
+            plan,
+            traffic=plan.traffic.model_copy(update=few | {"pattern": Pattern.parse("cbr")}),
+            control=RateControl(method=method),
+            cpu=plan.first_cpu,
+            warm_up_s=0,
+        )
+        has_wire = any(port.has_wire for port in self.ports)
+        deadline = time.monotonic() + (_PATIENCE_S if has_wire else _VIRTUAL_PATIENCE_S)
+        while not self._try(trial, "Waiting for a frame to get through").received:
+            if time.monotonic() > deadline:
+                # The trials will say so.
+                return self._dead.append(path)
+
     def _try(self, plan: SendPlan, title: str, probes: dict[str, object] | None = None) -> Received:
+        self.await_passage(plan)
         done = self.rig.run(self.job(plan, probes), self._progress, title, lambda _: None)
         if done.interrupted:
             raise KeyboardInterrupt

@@ -224,6 +224,7 @@ class Lab:
                 offset, origin = correct(plan.mean_size)
                 sampled = stamps if stamps.samples and wants_latency else None
                 fields = parameters | {"calibration": origin, "key": key}
+                self.bench.await_passage(plan)
                 trial, done = self._attempt(path, plan, sampled, fields, counts_only)
                 assert done.receive
                 if needs_gaps and (batched := judge.batched_stamps(done.receive)):

@@ -70,8 +70,14 @@ class TwoHosts(Rig):
             finally:
                 self.receiver.stop()
             received = receiving.result()
-        counters = sent.counters + received.counters
-        return sent.model_copy(update={"receive": received.receive, "counters": counters})
+        # A step of either host's time spoils the stamps.
+        step_ns = max(sent.clock.step_ns, received.clock.step_ns, key=abs)
+        both = {
+            "receive": received.receive,
+            "counters": sent.counters + received.counters,
+            "clock": sent.clock.model_copy(update={"step_ns": step_ns}),
+        }
+        return sent.model_copy(update=both)
 
     def _drain(self, sent: int, quiet_s: float, limit_ns: float) -> None:
         seen, since = -1, time.monotonic()

@@ -2,6 +2,8 @@
 
 import os
 import pwd
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..schema.errors import InputError
 from ..schema.host import PciFacts
@@ -64,6 +66,18 @@ def unbind(nic: str, *, host: Host = LOCAL) -> PciFacts:
     """Gives a NIC back to the kernel, with its name, MTU, addresses and routes. Needs root."""
     with Engine(host) as engine:
         return PciFacts.model_validate(engine.ask("moved", "unbind", nic=nic))
+
+
+@contextmanager
+def borrowed(address: str, host: Host, no_iommu: bool) -> Iterator[None]:
+    """Binds a NIC for the block, and gives it back however we end. One that was bound stays so."""
+    request = {"nic": address, "owner": _user_id(None), "force": False, "no_iommu": no_iommu}
+    with Engine(host) as keeper:
+        keeper.ask("moved", "borrow", request=request)
+        try:
+            yield
+        finally:
+            keeper.ask("returned", "return")
 
 
 def node_of(names: list[str], engine: Engine) -> dict[str, int | None]:

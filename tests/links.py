@@ -1,14 +1,17 @@
 """Sends frames between two ports of any kind, and checks every byte that arrives."""
 
 import struct
+import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
-from support import Machine, read_pcap
+from support import Machine, output_of, read_pcap
 
 import gaplab
+from gaplab.experiments.testbeds import testbed
+from gaplab.experiments.testbeds.guest import IGB_PAIR
 from gaplab.generators.hosts import LOCAL, Host
 from gaplab.generators.plan import SendPlan, limit
 from gaplab.generators.process import Engine
@@ -18,6 +21,13 @@ QUIET = Progress(quiet=True)
 TO, FROM = bytes.fromhex("020000000001"), bytes.fromhex("020000000002")
 VARY = {"eth.dst": TO.hex(":"), "eth.src": FROM.hex(":"), "ip.src": "198.18.0.0/16"}
 USER = 1000
+READ_STAMPING = """
+import array, fcntl, socket, struct, sys
+setting = array.array("i", [0, 0, 0])
+request = struct.pack("16sP16x", sys.argv[1].encode(), setting.buffer_info()[0])
+fcntl.ioctl(socket.socket(socket.AF_UNIX), 0x89B1, request)
+print(*setting)
+"""
 
 
 def expected_frame(sequence, size):
@@ -127,3 +137,20 @@ class Guest:
     def link(self, near, far, host=None):
         """Each end is a kind of port and a PCI address."""
         return Link(self.port(*near), self.port(*far), host or self.host)
+
+    def stamping(self, interface):
+        """Its flags, and whether it stamps what leaves and what arrives."""
+        return output_of(*self.host.prefix, sys.executable, "-Sc", READ_STAMPING, interface).split()
+
+
+def bed(host, source, tx, rx):
+    return testbed.Testbed("own", source, host, {"loopback": testbed.Path(tx, rx)})
+
+
+def on_wire(wire):
+    return bed(Host(wire.prefix), "measured", "packet:near", "packet:far")
+
+
+def in_guest(guest, near, far):
+    ports = (guest.port(kind, address) for kind, address in zip((near, far), IGB_PAIR, strict=True))
+    return bed(guest.host, "emulated", *ports)

@@ -8,7 +8,8 @@ import struct
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -127,12 +128,26 @@ class Machine:
 HERE = Machine()
 
 
+def packets_sent(wire):
+    return int(wire.shell("grep near: /proc/net/dev").split()[10])
+
+
+@contextmanager
+def meanwhile(condition, action):
+    """Does `action` during the block, as soon as `condition` holds."""
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(lambda: (wait_until(condition), action()))
+        yield
+        done.result()
+
+
 @contextmanager
 def lab_on(testbed):
     """A lab as an experiment gets it, whose run is the folder `run`."""
     with Engine(testbed.host) as engine, Progress(quiet=True) as progress:
         run = create_run("run", "test", testbed.name, testbed.source, engine.describe(), 1)
-        yield Lab(testbed, engine, run, progress, Thresholds())
+        with closing((lab := Lab(testbed, engine, run, progress, Thresholds())).bench):
+            yield lab
 
 
 def tshark(file, *fields, options=()):

@@ -11,8 +11,10 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from support import HERE, RAN, finished, output_of, require, wait_until
+from support import HERE, RAN, finished, lab_on, output_of, require, wait_until
 
+import gaplab
+from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.containers import compose_command
 
 BASE = "gaplab-test-base"
@@ -115,3 +117,10 @@ def test_the_lab_image_has_the_command_and_a_jupyter_that_wants_its_token():
         assert '"sent": 10000' in sent
     finally:
         output_of(*compose, "down", "-t", "0", "-v", env=environment)
+
+
+@pytest.mark.timeout(600)
+def test_two_labs_of_containers_run_at_once():
+    with open_testbed("docker"), open_testbed("docker") as second, lab_on(second) as lab:
+        packets = lab.measure("device", gaplab.Traffic(rate="1kpps", count=50)).packets
+    assert (packets.received, packets.stale) == (50, 0)

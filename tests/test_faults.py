@@ -7,15 +7,33 @@ import time
 from pathlib import Path
 
 import pytest
-from support import GAPLAB, HERE, RAN, descendants, finished, is_running, require, wait_until
+from links import in_guest
+from support import (
+    GAPLAB,
+    HERE,
+    RAN,
+    descendants,
+    finished,
+    is_running,
+    lab_on,
+    meanwhile,
+    require,
+    wait_until,
+)
 
 import gaplab
+from gaplab import Traffic
+from gaplab.experiments.testbeds.guest import IGB_PAIR
+from gaplab.generators.nics import borrowed
+from gaplab.generators.process import Engine
 
 # Set GAPLAB_KILLS for a longer soak.
 KILLS = int(os.environ.get("GAPLAB_KILLS", 6))
 SWEEP = (
     "run patterns --loads 0.01,0.02 --patterns cbr --duration 0.1s --repeats 50 --calibration none"
 )
+# In a guest, whose processes are all ours.
+KILL_ENGINES = "kill -9 $(grep -lx gaplab-engine /proc/[0-9]*/comm | cut -d/ -f3)"
 
 
 def name_of(pid):
@@ -102,3 +120,61 @@ def test_two_labs_at_once_see_only_their_own_packets():
             0,
             0,
         )
+
+
+@pytest.mark.parametrize("step_s", [3600, -400 * 86400])
+def test_a_step_of_the_clock_makes_its_trial_not_valid_and_no_other(guest, step_s):
+    def step(seconds):
+        guest.shell(f"date -s @$(($(date +%s) + {seconds}))")
+
+    def step_and_stop():
+        step(step_s)
+        seen = lab.engine.received
+        wait_until(lambda: lab.engine.received > seen + 50)
+        lab.engine.stop()
+
+    def codes(**end):
+        trial = lab.measure("loopback", Traffic(rate="200pps", **end), attempts=1)
+        return {reason.code for reason in trial.reasons}
+
+    with lab_on(in_guest(guest, "packet", "packet")) as lab:
+        with meanwhile(lambda: lab.engine.received > 50, step_and_stop):
+            assert "clock" in codes(duration=30)
+        step(-step_s)
+        assert "clock" not in codes(count=20)
+    assert len(gaplab.open_run("run").trials) == 2
+
+
+def test_the_next_command_puts_back_the_stamping_that_a_killed_engine_left(guest):
+    port = guest.port("packet", IGB_PAIR[0])
+    name = port.removeprefix("packet:")
+    with Engine(guest.host) as engine:
+        engine.open([{"name": port, "options": {"tx_stamps": "latch"}}])
+        gaplab.ports(host=guest.host)
+        assert guest.stamping(name) == ["0", "1", "0"]
+        guest.shell(KILL_ENGINES)
+    assert guest.stamping(name) == ["0", "1", "0"]
+    gaplab.ports(host=guest.host)
+    assert guest.stamping(name) == ["0", "0", "0"]
+
+
+def test_a_borrowed_nic_is_given_back_however_the_run_ends_unless_it_was_bound(guest):
+    def driver():
+        return guest.shell(f"readlink /sys/bus/pci/devices/{address}/driver").split("/")[-1].strip()
+
+    address = IGB_PAIR[0]
+    gaplab.bind(address, host=guest.host)
+    with borrowed(address, guest.host, no_iommu=False):
+        pass
+    assert driver() == "vfio-pci"
+
+    gaplab.unbind(address, host=guest.host)
+    with borrowed(address, guest.host, no_iommu=False):
+        assert driver() == "vfio-pci"
+    assert driver() == "igb"
+
+    with pytest.raises(gaplab.GaplabError), borrowed(address, guest.host, no_iommu=False):
+        guest.shell(KILL_ENGINES)
+    assert driver() == "vfio-pci"
+    gaplab.ports(host=guest.host)
+    assert driver() == "igb"

@@ -13,6 +13,7 @@ from support import (
     descendants,
     finished,
     is_running,
+    packets_sent,
     read_pcap,
     sequence_of,
     tshark,
@@ -22,11 +23,6 @@ from support import (
 
 SEND = "send --port packet:near"
 CHECKSUMS = ("-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE")
-
-
-def packets_sent(wire):
-    line = wire.shell("grep near: /proc/net/dev")
-    return int(line.split()[10])
 
 
 @pytest.mark.parametrize("size", [64, 65, 1518, 9018])

@@ -1,20 +1,16 @@
 """Each kind of stamps: against tcpdump, the simulated wire, QEMU's igb and Linux's driver."""
 
 import csv
-import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import HERE, RAN, Machine, lab_on, read_pcap, sequence_of, tshark
+from links import in_guest, on_wire
+from support import HERE, RAN, lab_on, read_pcap, sequence_of, tshark
 
 import gaplab
 from gaplab import Traffic
 from gaplab.experiments.testbeds import open_testbed
-from gaplab.experiments.testbeds.guest import IGB_PAIR
-from gaplab.experiments.testbeds.testbed import Path
-from gaplab.experiments.testbeds.testbed import Testbed as Bed
-from gaplab.generators.hosts import Host
 from gaplab.generators.methods import RateControl
 from gaplab.generators.stamps import Stamps
 
@@ -24,12 +20,8 @@ def probes_of(lab, trial):
         return list(csv.DictReader(file))
 
 
-def bed(host, source, tx, rx):
-    return Bed("own", source, host, {"loopback": Path(tx, rx)})
-
-
 def test_kernel_stamps_lie_between_the_sender_s_own_and_tcpdump_s(wire):
-    testbed = bed(Host(wire.prefix), "measured", "packet:near", "packet:far")
+    testbed = on_wire(wire)
     with wire.tcpdump("far", "far.pcap", 2000), lab_on(testbed) as lab:
         trial = lab.measure("loopback", Traffic(rate="10kpps", count=2000), attempts=1)
     assert (trial.stamps, trial.stamp_yield) == ("kernel out, kernel in", 1)
@@ -131,11 +123,6 @@ def test_tshark_takes_the_probes_for_ptp_and_the_other_frames_are_untouched(form
     assert gaplab.analyze(plan.record, quiet=True).lost == 0
 
 
-def in_guest(guest, near, far):
-    ports = (guest.port(kind, address) for kind, address in zip((near, far), IGB_PAIR, strict=True))
-    return bed(guest.host, "emulated", *ports)
-
-
 def test_our_igb_driver_gets_1000_hardware_stamped_probes(guest):
     with lab_on(in_guest(guest, "vfio", "vfio")) as lab:
         trial = lab.measure("loopback", Traffic(rate="500pps", count=2000), attempts=1)
@@ -146,22 +133,9 @@ def test_our_igb_driver_gets_1000_hardware_stamped_probes(guest):
     assert abs(trial.latency_ns.p50) < 1e6
 
 
-READ_STAMPING = """
-import array, fcntl, socket, struct, sys
-setting = array.array("i", [0, 0, 0])
-request = struct.pack("16sP16x", sys.argv[1].encode(), setting.buffer_info()[0])
-fcntl.ioctl(socket.socket(socket.AF_UNIX), 0x89B1, request)
-print(*setting)
-"""
-
-
 def test_sockets_get_transmit_stamps_and_the_device_is_put_back(guest):
     testbed = in_guest(guest, "packet", "packet")
     name = testbed.path("loopback").tx.removeprefix("packet:")
-
-    def stamping():
-        with Machine(guest.host.prefix).popen(sys.executable, "-Sc", READ_STAMPING, name) as reader:
-            return reader.communicate()[0].split()
 
     traffic = Traffic(rate="200pps", count=300)
     with lab_on(testbed) as lab:
@@ -171,8 +145,8 @@ def test_sockets_get_transmit_stamps_and_the_device_is_put_back(guest):
         with lab.stamping(Stamps.parse("hardware/kernel")):
             trial = lab.measure("loopback", traffic, attempts=1)
         print(trial.probes, trial.latency_ns)
-        assert stamping() == ["0", "1", "0"]
-    assert stamping() == ["0", "0", "0"]
+        assert guest.stamping(name) == ["0", "1", "0"]
+    assert guest.stamping(name) == ["0", "0", "0"]
     assert trial.stamps == "hardware out, kernel in"
     # Linux takes its time to fetch a stamp, and until then the latch is busy.
     outcomes = trial.probes.outcomes

@@ -26,6 +26,11 @@ pub enum Command {
     Unbind {
         nic: String,
     },
+    /// As `bind`, until `return` or the engine's end.
+    Borrow {
+        request: BindRequest,
+    },
+    Return,
     /// Closes any open ports, and opens these.
     Open {
         ports: Vec<PortRequest>,
@@ -62,6 +67,7 @@ pub enum Event<'a> {
     Host(HostFacts),
     Listed { nics: Vec<Entry> },
     Moved(PciFacts),
+    Returned,
     Opened { ports: Vec<&'a PortInfo> },
     Read { values: Vec<u32> },
     Ready { misplaced_share: Option<f64>, spare_cpus: Vec<usize> },

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use gaplab_driver::kernel::undo::Undo;
 use gaplab_driver::osnt::Registers;
 use gaplab_driver::vfio::binding::{bind, unbind};
 use gaplab_driver::{Port, Result, refuse};
@@ -27,8 +28,9 @@ pub fn serve() -> Result<()> {
     std::thread::spawn(move || read_commands(&wake));
     outrank_other_sessions();
     controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
-    let mut session =
-        Session { clock: TscClock::measure(), cpus: Cpus::allowed()?, ports: vec![], lab: None };
+    Undo::leftovers();
+    let (clock, cpus) = (TscClock::measure(), Cpus::allowed()?);
+    let mut session = Session { clock, cpus, ports: vec![], lab: None, borrowed: vec![] };
     while !controller.gone {
         match controller.inputs.recv() {
             Ok(Input::Command(command)) => {
@@ -57,6 +59,7 @@ struct Session {
     ports: Vec<Port>,
     /// Set if the ports are simulated.
     lab: Option<Lab>,
+    borrowed: Vec<Undo>,
 }
 
 impl Session {
@@ -74,6 +77,14 @@ impl Session {
             }
             Ok(Command::Bind { request }) => controller.events.emit(&Event::Moved(bind(&request)?)),
             Ok(Command::Unbind { nic }) => controller.events.emit(&Event::Moved(unbind(&nic)?)),
+            Ok(Command::Borrow { request }) => {
+                self.borrowed.extend(Undo::of_binding(&request.nic));
+                controller.events.emit(&Event::Moved(bind(&request)?));
+            }
+            Ok(Command::Return) => {
+                self.borrowed.drain(..).try_for_each(|mut undo| undo.carry_out())?;
+                controller.events.emit(&Event::Returned);
+            }
             Ok(Command::Open { ports, simulation }) => {
                 self.open(&ports, &simulation.unwrap_or_default())?;
                 let ports = self.ports.iter().map(|port| &port.info).collect();

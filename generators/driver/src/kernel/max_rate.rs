@@ -4,13 +4,15 @@ use std::fs;
 use std::path::PathBuf;
 
 use gaplab_ratecontrol::RateFactor;
+use serde::{Deserialize, Serialize};
 
+use super::undo::{Change, Undo};
 use crate::{Error, PortInfo, Result, refuse};
 
 pub(super) const DRIVERS: [&str; 5] = ["ixgbe", "ice", "mlx4_en", "mlx5_core", "cxgb4"];
 
-/// Puts the earlier limits back when it goes.
-pub(super) struct MaxRate {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MaxRate {
     before: Vec<(PathBuf, String)>,
     link_megabits: u64,
 }
@@ -30,26 +32,25 @@ pub(crate) fn whole_megabits(port: &PortInfo, bps: f64) -> Result<u32> {
 
 impl MaxRate {
     /// Sets it on every queue, since the kernel chooses among them.
-    pub fn set(interface: &str, port: &PortInfo, megabits: u32) -> Result<MaxRate> {
-        let queues = fs::read_dir(format!("/sys/class/net/{interface}/queues"))
+    pub(super) fn set(interface: &str, port: &PortInfo, megabits: u32) -> Result<Undo> {
+        let queues = fs::read_dir(format!("/sys/class/net/{interface}/queues"));
+        let queues = queues.into_iter().flatten().flatten();
+        let files: Vec<_> = queues.map(|queue| queue.path().join("tx_maxrate")).collect();
+        let before: Vec<_> = files
             .into_iter()
-            .flatten()
-            .flatten();
-        let files = queues.map(|queue| queue.path().join("tx_maxrate"));
-        let before =
-            files.filter_map(|file| Some((file.clone(), fs::read_to_string(file).ok()?))).collect();
-        let limit = MaxRate { before, link_megabits: port.link_bps.unwrap_or(0) / 1_000_000 };
-        match limit.before.iter().try_for_each(|(file, _)| fs::write(file, megabits.to_string())) {
-            Ok(()) if !limit.before.is_empty() => Ok(limit),
+            .filter_map(|file| Some((file.clone(), fs::read_to_string(file).ok()?)))
+            .collect();
+        let link_megabits = port.link_bps.unwrap_or(0) / 1_000_000;
+        let undo = Undo::of(Change::MaxRate(MaxRate { before: before.clone(), link_megabits }));
+        match before.iter().try_for_each(|(file, _)| fs::write(file, megabits.to_string())) {
+            Ok(()) if !before.is_empty() => Ok(undo),
             _ => refuse!(
                 "{interface} does not take a tx_maxrate: use sudo, or software rate control."
             ),
         }
     }
-}
 
-impl Drop for MaxRate {
-    fn drop(&mut self) {
+    pub(super) fn put_back(&self) {
         for (file, before) in &self.before {
             // On ixgbe, writing 0 reports success and leaves the limit in force.
             let _ = fs::write(file, self.link_megabits.to_string());

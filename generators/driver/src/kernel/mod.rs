@@ -10,4 +10,5 @@ mod packet_tx;
 pub(crate) mod snapshot;
 mod stamps;
 pub(crate) mod syscall;
+pub mod undo;
 pub(crate) mod xdp;

@@ -9,6 +9,7 @@ use super::max_rate::{self, MaxRate};
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
 use super::stamps::Abilities;
+use super::undo::Undo;
 use super::{guard, syscall};
 use crate::{
     Arguments, Context, Control, Counters, Feature, Port, PortInfo, PortOptions, Result,
@@ -112,7 +113,7 @@ struct PacketControl {
     missed: u64,
     /// Frames that ETF dropped.
     too_late: Arc<AtomicU64>,
-    limit: Option<MaxRate>,
+    limit: Option<Undo>,
 }
 
 impl Control for PacketControl {

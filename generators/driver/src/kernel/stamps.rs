@@ -1,7 +1,7 @@
 //! `SO_TIMESTAMPING`: the kernel's stamps on what leaves, and a NIC's in both directions.
 
 use std::fs::File;
-use std::io::IoSliceMut;
+use std::io::{self, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use gaplab_timestamping::Time;
@@ -12,9 +12,11 @@ use libc::{SOL_SOCKET, c_int, hwtstamp_config};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use super::netlink::word;
 use super::syscall::{self, EthtoolQuery, set_option};
+use super::undo::{Change, Undo};
 use crate::{Context, Feature, Latched, PortOptions, Result, StampLatch, StampOrigin, refuse};
 
 /// Stamps wait in the socket's receive buffer.
@@ -84,40 +86,51 @@ impl Abilities {
     }
 }
 
-/// A change that holds for the whole device, on which a PTP daemon may depend. Dropping undoes it.
-struct Setting {
+/// A change that holds for the whole device, on which a PTP daemon may depend.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Setting {
     interface: String,
-    before: hwtstamp_config,
+    before: Words,
+    ours: Words,
+}
+
+type Words = [c_int; 3];
+
+/// Reads the setting, or makes one and returns what the driver made of it.
+fn stamping(interface: &str, new: Option<Words>) -> io::Result<Words> {
+    let new = new.map(|[flags, tx_type, rx_filter]| hwtstamp_config { flags, tx_type, rx_filter });
+    syscall::stamping(interface, new).map(|now| [now.flags, now.tx_type, now.rx_filter])
 }
 
 impl Setting {
-    fn change(interface: &str, options: &PortOptions) -> Result<Setting> {
-        let changed = syscall::stamping(interface, None).and_then(|before| {
-            let mut wanted = before;
+    fn change(interface: &str, options: &PortOptions) -> Result<Undo> {
+        let changed = stamping(interface, None).and_then(|before| {
+            let [flags, mut out, mut into] = before;
             if options.tx_stamps == StampOrigin::Latch {
-                wanted.tx_type = libc::HWTSTAMP_TX_ON as c_int;
+                out = libc::HWTSTAMP_TX_ON as c_int;
             }
             if options.stamps_all() {
-                wanted.rx_filter = libc::HWTSTAMP_FILTER_ALL as c_int;
+                into = libc::HWTSTAMP_FILTER_ALL as c_int;
             } else if options.stamps_arrivals_in_hardware() {
-                wanted.rx_filter = libc::HWTSTAMP_FILTER_PTP_V2_EVENT as c_int;
+                into = libc::HWTSTAMP_FILTER_PTP_V2_EVENT as c_int;
             }
-            syscall::stamping(interface, Some(wanted)).map(|_| before)
+            let ours = stamping(interface, Some([flags, out, into]))?;
+            Ok(Setting { interface: interface.to_owned(), before, ours })
         });
         match changed {
-            Ok(before) => Ok(Setting { interface: interface.to_owned(), before }),
+            Ok(setting) => Ok(Undo::of(Change::Stamping(setting))),
             Err(cause) => refuse!(
                 "Cannot switch on the hardware stamps of {interface} ({cause}): run with sudo, or \
                  use --stamps kernel."
             ),
         }
     }
-}
 
-impl Drop for Setting {
-    fn drop(&mut self) {
-        // It fails only if the interface has gone.
-        let _ = syscall::stamping(&self.interface, Some(self.before));
+    /// Unless the interface has gone, or another program has set it since.
+    pub(super) fn put_back(&self) {
+        if stamping(&self.interface, None).is_ok_and(|now| now == self.ours) {
+            let _ = stamping(&self.interface, Some(self.before));
+        }
     }
 }
 
@@ -126,7 +139,7 @@ struct SocketStamps {
     frame: Vec<u8>,
     in_hardware: bool,
     clock: Option<File>,
-    _setting: Option<Setting>,
+    _setting: Option<Undo>,
 }
 
 fn time_of(reading: TimeSpec) -> Time {
