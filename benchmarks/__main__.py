@@ -1,5 +1,6 @@
 """Runs benchmarks beside their peers, and prints Markdown tables. Use a quiet machine."""
 
+import os
 import sys
 import tempfile
 from contextlib import chdir
@@ -19,6 +20,7 @@ BENCHMARKS = [
     "analyze",
     "formats",
     "interfaces",
+    "soak",
 ]
 
 names = sys.argv[1:] or BENCHMARKS
@@ -27,4 +29,6 @@ if unknown := set(names) - set(BENCHMARKS):
 for name, module in {name: import_module(f".{name}", __package__) for name in names}.items():
     print(f"\n## {name}\n\n{module.__doc__}\n", flush=True)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        # Calibrations are kept there.
+        os.environ["XDG_DATA_HOME"] = scratch
         module.main()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
@@ -32,21 +32,26 @@ def gaplab(line: str, prefix: Prefix = ()) -> Any:
     return json.loads(run(f"{GAPLAB} {line} --json", prefix, fine=(0, 3)))
 
 
+def megabytes(pid: int, measure: str) -> dict[str, float]:
+    """Of a process and of each of its children."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    statuses = {one: Path(f"/proc/{one}/status").read_text() for one in [str(pid), *children]}
+    return {
+        one: int(status.split(f"{measure}:")[1].split()[0]) * 1024 / 1e6
+        for one, status in statuses.items()
+    }
+
+
 def peak_megabytes(line: str) -> float:
     """The peak memory of a command and of each of its children, added up."""
-    peaks: dict[str, int] = {}
+    peaks: dict[str, float] = {}
     quiet = subprocess.DEVNULL
     with subprocess.Popen(shlex.split(line), stdout=quiet, stderr=quiet) as process:
         while process.poll() is None:
-            try:
-                children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
-                for pid in [str(process.pid), *children.split()]:
-                    status = Path(f"/proc/{pid}/status").read_text()
-                    peaks[pid] = int(status.split("VmHWM:")[1].split()[0])
-            except (OSError, IndexError):
-                pass
+            with suppress(OSError, IndexError):
+                peaks |= megabytes(process.pid, "VmHWM")
             time.sleep(0.01)
-    return sum(peaks.values()) * 1024 / 1e6
+    return sum(peaks.values())
 
 
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:

@@ -173,7 +173,7 @@ class Bench:
         path, self._untried = self._untried, None
         if not path or path in self._dead:
             return
-        few = {"rate": Rate(1000, "pps"), "count": _TRIED_FRAMES, "duration": None, "seed": 0}
+        few = {"rate": Rate(500, "pps"), "count": _TRIED_FRAMES, "duration": None, "seed": 0}
         method = "launch-time" if plan.control.method == "launch-time" else "software"
         trial = replace(
             plan,

@@ -59,9 +59,10 @@ def wait_for_line(stream, text):
 
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
-    while not condition():
+    while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
+    return found
 
 
 def descendants(pid):

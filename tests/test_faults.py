@@ -4,6 +4,8 @@ import os
 import random
 import signal
 import time
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,10 +16,10 @@ from support import (
     RAN,
     descendants,
     finished,
-    is_running,
     lab_on,
     meanwhile,
     require,
+    wait_for_line,
     wait_until,
 )
 
@@ -28,10 +30,9 @@ from gaplab.generators.nics import borrowed
 from gaplab.generators.process import Engine
 
 # Set GAPLAB_KILLS for a longer soak.
-KILLS = int(os.environ.get("GAPLAB_KILLS", 6))
-SWEEP = (
-    "run patterns --loads 0.01,0.02 --patterns cbr --duration 0.1s --repeats 50 --calibration none"
-)
+KILLS = int(os.environ.get("GAPLAB_KILLS", 7))
+VICTIMS = [*product(["command", "engine", "device"], ["trials", "start"]), ("command", "report")]
+SWEEP = "run patterns --loads 0.01,0.02 --patterns cbr --duration 0.1s --calibration none"
 # In a guest, whose processes are all ours.
 KILL_ENGINES = "kill -9 $(grep -lx gaplab-engine /proc/[0-9]*/comm | cut -d/ -f3)"
 
@@ -43,40 +44,55 @@ def name_of(pid):
         return ""
 
 
-def scratch_folders():
-    return set(Path(os.environ["TMPDIR"]).iterdir())
+def pid_of(victim, command):
+    """None until it runs. The device is an engine too, but no child of the command's."""
+    with suppress(OSError):
+        own = Path(f"/proc/{command}/task/{command}/children").read_text().split()
+        for pid in descendants(command):
+            is_engine = name_of(pid).rstrip("\0").endswith("gaplab-engine")
+            if is_engine and (str(pid) in own) == (victim == "engine"):
+                return pid
+
+
+def leftovers(scratch):
+    """Files in the command's temporary folder, and processes that have it as theirs."""
+    found = list(scratch.iterdir())
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"TMPDIR={scratch}\0".encode() in (process / "environ").read_bytes():
+                found.append(process)
+    return found
 
 
 @pytest.mark.parametrize("seed", range(KILLS))
-def test_a_kill_at_any_moment_loses_no_finished_trial_and_leaves_nothing(
-    seed, tmp_path, monkeypatch
-):
-    (tmp_path / "scratch").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
-    victim = ["command", "engine", "device"][seed % 3]
-    with HERE.start(f"{SWEEP} --device forward --out run") as process:
-        wait_until(Path("run/trials/0001/trial.json").exists)
-        time.sleep(random.Random(seed).uniform(0, 0.5))
-        started = descendants(process.pid)
-        engines = [pid for pid in started if name_of(pid).rstrip("\0").endswith("gaplab-engine")]
-        own = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-        engine, device = sorted(engines, key=lambda pid: str(pid) not in own)
-        whole = {file: file.read_bytes() for file in Path("run/trials").glob("*/trial.json")}
-        os.kill(
-            {"command": process.pid, "engine": engine, "device": device}[victim], signal.SIGKILL
+def test_a_kill_at_any_moment_loses_no_finished_trial_and_leaves_nothing(seed, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    victim, phase = VICTIMS[seed % len(VICTIMS)]
+    line = f"{SWEEP} --repeats {1 if phase == 'report' else 50} --device forward --out run"
+    with HERE.start(line, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        if phase == "report":
+            wait_for_line(process.stderr, "Writing the report")
+        elif phase == "trials":
+            wait_until(Path("run/trials/0001/trial.json").exists)
+        pid = (
+            process.pid if victim == "command" else wait_until(lambda: pid_of(victim, process.pid))
         )
+        time.sleep(random.Random(seed).uniform(0, 1.5 if victim == "command" else 0.5))
+        whole = {file: file.read_bytes() for file in Path("run/trials").glob("*/trial.json")}
+        os.kill(pid, signal.SIGKILL)
         errors = process.communicate(timeout=60)[1]
     if victim != "command":
         assert process.returncode == 1
         assert "Traceback" not in errors
-        assert victim in errors.splitlines()[-1]
-    wait_until(lambda: not any(map(is_running, started)) and not scratch_folders())
+        assert victim in errors.splitlines()[-1].lower()
+    wait_until(lambda: not leftovers(scratch))
     assert all(file.read_bytes() == before for file, before in whole.items())
-    run = gaplab.open_run("run")
-    assert len(run.trials) >= len(whole)
-    for trial in run.trials:
-        assert len(run.samples(trial)) == trial.packets.received
-        assert not (trial.valid and trial.packets.lost)
+    if whole or Path("run/run.json").exists():
+        run = gaplab.open_run("run")
+        assert len(run.trials) >= len(whole)
+        for trial in run.trials:
+            assert len(run.samples(trial)) == trial.packets.received
+            assert not (trial.valid and trial.packets.lost)
 
 
 def test_a_full_disk_is_named_and_the_finished_trials_open():
