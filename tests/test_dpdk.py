@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import HERE, RAN, finished, read_pcap, sequence_of, wait_for_line
+from support import HERE, RAN, finished, read_pcap, sequence_of, wait_for_line, wait_until
 
 pytestmark = pytest.mark.usefixtures("dpdk")
 
@@ -23,6 +23,18 @@ def test_net_memif_carries_frames_between_two_processes(wire):
     frames = [frame for _, frame in read_pcap("ours.pcap")]
     assert [sequence_of(frame) for frame in frames] == list(range(50_000))
     assert {len(frame) for frame in frames} == {196}
+
+
+def test_a_vector_driver_hands_over_the_last_few_frames(wire):
+    """Asked for fewer than eight, it gives none."""
+    guest = "dpdk:net_virtio_user0,path=link,server=1,vectorized=1,mrg_rxbuf=0,in_order=0"
+    capture = wire.start(f"capture --port {guest} --count 1003 --duration 10s --out ours.pcap")
+    wait_until(Path("link").exists)
+    send = "send --port dpdk:net_vhost0,iface=link,client=1 --rate 2kpps --count 3000"
+    wire.gaplab(send, status=RAN)
+    assert finished(capture, RAN)["packets"] == 1003
+    numbers = [sequence_of(frame) for _, frame in read_pcap("ours.pcap")]
+    assert numbers == list(range(numbers[0], numbers[0] + 1003))
 
 
 def test_tcpdump_sees_what_dpdk_sends(wire):

@@ -170,3 +170,34 @@ impl Device {
         fail!("{name} has no link: check the cable, and that the far end is up.")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Barrier, Mutex};
+
+    use super::*;
+    use crate::MAX_BATCH;
+
+    #[test]
+    fn a_queue_keeps_its_buffers_when_its_thread_changes() {
+        const THREADS: usize = 8;
+        if dpdk_version().is_none() {
+            return;
+        }
+        let port = crate::open("dpdk:net_null0,ring=64", &PortOptions::default()).unwrap();
+        let (queues, all_done) = (Mutex::new(port.tx), Barrier::new(THREADS));
+        let claim = || {
+            let claimed = queues.lock().map(|mut queues| {
+                let claimed = queues[0].claim(MAX_BATCH).len();
+                queues[0].send(claimed).unwrap()
+            });
+            // Threads that are alive together have a cache each.
+            all_done.wait();
+            claimed.unwrap()
+        };
+        let sent = std::thread::scope(|scope| {
+            [(); THREADS].map(|()| scope.spawn(claim)).map(|thread| thread.join().unwrap())
+        });
+        assert_eq!(sent, [MAX_BATCH; THREADS]);
+    }
+}

@@ -17,6 +17,8 @@
 #include <rte_tm.h>
 
 #define POOL_CACHE 512
+/* Vector drivers round a request down to a multiple of this, and so a small one to nothing. */
+#define RX_GROUP 8
 
 /* These mirror batch.rs and shim.rs. */
 #define MAX_BATCH 256
@@ -48,9 +50,12 @@ struct facts {
 
 struct queue {
     uint16_t port, index;
-    uint16_t held, prefilled_len;
+    /* The first `lent` of the received mbufs that we hold are with the caller. */
+    uint16_t held, lent, prefilled_len;
     /* Which of an i40e's four latches the last PTP frame took. */
     uint16_t latch;
+    /* The last thread to use the pool. */
+    unsigned lcore;
     struct rte_mempool *pool;
     struct rte_mbuf *mbufs[MAX_BATCH];
     /* The next queue is another core's. */
@@ -318,7 +323,7 @@ void gaplab_ask_stamps(struct queue *queue, const struct slot *slots, uint16_t c
 
 /* For the frames just received. The stamps are in the port's own unit. */
 void gaplab_note_stamps(struct queue *queue, struct incoming *frames) {
-    for (unsigned i = 0; i < queue->held; i++) {
+    for (unsigned i = 0; i < queue->lent; i++) {
         struct rte_mbuf *mbuf = queue->mbufs[i];
         if (mbuf->ol_flags & RTE_MBUF_F_RX_IEEE1588_TMST)
             queue->latch = mbuf->timesync & 3;
@@ -351,8 +356,26 @@ void gaplab_prefill(struct queue *queue, const struct slot *frame) {
     queue->prefilled_len = frame->len;
 }
 
+/* Each job has new threads, and what earlier ones left in their caches would drain the pool. */
+static inline void take_over_pool(struct queue *queue) {
+    if (likely(queue->lcore == rte_lcore_id()))
+        return;
+    struct rte_mempool_cache *left = rte_mempool_default_cache(queue->pool, queue->lcore);
+    if (left)
+        rte_mempool_cache_flush(left, queue->pool);
+    queue->lcore = rte_lcore_id();
+}
+
+/* Lets go of the first `count` mbufs. */
+static inline void forget(struct queue *queue, uint16_t count) {
+    queue->held -= count;
+    if (queue->held)
+        memmove(queue->mbufs, queue->mbufs + count, queue->held * sizeof queue->mbufs[0]);
+}
+
 /* Free mbufs are single and unshared by DPDK's own rule, so they need no reset. */
 uint16_t gaplab_claim(struct queue *queue, struct slot *slots, uint16_t most) {
+    take_over_pool(queue);
     uint16_t held = queue->held, len = queue->prefilled_len;
     if (held < most &&
         rte_mempool_get_bulk(queue->pool, (void **)queue->mbufs + held, most - held) == 0)
@@ -375,16 +398,20 @@ uint16_t gaplab_send(struct queue *queue, const struct slot *slots, uint16_t cou
         mbuf->data_len = len;
     }
     uint16_t sent = rte_eth_tx_burst(queue->port, queue->index, queue->mbufs, count);
-    queue->held -= sent;
-    if (queue->held)
-        memmove(queue->mbufs, queue->mbufs + sent, queue->held * sizeof queue->mbufs[0]);
+    forget(queue, sent);
     return sent;
 }
 
 uint16_t gaplab_receive(struct queue *queue, struct incoming *frames, uint16_t most) {
-    if (queue->held)
-        rte_pktmbuf_free_bulk(queue->mbufs, queue->held);
-    uint16_t count = queue->held = rte_eth_rx_burst(queue->port, queue->index, queue->mbufs, most);
+    take_over_pool(queue);
+    if (queue->lent) {
+        rte_pktmbuf_free_bulk(queue->mbufs, queue->lent);
+        forget(queue, queue->lent);
+    }
+    if (!queue->held)
+        queue->held = rte_eth_rx_burst(queue->port, queue->index, queue->mbufs,
+                                       RTE_ALIGN_CEIL(most, RX_GROUP));
+    uint16_t count = queue->lent = RTE_MIN(queue->held, most);
     for (unsigned i = 0; i < count; i++) {
         struct rte_mbuf *mbuf = queue->mbufs[i];
         frames[i] = (struct incoming){rte_pktmbuf_mtod(mbuf, uint8_t *), mbuf->data_len,
