@@ -21,7 +21,8 @@ impl Limiter {
     pub fn of(driver: &str) -> Option<Limiter> {
         match driver {
             "net_ixgbe" | "net_txgbe" | "net_cn9k" | "net_cn10k" => Some(Limiter::Queue),
-            "net_ice" => Some(Limiter::ShapedQueue(1e3)),
+            // It drops what is under 1,000 bytes a second.
+            "net_ice" => Some(Limiter::ShapedQueue(8e3)),
             "net_i40e" => Some(Limiter::ShapedPort(50e6)),
             _ => None,
         }
@@ -32,6 +33,37 @@ pub(super) struct DpdkControl {
     pub device: Arc<Device>,
     pub info: PortInfo,
     pub limiter: Option<Limiter>,
+    pub is_shaped: bool,
+}
+
+impl DpdkControl {
+    fn shape(&mut self, queue: usize, bps: f64, at_root: bool) -> Result<()> {
+        self.unshape()?;
+        if queue > 0 {
+            return refuse!("This NIC limits only one queue: use one, or software rate control.");
+        }
+        self.is_shaped = true;
+        let (call, handle) = (&self.device.shim.call, self.device.handle);
+        // SAFETY: the handle is open.
+        let status = unsafe { (call.shape)(handle, bps as u64 / 8, at_root) };
+        // Newer releases of ice restart the port for this.
+        limited(status).and_then(|()| self.device.wait_for_link().map(drop))
+    }
+
+    /// A traffic manager cannot be changed once it is committed, and the port serves more jobs.
+    fn unshape(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_shaped) { self.device.restart() } else { Ok(()) }
+    }
+}
+
+fn limited(status: i32) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        _ => refuse!(
+            "DPDK cannot limit this rate ({}): use software rate control.",
+            Errno::from_raw(-status).desc()
+        ),
+    }
 }
 
 impl Control for DpdkControl {
@@ -47,14 +79,15 @@ impl Control for DpdkControl {
     }
 
     fn limit_rate(&mut self, queue: usize, bps: Option<f64>) -> Result<Option<f64>> {
-        let (call, handle) = (&self.device.shim.call, self.device.handle);
-        let (status, rounded) = match (self.limiter, bps) {
+        match (self.limiter, bps) {
             (Some(Limiter::Queue), _) => {
                 let megabits = bps.map(|bps| whole_megabits(&self.info, bps)).transpose()?;
+                let (call, handle) = (&self.device.shim.call, self.device.handle);
                 // SAFETY: the handle is open.
-                let status =
-                    unsafe { (call.limit_queue)(handle, queue as u16, megabits.unwrap_or(0)) };
-                (status, megabits.map(|megabits| f64::from(megabits) * 1e6))
+                limited(unsafe {
+                    (call.limit_queue)(handle, queue as u16, megabits.unwrap_or(0))
+                })?;
+                Ok(megabits.map(|megabits| f64::from(megabits) * 1e6))
             }
             (
                 Some(limiter @ (Limiter::ShapedQueue(step) | Limiter::ShapedPort(step))),
@@ -62,20 +95,11 @@ impl Control for DpdkControl {
             ) => {
                 // Rounded down to zero, it would mean no limit.
                 let rounded = (bps / step).round().max(1.0) * step;
-                let at_root = matches!(limiter, Limiter::ShapedPort(_));
-                // SAFETY: the handle is open.
-                (unsafe { (call.shape)(handle, rounded as u64 / 8, at_root) }, Some(rounded))
+                self.shape(queue, rounded, matches!(limiter, Limiter::ShapedPort(_)))?;
+                Ok(Some(rounded))
             }
-            // A shaper ends when its port closes.
-            (_, None) => (0, None),
-            (None, Some(_)) => (-libc::ENOTSUP, None),
-        };
-        match status {
-            0 => Ok(rounded),
-            _ => refuse!(
-                "DPDK cannot limit this rate ({}): use software rate control.",
-                Errno::from_raw(-status).desc()
-            ),
+            (_, None) => self.unshape().map(|()| None),
+            (None, Some(_)) => limited(-libc::ENOTSUP).map(|()| None),
         }
     }
 }

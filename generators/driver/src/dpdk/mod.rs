@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 
 use crate::kernel::guard;
-use crate::pci::{PciAddress, PciFacts};
+use crate::pci::PciAddress;
 use crate::{
     Arguments, Context, Feature, MemoryFacts, Port, PortInfo, PortOptions, Result, StampOrigin,
     fail, refuse,
@@ -35,7 +35,10 @@ const FAR_END_WAIT: Duration = Duration::from_millis(300);
 struct Device {
     shim: &'static Shim,
     handle: Handle,
-    ring_size: u16,
+    name: String,
+    devargs: String,
+    is_pci: bool,
+    setup: Setup,
     counter: OnceLock<Option<Counter>>,
 }
 
@@ -63,9 +66,9 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     named.chain(shared).try_for_each(|name| guard::check_name(name, options.force))?;
 
     let shim = shim::started(pci.is_some().then_some(&devargs))?;
-    let (device, facts) =
-        Device::start(shim, probe(shim, &name, &devargs, pci.as_ref())?, options)?;
-    let link_bps = device.wait_for_link(&name, options.tx_queues > 0)?;
+    let device = Device::new(shim, name, devargs, pci.is_some(), options)?;
+    let facts = device.start()?;
+    let link_bps = device.wait_for_link()?;
     let driver = CStr::from_bytes_until_nul(&facts.driver).context("read the driver's name")?;
     let driver = driver.to_string_lossy().into_owned();
     let limiter = Limiter::of(&driver);
@@ -96,31 +99,18 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let (tx, rx) = (tx.collect(), rx.collect());
     let timesync = Timesync { device: Arc::clone(&device), stamps_all: options.stamps_all() };
     let latch = info.pci.is_some().then(|| Box::new(timesync) as _);
-    let control = Box::new(DpdkControl { device, info: info.clone(), limiter });
+    let control = Box::new(DpdkControl { device, info: info.clone(), limiter, is_shaped: false });
     Ok(Port { tx, rx, info, control, latch })
 }
 
-fn probe(shim: &Shim, name: &str, devargs: &str, pci: Option<&PciFacts>) -> Result<u16> {
-    let [c_name, c_devargs] =
-        [name, devargs].map(|text| CString::new(text).context("pass the port's name to DPDK"));
-    let (c_name, c_devargs) = (c_name?, c_devargs?);
-    // SAFETY: both are C strings that outlive the call.
-    let id = unsafe { (shim.call.probe)(c_name.as_ptr(), c_devargs.as_ptr()) };
-    match (u16::try_from(id), pci) {
-        (Ok(id), _) => Ok(id),
-        (_, Some(_)) => refuse!(
-            "DPDK cannot take {name}: run `sudo gaplab bind {name}`, and check that \
-             its librte-net driver is installed."
-        ),
-        (_, None) => refuse!(
-            "DPDK cannot make the device '{devargs}': give a PCI address, or a virtual device such \
-             as net_null0 with arguments that it knows."
-        ),
-    }
-}
-
 impl Device {
-    fn start(shim: &'static Shim, id: u16, options: &PortOptions) -> Result<(Device, Facts)> {
+    fn new(
+        shim: &'static Shim,
+        name: String,
+        devargs: String,
+        is_pci: bool,
+        options: &PortOptions,
+    ) -> Result<Device> {
         let setup = Setup {
             tx_queues: options.tx_queues as u16,
             rx_queues: options.rx_queues as u16,
@@ -128,8 +118,36 @@ impl Device {
             max_size: options.max_size as u16,
             launch_time: options.launch_time,
             stamps_out: options.tx_stamps == StampOrigin::Latch,
-            stamps_all: options.stamps_all(),
+            stamps_in: options.stamps_arrivals_in_hardware(),
         };
+        // SAFETY: DPDK is started.
+        let handle = unsafe { (shim.call.open)() };
+        if handle.is_null() {
+            return fail!("There is no memory for {name}.");
+        }
+        Ok(Device { shim, handle, name, devargs, is_pci, setup, counter: OnceLock::new() })
+    }
+
+    fn probe(&self) -> Result<u16> {
+        let Device { shim, name, devargs, .. } = self;
+        let [c_name, c_devargs] = [name, devargs]
+            .map(|text| CString::new(text.as_str()).context("pass the port's name to DPDK"));
+        let (c_name, c_devargs) = (c_name?, c_devargs?);
+        // SAFETY: both are C strings that outlive the call.
+        match u16::try_from(unsafe { (shim.call.probe)(c_name.as_ptr(), c_devargs.as_ptr()) }) {
+            Ok(id) => Ok(id),
+            _ if self.is_pci => refuse!(
+                "DPDK cannot take {name}: run `sudo gaplab bind {name}`, and check that \
+                 its librte-net driver is installed."
+            ),
+            _ => refuse!(
+                "DPDK cannot make the device '{devargs}': give a PCI address, or a virtual device \
+                 such as net_null0 with arguments that it knows."
+            ),
+        }
+    }
+
+    fn start(&self) -> Result<Facts> {
         let mut facts = Facts {
             driver: [0; 64],
             mac: [0; 6],
@@ -138,12 +156,11 @@ impl Device {
             launch_time: false,
             stamps_all: false,
         };
-        let (mut handle, mut step) = (std::ptr::null_mut(), c"open".as_ptr());
+        let (id, mut step) = (self.probe()?, c"open".as_ptr());
         // SAFETY: `id` names a port, and `PortOptions::with` has limited the queues.
-        let status = unsafe { (shim.call.open)(id, &setup, &mut handle, &mut facts, &mut step) };
-        let (ring_size, counter) = (setup.ring_size, OnceLock::new());
-        let device = (!handle.is_null()).then(|| Device { shim, handle, ring_size, counter });
-        let Some(device) = device.filter(|_| status >= 0) else {
+        let status =
+            unsafe { (self.shim.call.start)(self.handle, id, &self.setup, &mut facts, &mut step) };
+        if status < 0 {
             // SAFETY: the shim sets `step` only to string constants.
             let step = unsafe { CStr::from_ptr(step) }.to_string_lossy();
             let cause = Errno::from_raw(-status).desc();
@@ -151,12 +168,19 @@ impl Device {
                 "DPDK cannot {step} the port ({cause}): ask for smaller frames, rings or fewer \
                  queues, or set GAPLAB_LOG=1 to see what it says."
             );
-        };
-        Ok((device, facts))
+        }
+        Ok(facts)
     }
 
-    fn wait_for_link(&self, name: &str, sends: bool) -> Result<Option<u64>> {
-        let start = Instant::now();
+    /// Has the driver reset the NIC. Only between jobs, when no queue is in use.
+    fn restart(&self) -> Result<()> {
+        // SAFETY: the handle is open.
+        unsafe { (self.shim.call.stop)(self.handle) };
+        self.start().and_then(|_| self.wait_for_link()).map(drop)
+    }
+
+    fn wait_for_link(&self) -> Result<Option<u64>> {
+        let (name, sends, start) = (&self.name, self.setup.tx_queues > 0, Instant::now());
         for waited in (0..).map(|round| round > 0).take_while(|_| start.elapsed() < LINK_WAIT) {
             // SAFETY: the handle is open.
             match u64::try_from(unsafe { (self.shim.call.link)(self.handle) }) {
@@ -176,7 +200,28 @@ mod tests {
     use std::sync::{Barrier, Mutex};
 
     use super::*;
-    use crate::MAX_BATCH;
+    use crate::{MAX_BATCH, RxQueue};
+
+    /// DPDK opens and closes one port at a time.
+    static ALONE: Mutex<()> = Mutex::new(());
+
+    #[test]
+    fn a_queue_outlives_a_restart() {
+        if dpdk_version().is_none() {
+            return;
+        }
+        let _alone = ALONE.lock();
+        let (name, options) = ("net_null1".to_owned(), PortOptions::default());
+        let device = Device::new(shim::started(None).unwrap(), name.clone(), name, false, &options);
+        let device = Arc::new(device.unwrap());
+        device.start().unwrap();
+        let mut queue = DpdkRx::new(&device, 0, &options);
+        for _ in 0..3 {
+            assert_eq!(queue.receive(5).unwrap().len(), 5);
+            assert_eq!(queue.receive(5).unwrap().len(), 3);
+            device.restart().unwrap();
+        }
+    }
 
     #[test]
     fn a_queue_keeps_its_buffers_when_its_thread_changes() {
@@ -184,6 +229,7 @@ mod tests {
         if dpdk_version().is_none() {
             return;
         }
+        let _alone = ALONE.lock();
         let port = crate::open("dpdk:net_null0,ring=64", &PortOptions::default()).unwrap();
         let (queues, all_done) = (Mutex::new(port.tx), Barrier::new(THREADS));
         let claim = || {

@@ -152,7 +152,7 @@ impl TxQueue for DpdkTx {
 
     fn is_busy(&mut self) -> bool {
         let frame = self.wire_bps.map_or(0, |bps| wire_time(self.capacity, bps).nanos() as u64);
-        let wait = LINGER + Duration::from_nanos(frame * self.queue.device.ring_size as u64);
+        let wait = LINGER + Duration::from_nanos(frame * self.queue.device.setup.ring_size as u64);
         Instant::now() < *self.empty_at.get_or_insert_with(|| Instant::now() + wait)
     }
 }

@@ -15,6 +15,7 @@
 #include <rte_mbuf_dyn.h>
 #include <rte_mbuf_pool_ops.h>
 #include <rte_tm.h>
+#include <rte_version.h>
 
 #define POOL_CACHE 512
 /* Vector drivers round a request down to a multiple of this, and so a small one to nothing. */
@@ -38,7 +39,7 @@ struct incoming {
 
 struct setup {
     uint16_t tx_queues, rx_queues, ring_size, max_size;
-    bool launch_time, stamps_out, stamps_all;
+    bool launch_time, stamps_out, stamps_in;
 };
 
 struct facts {
@@ -63,8 +64,8 @@ struct queue {
 };
 
 struct port {
-    uint16_t id;
-    bool timesync;
+    uint16_t id, tx_queues;
+    bool timesync, is_ice;
     struct queue tx[MAX_QUEUES], rx[MAX_QUEUES];
 };
 
@@ -127,6 +128,10 @@ static struct rte_mempool *packed_pool(const char *name, unsigned count, uint16_
 
 static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned ring,
                      uint16_t max_size) {
+    queue->port = id;
+    queue->index = index;
+    if (queue->pool)
+        return 0;
     char name[RTE_MEMPOOL_NAMESIZE];
     snprintf(name, sizeof name, "gaplab%u", pool_count);
     if (pool_count == RTE_DIM(pools))
@@ -135,8 +140,6 @@ static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned 
     uint16_t room = RTE_PKTMBUF_HEADROOM + RTE_MAX(2048, RTE_ALIGN_CEIL(max_size + 8, 1024));
     unsigned count = ring + 4 * POOL_CACHE;
     int node = rte_eth_dev_socket_id(id);
-    queue->port = id;
-    queue->index = index;
     if (!rte_eal_has_hugepages() && rte_eal_iova_mode() == RTE_IOVA_VA)
         queue->pool = packed_pool(name, count, room);
     else if (!(queue->pool = rte_pktmbuf_pool_create(name, count, POOL_CACHE, 0, room, node)))
@@ -153,15 +156,18 @@ static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned 
             return status;                                                                        \
     } while (0)
 
-static int start(struct port *port, const struct setup *setup, struct facts *facts,
+/* On failure returns a negative errno, and `step` says what could not be done to the port. */
+int gaplab_start(struct port *port, uint16_t id, const struct setup *setup, struct facts *facts,
                  const char **step) {
-    uint16_t id = port->id;
+    port->id = id;
     int node = rte_eth_dev_socket_id(id);
     struct rte_eth_dev_info about;
     TRY("describe", rte_eth_dev_info_get(id, &about));
 
     /* Many drivers want a queue in each direction, used or not. */
     uint16_t tx_queues = RTE_MAX(setup->tx_queues, 1), rx_queues = RTE_MAX(setup->rx_queues, 1);
+    port->tx_queues = tx_queues;
+    port->is_ice = !strcmp(about.driver_name, "net_ice");
     struct rte_eth_conf conf = {0};
     uint32_t largest = RTE_MAX(RTE_MIN(setup->max_size, about.max_rx_pktlen), RTE_ETHER_MAX_LEN + 0u);
     conf.rxmode.mtu = RTE_MIN(largest - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN, about.max_mtu);
@@ -170,9 +176,10 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
         conf.rx_adv_conf.rss_conf.rss_hf =
             about.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_TCP);
     }
-    /* Every igb chip claims this, though only the I210 has it. */
+    /* Every igb chip claims this, though only the I210 has it. So does every ice chip, and the
+     * E830 goes by a clock that `rte_eth_read_clock` does not read. */
     facts->launch_time = about.tx_offload_capa & RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP &&
-                         !strstr(about.driver_name, "igb");
+                         !strstr(about.driver_name, "igb") && !port->is_ice;
     if (setup->launch_time && facts->launch_time) {
         conf.txmode.offloads = RTE_ETH_TX_OFFLOAD_SEND_ON_TIMESTAMP;
         TRY("get launch times for", rte_mbuf_dyn_tx_timestamp_register(&launch_field, &launch_flag));
@@ -180,8 +187,11 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
     /* Any offload takes a driver off its fastest path, which ignores a request for a stamp. */
     if (setup->stamps_out)
         conf.txmode.offloads |= about.tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS;
-    facts->stamps_all = about.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP;
-    if (setup->stamps_all && facts->stamps_all) {
+    bool has_stamps = about.rx_offload_capa & RTE_ETH_RX_OFFLOAD_TIMESTAMP;
+    /* igc keeps them for its latch, and puts none into an mbuf. */
+    facts->stamps_all = has_stamps && strcmp(about.driver_name, "net_igc");
+    /* Latches need it too: without it ice refuses to start its clock, and igc shifts frames. */
+    if (has_stamps && (setup->stamps_in || setup->stamps_out)) {
         conf.rxmode.offloads = RTE_ETH_RX_OFFLOAD_TIMESTAMP;
         TRY("get stamps from", rte_mbuf_dyn_rx_timestamp_register(&arrival_field, &arrival_flag));
     }
@@ -216,18 +226,19 @@ static int start(struct port *port, const struct setup *setup, struct facts *fac
     return 0;
 }
 
-/* On failure returns a negative errno, and `step` says what could not be done to the port. */
-int gaplab_open(uint16_t id, const struct setup *setup, struct port **out, struct facts *facts,
-                const char **step) {
-    struct port *port = *out = calloc(1, sizeof *port);
-    TRY("find memory for", port ? 0 : -ENOMEM);
-    port->id = id;
-    open_ports++;
-    return start(port, setup, facts, step);
+struct port *gaplab_open(void) {
+    struct port *port = calloc(1, sizeof *port);
+    if (port) {
+        port->id = RTE_MAX_ETHPORTS;
+        open_ports++;
+    }
+    return port;
 }
 
-/* The device goes too, or it could not be opened again. */
-void gaplab_close(struct port *port) {
+/* The device goes too, or it could not be probed again. The queues keep their pools. */
+void gaplab_stop(struct port *port) {
+    if (port->id == RTE_MAX_ETHPORTS)
+        return;
     struct rte_eth_dev_info about = {0};
     bool is_known = rte_eth_dev_info_get(port->id, &about) == 0;
     if (port->timesync)
@@ -236,6 +247,12 @@ void gaplab_close(struct port *port) {
     rte_eth_dev_close(port->id);
     if (is_known && rte_eth_find_next_of(0, about.device) == RTE_MAX_ETHPORTS)
         rte_dev_remove(about.device);
+    port->id = RTE_MAX_ETHPORTS;
+    port->timesync = false;
+}
+
+void gaplab_close(struct port *port) {
+    gaplab_stop(port);
     free(port);
     if (--open_ports == 0)
         while (pool_count)
@@ -267,35 +284,40 @@ int gaplab_limit_queue(struct port *port, uint16_t queue, uint32_t megabits) {
     return rte_eth_set_queue_rate_limit(port->id, queue, megabits);
 }
 
-/* Builds a traffic manager with one node on each level, and shapes its root or its one queue.
- * Drivers allow this once for each start. */
+/* Builds a traffic manager with one inner node on each level, and shapes its root or its first
+ * queue. Drivers allow this once for each probe. */
 int gaplab_shape(struct port *port, uint64_t bytes_per_second, bool at_root) {
-    /* Queues are the nodes with the low numbers. */
-    enum { PROFILE = 1, FIRST_INNER_NODE = 1000 };
+    /* Drivers take any number that a queue of the chip could have for a queue's. */
+    enum { PROFILE = 1, FIRST_INNER_NODE = 1 << 16, MAX_LEVELS = 16 };
+    /* Newer releases of ice cut the rate to 32 bits. */
+    if (port->is_ice && RTE_VERSION >= RTE_VERSION_NUM(24, 3, 0, 0) && bytes_per_second > UINT32_MAX)
+        return -ERANGE;
     struct rte_tm_error error;
-    struct rte_tm_capabilities about = {0};
     struct rte_tm_shaper_params shaper = {.peak.rate = bytes_per_second};
-    uint32_t levels = 5, parent = RTE_TM_NODE_ID_NULL;
-    /* ice has five levels, and does not always say so. */
-    if (rte_tm_capabilities_get(port->id, &about, &error) == 0)
-        levels = about.n_levels_max;
     int status = rte_tm_shaper_profile_add(port->id, PROFILE, &shaper, &error);
-    for (uint32_t level = 0; level < levels && status == 0; level++) {
-        bool is_leaf = level == levels - 1, is_shaped = at_root ? level == 0 : is_leaf;
-        struct rte_tm_node_params node = {0};
-        node.shaper_profile_id = is_shaped ? PROFILE : RTE_TM_SHAPER_PROFILE_ID_NONE;
-        if (is_leaf)
-            node.leaf.wred.wred_profile_id = RTE_TM_WRED_PROFILE_ID_NONE;
-        else
-            node.nonleaf.n_sp_priorities = 1;
-        uint32_t id = is_leaf ? 0 : FIRST_INNER_NODE + level;
-        status = rte_tm_node_add(port->id, id, parent, 0, 1, level, &node, &error);
-        parent = id;
+    /* ice does not say how many levels it has, and that varies with the release and the firmware.
+     * The queues belong on the first one that takes no inner node. */
+    uint32_t level = 0, parent = RTE_TM_NODE_ID_NULL;
+    for (; status == 0 && level < MAX_LEVELS; level++) {
+        struct rte_tm_node_params node = {.nonleaf.n_sp_priorities = 1};
+        node.shaper_profile_id = at_root && level == 0 ? PROFILE : RTE_TM_SHAPER_PROFILE_ID_NONE;
+        if (rte_tm_node_add(port->id, FIRST_INNER_NODE + level, parent, 0, 1, level, &node, &error))
+            break;
+        parent = FIRST_INNER_NODE + level;
+    }
+    /* Older releases of ice stop a queue that is left out. */
+    for (uint16_t q = 0; status == 0 && q < port->tx_queues; q++) {
+        struct rte_tm_node_params node = {.leaf.wred.wred_profile_id = RTE_TM_WRED_PROFILE_ID_NONE};
+        node.shaper_profile_id = !at_root && q == 0 ? PROFILE : RTE_TM_SHAPER_PROFILE_ID_NONE;
+        status = rte_tm_node_add(port->id, q, parent, 0, 1, level, &node, &error);
     }
     return status ? status : rte_tm_hierarchy_commit(port->id, 1, &error);
 }
 
-int gaplab_ticks(struct port *port, uint64_t *ticks) { return rte_eth_read_clock(port->id, ticks); }
+/* From 25.07 on, ice answers with the host's clock, which its stamps do not go by. */
+int gaplab_ticks(struct port *port, uint64_t *ticks) {
+    return port->is_ice ? -ENOTSUP : rte_eth_read_clock(port->id, ticks);
+}
 
 int gaplab_start_timesync(struct port *port) {
     int status = port->timesync ? 0 : rte_eth_timesync_enable(port->id);

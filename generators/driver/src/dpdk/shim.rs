@@ -29,7 +29,7 @@ pub(super) struct Setup {
     pub max_size: u16,
     pub launch_time: bool,
     pub stamps_out: bool,
-    pub stamps_all: bool,
+    pub stamps_in: bool,
 }
 
 #[repr(C)]
@@ -65,7 +65,9 @@ functions! {
     thread_enter();
     thread_leave();
     probe(*const c_char, *const c_char) -> c_int;
-    open(u16, &Setup, &mut Handle, &mut Facts, &mut *const c_char) -> c_int;
+    open() -> Handle;
+    start(Handle, u16, &Setup, &mut Facts, &mut *const c_char) -> c_int;
+    stop(Handle);
     close(Handle);
     queue(Handle, u16, bool) -> Handle;
     link(Handle) -> i64;
