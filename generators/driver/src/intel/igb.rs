@@ -1,4 +1,4 @@
-//! The driver for the 82576, which QEMU emulates.
+//! The driver for the copper 82576, which QEMU emulates.
 
 use gaplab_timestamping::Time;
 
@@ -73,7 +73,7 @@ fn reset(nic: &Nic) -> Result<()> {
 fn negotiate(hw: &dyn Hardware) -> Result<u64> {
     // Register 0 of PHY 1: negotiate, and start now. Writing it whole also ends a power-down.
     const RESTART_NEGOTIATION: u32 = 1 << 21 | 1 << 12 | 1 << 9;
-    hw.set(CTRL, CTRL_SET_LINK_UP);
+    hw.write(CTRL, hw.read(CTRL) & !CTRL_FORCE_SPEED_AND_DUPLEX | CTRL_SET_LINK_UP);
     hw.write(MDIC, MDIC_WRITE | RESTART_NEGOTIATION);
     hw.wait_for("reach its PHY", MDIC, MDIC_READY, MDIC_READY)?;
     // The old link takes a moment to fall.

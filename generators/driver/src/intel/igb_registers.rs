@@ -2,6 +2,7 @@
 
 pub const CTRL: u32 = 0x00000;
 pub const CTRL_SET_LINK_UP: u32 = 1 << 6;
+pub const CTRL_FORCE_SPEED_AND_DUPLEX: u32 = 3 << 11;
 pub const CTRL_RESET: u32 = 1 << 26;
 pub const CTRL_FLOW_CONTROL: u32 = 3 << 27;
 pub const STATUS: u32 = 0x00008;

@@ -23,7 +23,7 @@ pub const TOP_SPEED_BPS: u64 = 10_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chip {
-    /// With a cage for a module, whose laser another driver may have left off.
+    /// With a cage for an SFP module, whose laser another driver may have left off.
     Fibre82599,
     Other82599,
     X540,
@@ -140,7 +140,8 @@ fn start_receiving(nic: &Nic, chip: Chip, queues: &mut Queues) -> Result<()> {
     }
     // 6. Unless the security block is halted, traffic that arrives now can hang the DMA.
     hw.set(SECRXCTRL, SECRXCTRL_HALT);
-    hw.wait_for("drain its receive path", SECRXSTAT, SECRXSTAT_DRAINED, SECRXSTAT_DRAINED)?;
+    // Linux and DPDK go on too if it never reports that it has drained.
+    let _ = hw.wait_for("", SECRXSTAT, SECRXSTAT_DRAINED, SECRXSTAT_DRAINED);
     hw.set(RXCTRL, RXCTRL_ENABLE);
     hw.clear(SECRXCTRL, SECRXCTRL_HALT);
     Ok(())

@@ -18,6 +18,8 @@ pub(super) fn bring_up(hw: &dyn Hardware, chip: Chip) -> Result<()> {
     if chip.has_copper_phy() {
         return holding_phy(hw, chip, || power_phy(hw));
     }
+    // Some EEPROMs keep the link off until a driver wants it.
+    hw.clear(AUTOC2, AUTOC2_LINK_OFF);
     // The link mode stays as the EEPROM set it, which suits the card's medium.
     hw.set(AUTOC, AUTOC_RESTART);
     if chip == Chip::Fibre82599 {

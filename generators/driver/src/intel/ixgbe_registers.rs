@@ -49,6 +49,8 @@ pub const LINKS: u32 = 0x042A4;
 pub const LINKS_NON_STANDARD: u32 = 1 << 27;
 pub const LINKS_SPEED_SHIFT: u32 = 28;
 pub const LINKS_UP: u32 = 1 << 30;
+pub const AUTOC2: u32 = 0x042A8;
+pub const AUTOC2_LINK_OFF: u32 = 7 << 28;
 pub const FCCFG: u32 = 0x03D00;
 pub const FCRTH: u32 = 0x03260;
 

@@ -40,17 +40,22 @@ macro_rules! ixgbe {
     };
 }
 
-/// Virtual functions and the X550EM are missing on purpose: their registers or PHYs differ.
+/// Virtual functions, the X550EM and 82576s without copper are missing on purpose: their registers
+/// or PHYs differ.
 const DRIVERS: &[Driver] = &[
-    ixgbe!("82599", Fibre82599, [0x10FB, 0x1507, 0x1529, 0x154A, 0x154D, 0x1557, 0x1558]),
-    ixgbe!("82599", Other82599, [0x10F7, 0x10F8, 0x10F9, 0x10FC, 0x1514, 0x1517, 0x151C, 0x152A]),
+    ixgbe!("82599", Fibre82599, [0x10FB, 0x1507, 0x1529, 0x154A, 0x154D, 0x1557]),
+    ixgbe!(
+        "82599",
+        Other82599,
+        [0x10F7, 0x10F8, 0x10F9, 0x10FC, 0x1514, 0x1517, 0x151C, 0x152A, 0x1558]
+    ),
     ixgbe!("X540", X540, [0x1528, 0x1560]),
     ixgbe!("X550", X550, [0x1563, 0x15D1]),
     Driver {
         name: "82576",
         features: igb::FEATURES,
         vendor: INTEL,
-        devices: &[0x10C9, 0x10E6, 0x10E7, 0x10E8, 0x150A, 0x150D, 0x1518, 0x1526],
+        devices: &[0x10C9, 0x10E8, 0x150A, 0x1526],
         open: |device, options| igb::open(Box::new(device), options),
     },
     Driver {

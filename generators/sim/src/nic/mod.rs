@@ -121,6 +121,8 @@ impl Nic82599 {
         self.registers = FxHashMap::from_iter([
             (HLREG0, HLREG0_TX_CRC | HLREG0_STRIP_CRC | HLREG0_TX_PAD),
             (MAXFRS, 1_518 << 16),
+            // As the EEPROMs of some cards have it.
+            (AUTOC2, AUTOC2_LINK_OFF),
             (RDRXCTL, 1 << 20),
             (RXMTRL, 0x319 << 16),
             (RAL, u32::from_le_bytes([0x02, 0x67, 0x61, 0x70])),
@@ -182,7 +184,8 @@ impl Nic82599 {
             SECRXSTAT => bit(SECRXSTAT_DRAINED, self.has(SECRXCTRL, SECRXCTRL_HALT)),
             LINKS => {
                 let speed = if self.link_bps == 1_000_000_000 { 2 } else { 3 };
-                bit(LINKS_UP | speed << LINKS_SPEED_SHIFT, self.link_is_up(now))
+                let is_allowed = self.get(AUTOC2) & AUTOC2_LINK_OFF == 0;
+                bit(LINKS_UP | speed << LINKS_SPEED_SHIFT, is_allowed && self.link_is_up(now))
             }
             _ if CLEAR_ON_READ.contains(&register) => self.registers.remove(&register).unwrap_or(0),
             _ => self.stamps.read(register, stored, now),

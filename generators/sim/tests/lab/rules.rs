@@ -24,14 +24,10 @@ struct Careless(Box<dyn Hardware>, Slip);
 
 impl Hardware for Careless {
     fn read(&self, register: u32) -> u32 {
-        self.0.read(register)
-            | if let Slip::Assumes(at, bits) = self.1
-                && at == register
-            {
-                bits
-            } else {
-                0
-            }
+        match self.1 {
+            Slip::Assumes(at, bits) if at == register => self.0.read(register) | bits,
+            _ => self.0.read(register),
+        }
     }
 
     fn write(&self, register: u32, value: u32) {
@@ -76,9 +72,10 @@ fn each_forbidden_sequence_fails_loudly() {
         (Slip::Clears(EIMC, !0), "interrupts unmasked"),
         (Slip::Clears(CTRL, CTRL_STOP_MASTERING), "bus master"),
         (Slip::Sets(ESDP, ESDP_LASER_OFF), "no link"),
+        (Slip::Sets(AUTOC2, AUTOC2_LINK_OFF), "no link"),
         (Slip::Clears(RDRXCTL, RDRXCTL_STRIP_CRC), "disagree on stripping"),
         (Slip::Clears(RDRXCTL, RDRXCTL_MUST_BE_SET), "reserved bits"),
-        (Slip::Clears(SECRXCTRL, SECRXCTRL_HALT), "does not drain"),
+        (Slip::Clears(SECRXCTRL, SECRXCTRL_HALT), "while the security block ran"),
         (Slip::Clears(RTTDCS, RTTDCS_ARBITER_OFF), "arbiter"),
         (Slip::Clears(DMATXCTL, DMATXCTL_ENABLE), "before DMATXCTL"),
         (Slip::Assumes(RX_QUEUES + QUEUE_CONTROL, QUEUE_ENABLE), "before its queue reported"),
