@@ -36,7 +36,9 @@ fn text(bytes: &[u8]) -> Option<String> {
 fn counters(statistics: &[u8]) -> Option<Counters> {
     let field =
         |index: usize| statistics.get(8 * index..)?.first_chunk().copied().map(u64::from_ne_bytes);
-    let (tx_errors, crc_errors, missed) = (field(5)?, field(12)?, field(15)?);
+    let (tx_errors, crc_errors) = (field(5)?, field(12)?);
+    // igb and igc count what a full ring drops only among the FIFO errors, which include the missed.
+    let missed = field(14)?.max(field(15)?);
     Some(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
 }
 
@@ -81,13 +83,19 @@ impl Interface {
 
     /// Waits a moment for a link that has only just come up.
     pub(crate) fn require_link(&self) -> Result<()> {
+        self.require_link_within(LINK_WAIT)
+    }
+
+    pub(crate) fn require_link_within(&self, limit: Duration) -> Result<()> {
+        // The first can outlast the carrier by a second.
+        const LINKED: u32 = (libc::IFF_RUNNING | libc::IFF_LOWER_UP) as u32;
         let name = &self.name;
         if !self.is_up() {
             return refuse!("{name} is down: bring it up with `ip link set {name} up`.");
         }
         let start = Instant::now();
-        while Interface::named(name)?.flags & libc::IFF_RUNNING as u32 == 0 {
-            if start.elapsed() > LINK_WAIT {
+        while Interface::named(name)?.flags & LINKED != LINKED {
+            if start.elapsed() > limit {
                 return refuse!("{name} has no link: check the cable, and that the far end is up.");
             }
             std::thread::sleep(Duration::from_millis(10));

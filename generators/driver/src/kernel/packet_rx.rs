@@ -31,6 +31,17 @@ pub(super) struct PacketRx {
     stamped: u32,
 }
 
+/// It ends with the packet socket, so the interface is as it was whatever happens to us.
+pub(super) fn take_every_address(socket: &OwnedFd, interface: &Interface) -> io::Result<()> {
+    let promiscuous = libc::packet_mreq {
+        mr_ifindex: interface.index as i32,
+        mr_type: libc::PACKET_MR_PROMISC as u16,
+        mr_alen: 0,
+        mr_address: [0; 8],
+    };
+    set_option(socket, SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &promiscuous)
+}
+
 impl PacketRx {
     pub(super) fn open(
         socket: &OwnedFd,
@@ -47,13 +58,6 @@ impl PacketRx {
             tp_frame_size: stride as u32,
             tp_frame_nr: frames as u32,
         };
-        // Leaves with the socket, so the interface is as it was whatever happens to us.
-        let promiscuous = libc::packet_mreq {
-            mr_ifindex: interface.index as i32,
-            mr_type: libc::PACKET_MR_PROMISC as u16,
-            mr_alen: 0,
-            mr_address: [0; 8],
-        };
         // Version 3 hands over only full or timed-out blocks.
         let version = libc::tpacket_versions::TPACKET_V2 as libc::c_int;
         set_option(socket, SOL_PACKET, libc::PACKET_VERSION, &version)?;
@@ -68,7 +72,7 @@ impl PacketRx {
             stamped = libc::TP_STATUS_TS_RAW_HARDWARE;
         }
         set_option(socket, SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        set_option(socket, SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &promiscuous)?;
+        take_every_address(socket, interface)?;
         let ring = MmapOptions::new().len(frames * stride).map_raw(socket)?;
         packet::bind(socket, interface, libc::ETH_P_ALL as u16)?;
         Ok(PacketRx { ring, stride, frames, head: 0, lent: Vec::with_capacity(MAX_BATCH), stamped })

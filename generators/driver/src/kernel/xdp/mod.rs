@@ -17,6 +17,7 @@ use queues::{XdpRx, XdpTx};
 use ring::Ring;
 
 use super::interface::Interface;
+use super::packet_rx::take_every_address;
 use super::{guard, syscall};
 use crate::{
     Arguments, Context, Control, Counters, Feature, MAX_BATCH, Port, PortOptions, Result, refuse,
@@ -27,6 +28,10 @@ const DEFAULT_RING: usize = 1_024;
 const HEADROOM: usize = 256;
 /// The kernel frees a queue a moment after its last socket has closed.
 const BUSY_WAIT: Duration = Duration::from_secs(1);
+/// Attaching a program makes some drivers reset the link, and copper takes seconds to come back.
+const RELINK_WAIT: Duration = Duration::from_secs(15);
+/// These tell the NIC a buffer's size in whole kilobytes, and lose a frame that is longer.
+const COUNT_KILOBYTES: [&str; 3] = ["ixgbe", "igb", "igc"];
 
 struct Socket {
     fd: OwnedFd,
@@ -48,8 +53,8 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
             "{name} has {nic_queues} queues, and each core needs one: use packet:{name}."
         );
     }
-    let chunk = if options.max_size + HEADROOM <= 2_048 { 2_048 } else { 4_096 };
-    info.max_size = info.max_size.min(chunk - HEADROOM);
+    let (chunk, room) = buffer_for(&info.driver, options.max_size);
+    info.max_size = info.max_size.min(room);
     // A probe may come in on any of the NIC's queues.
     let receivers = if options.rx_queues > 0 { nic_queues } else { 0 };
     let ring_size = options.ring_size.unwrap_or(DEFAULT_RING);
@@ -68,15 +73,19 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         {
             program.deliver_to(queue, rx.socket.fd.as_fd())?;
         }
-        io::Result::Ok((halves, program, zero_copy))
+        // A NIC drops frames for other addresses before the program sees them.
+        let promiscuous = syscall::raw_socket(libc::AF_PACKET)?;
+        if receivers > 0 {
+            take_every_address(&promiscuous, &interface)?;
+        }
+        io::Result::Ok((halves, program, promiscuous, zero_copy))
     })();
-    let (halves, _program, zero_copy) = opened.or_else(|error| match error.kind() {
+    let (halves, _program, _promiscuous, zero_copy) = opened.or_else(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => refuse!("XDP needs the CAP_NET_RAW, CAP_NET_ADMIN and CAP_BPF privileges: run this with sudo."),
         io::ErrorKind::ResourceBusy | io::ErrorKind::AlreadyExists => refuse!("Another program uses XDP on {name}: end it, or use packet:{name}."),
         _ => refuse!("{name} cannot do XDP ({error}): lower its MTU, raise `ulimit -l`, or use packet:{name}."),
     })?;
-    // Attaching a program makes some drivers reset the link.
-    interface.require_link()?;
+    interface.require_link_within(RELINK_WAIT)?;
     info.features.extend(zero_copy.then_some(Feature::ZeroCopy));
     info.tx_depth = ring_size / 2;
     let sockets = halves.iter().map(|(tx, _)| Arc::clone(&tx.socket)).collect();
@@ -85,9 +94,16 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         info,
         tx: tx.into_iter().take(options.tx_queues).map(|queue| Box::new(queue) as _).collect(),
         rx: rx.into_iter().take(receivers).map(|queue| Box::new(queue) as _).collect(),
-        control: Box::new(XdpControl { name: name.to_owned(), sockets, _program }),
+        control: Box::new(XdpControl { name: name.to_owned(), sockets, _program, _promiscuous }),
         latch: None,
     })
+}
+
+/// The size of a buffer, and of the largest frame that it takes.
+fn buffer_for(driver: &str, max_size: usize) -> (usize, usize) {
+    let step = if COUNT_KILOBYTES.contains(&driver) { 1_024 } else { 1 };
+    let with_room = |chunk| (chunk, (chunk - HEADROOM) / step * step);
+    Some(with_room(2_048)).filter(|&(_, room)| max_size <= room).unwrap_or(with_room(4_096))
 }
 
 impl Socket {
@@ -158,6 +174,7 @@ struct XdpControl {
     name: String,
     sockets: Vec<Arc<Socket>>,
     _program: Option<Program>,
+    _promiscuous: OwnedFd,
 }
 
 impl Control for XdpControl {
@@ -175,5 +192,17 @@ impl Control for XdpControl {
                 ..Counters::default()
             }))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_frame_fits_however_the_driver_counts() {
+        assert_eq!(buffer_for("veth", 1_518), (2_048, 1_792));
+        assert_eq!(buffer_for("veth", 9_000), (4_096, 3_840));
+        assert_eq!(buffer_for("ixgbe", 1_518), (4_096, 3_072));
     }
 }
