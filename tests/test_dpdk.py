@@ -30,11 +30,10 @@ def test_a_vector_driver_hands_over_the_last_few_frames(wire):
     guest = "dpdk:net_virtio_user0,path=link,server=1,vectorized=1,mrg_rxbuf=0,in_order=0"
     capture = wire.start(f"capture --port {guest} --count 1003 --duration 10s --out ours.pcap")
     wait_until(Path("link").exists)
-    send = "send --port dpdk:net_vhost0,iface=link,client=1 --rate 2kpps --count 3000"
+    send = "send --port dpdk:net_vhost0,iface=link,client=1 --rate 2kpps --count 1003"
     wire.gaplab(send, status=RAN)
     assert finished(capture, RAN)["packets"] == 1003
-    numbers = [sequence_of(frame) for _, frame in read_pcap("ours.pcap")]
-    assert numbers == list(range(numbers[0], numbers[0] + 1003))
+    assert [sequence_of(frame) for _, frame in read_pcap("ours.pcap")] == list(range(1003))
 
 
 def test_tcpdump_sees_what_dpdk_sends(wire):
