@@ -1,11 +1,6 @@
 """`gaplab doctor`: what this machine can do, and what to change where it cannot."""
 
-import fcntl
-import socket
-import struct
-from array import array
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Literal
 
 from ..generators.plan import SendPlan
@@ -20,7 +15,6 @@ from ..schema.verdict import Thresholds
 from .testbeds import open_testbed
 
 _LISTENING_S, _HARMLESS_NS = 0.5, 10_000
-_ETHTOOL, _GET_PAUSE = 0x8946, 0x12
 
 
 class Check(Record):
@@ -145,24 +139,14 @@ def _stall_check(engine: Engine, cpu: int) -> Check:
 
 
 def _flow_control_check(port: PortInfo) -> Check:
-    kind = port.name.lower().partition(":")[0]
     interface = port.name.partition(":")[2].partition(",")[0]
-    obeys = kind in ("packet", "xdp") and _obeys_pause(interface)
+    obeys = "obeys-pause" in port.features
     return _check(
         "flow control",
         not obeys,
         "on" if obeys else "off",
         f"Run `sudo ethtool -A {interface} autoneg off rx off tx off`.",
     )
-
-
-def _obeys_pause(interface: str) -> bool:
-    reply = array("I", [_GET_PAUSE, 0, 0, 0])
-    request = struct.pack("16sP16x", interface.encode(), reply.buffer_info()[0])
-    # A driver with no flow control refuses the question.
-    with socket.socket(socket.AF_UNIX) as any_socket, suppress(OSError):
-        fcntl.ioctl(any_socket, _ETHTOOL, request)
-    return bool(reply[2])
 
 
 def _port_checks(port: PortInfo, host: HostFacts) -> Iterator[Check]:

@@ -313,7 +313,7 @@ class Lab:
         loaded_s = plan.warm_up_s + done.send.elapsed_ns / 1e9 or 1
         results = {
             "reasons": list(judge.sender_reasons(plan, done, done.counters[0])),
-            "notes": list(judge.sender_notes(plan, done.send)),
+            "notes": list(judge.sender_notes(plan, done.send, done.counters[0])),
             "rate_control": plan.method,
             "rate_pps": plan.rate_pps,
             "has_known_gaps": plan.is_simple,
@@ -321,6 +321,7 @@ class Lab:
             "late": done.send.pacing.late if done.send.pacing else 0,
             "stalls": done.send.stalls,
             "fillers": done.send.fillers,
+            "pauses": done.counters[0].pauses_received,
             "observed": {name: (after[name] - before[name]) / loaded_s for name in after},
         }
         trial = self.new_trial(number, path, traffic, done, parameters | results)

@@ -104,6 +104,7 @@ class Counters(Record):
     crc_errors: int
     tx_errors: int
     pauses_received: int
+    link_losses: int
     interrupts: int
 
 

@@ -26,6 +26,12 @@ def broken_off(failure: str | None, done: Done) -> Iterator[Reason]:
         yield Reason(code="interrupted", problem=problem, remedy="do not suspend it")
 
 
+def _link_reasons(end: str, counters: Counters) -> Iterator[Reason]:
+    if counters.link_losses:
+        problem = f"The {end} port's link went down"
+        yield Reason(code="port", problem=problem, remedy="check the cable and the far end")
+
+
 def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[Reason]:
     sent = done.send
     assert sent
@@ -38,15 +44,21 @@ def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[R
     if counters.tx_errors:
         problem = f"The port failed to send {counters.tx_errors:,} frames"
         yield Reason(code="port", problem=problem, remedy="check the link")
-    if counters.pauses_received and "ignores-pause" not in plan.port.features:
+    if not sent.failure:
+        yield from _link_reasons("sending", counters)
+    if counters.pauses_received and "obeys-pause" in plan.port.features:
         problem = f"The far end sent {counters.pauses_received:,} pause frames"
         yield Reason(code="paused", problem=problem, remedy="switch its flow control off")
     yield from _pacing_reasons(plan, sent)
     yield from _frequency_reasons(done.clock)
 
 
-def sender_notes(plan: SendPlan, sent: Sent) -> Iterator[str]:
+def sender_notes(plan: SendPlan, sent: Sent, counters: Counters) -> Iterator[str]:
     """Rounding that was announced is no fault."""
+    if "obeys-pause" in plan.port.features:
+        yield "Flow control is on, so the far end can slow the load: `gaplab doctor --port` says more."
+    elif counters.pauses_received:
+        yield f"The far end sent {counters.pauses_received:,} pause frames, which the port ignores."
     if note := plan.misplacement(sent.misplaced / max(1, sent.sent)):
         yield note
     if sent.limited_pps and plan.rate_pps:
@@ -112,6 +124,7 @@ def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
 def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iterator[Reason]:
     if received.failure or not done.send:
         yield from broken_off(received.failure, done)
+    yield from _link_reasons("receiving", counters)
     if received.fillers:
         problem = f"{received.fillers:,} fillers reached the receiver"
         yield Reason(code="fillers", problem=problem, remedy="use another filler or method")

@@ -58,6 +58,8 @@ class SendResult(Judged):
     covered: int
     """Frames that the standby core sent."""
     fillers: int
+    pauses: int
+    """Pause frames that the far end sent."""
 
 
 def send(
@@ -162,8 +164,9 @@ def carry_out(
     ]
     result = SendResult(
         reasons=list(sender_reasons(plan, done, done.counters[0])),
-        notes=[*notes, *sender_notes(plan, sent)],
+        notes=[*notes, *sender_notes(plan, sent, done.counters[0])],
         fillers=sent.fillers,
+        pauses=done.counters[0].pauses_received,
         stalls=sent.stalls,
         longest_stall_ns=sent.longest_stall_ns,
         covered=sent.covered,

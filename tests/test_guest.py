@@ -9,6 +9,7 @@ from support import HERE, RAN, require, wait_for_line
 
 import gaplab
 from gaplab.experiments.testbeds.guest import IGB_PAIR, VIRTIO_PAIR, start_guest
+from gaplab.generators.process import Engine
 
 (IGB, OTHER_IGB), (VIRTIO, VIRTIO_S_IGB) = IGB_PAIR, VIRTIO_PAIR
 
@@ -177,3 +178,14 @@ def test_users_get_the_guest_as_a_testbed():
     )
     assert result["source"] == "emulated"
     assert result["trials"][-1]["packets"]["lost"] == 0
+
+
+@pytest.mark.parametrize("setting", ["on", "off"])
+def test_flow_control_is_checked_as_ethtool_shows_it(guest, setting):
+    port = guest.port("packet", IGB_PAIR[0])
+    guest.port("packet", IGB_PAIR[1])
+    name = port.removeprefix("packet:")
+    guest.shell(f"ethtool -A {name} autoneg off rx {setting} tx off")
+    assert ["RX:", setting] in map(str.split, guest.shell(f"ethtool -a {name}").splitlines())
+    with Engine(guest.host) as engine:
+        assert ("obeys-pause" in engine.open([{"name": port}])[0].features) == (setting == "on")

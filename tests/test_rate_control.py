@@ -212,6 +212,7 @@ def test_xdp_takes_only_our_packets_and_detaches(wire):
     wire.shell("ip link set near mtu 1500; ip link set far mtu 1500")
     capture = wire.start_capture("--port xdp:far --duration forever --out ours.pcap")
     assert "xdp" in wire.shell("ip link show far")
+    assert "promiscuity 1" in wire.shell("ip -d link show far")
     with wire.tcpdump("far", "kernel.pcap", 1):
         wire.gaplab("send --port xdp:near --rate 10kpps --count 500", status=RAN)
         foreign = "from socket import *; socket(AF_PACKET, SOCK_RAW).sendto(bytes(99), ('near', 0))"

@@ -67,28 +67,48 @@ def test_frames_in_flight_at_the_end_are_drained_and_not_lost():
     assert (trial.packets.received, trial.packets.lost) == (400, 0)
 
 
-def test_a_device_that_is_still_learning_is_waited_for(wire):
+def switched(wire):
+    """near ── far [switch] egress ── back"""
     wire.shell(
         """
-        ip link add switch type bridge
+        ip link add switch type bridge mcast_snooping 0
         ip link add back type veth peer name egress
         for end in switch back egress; do ip link set $end addrgenmode none || true; done
         ip link set far master switch
         ip link set egress master switch
         for end in switch back egress; do ip link set $end up; done
-        bridge link set dev far state 0
         """
     )
-    testbed = bed(Host(wire.prefix), "measured", "packet:near", "packet:back")
+    return bed(Host(wire.prefix), "measured", "packet:near", "packet:back")
+
+
+def test_a_device_that_is_still_learning_is_waited_for(wire):
+    def set_state(state):
+        wire.shell(f"bridge link set dev far state {state}")
+
+    testbed = switched(wire)
+    set_state("disabled")
     with (
         lab_on(testbed) as lab,
-        meanwhile(
-            lambda: packets_sent(wire) >= 16, lambda: wire.shell("bridge link set dev far state 3")
-        ),
+        meanwhile(lambda: packets_sent(wire) >= 16, lambda: set_state("forwarding")),
     ):
         trial = lab.measure("loopback", Traffic(rate="10kpps", count=100), attempts=1)
     assert (trial.packets.received, trial.packets.lost) == (100, 0)
     assert trial.stamps == "kernel out, kernel in"
+
+
+def test_loss_from_a_link_that_was_down_for_a_moment_is_not_the_device_s(wire):
+    def pull_the_cable():
+        wire.shell("ip link set egress down; sleep 0.1; ip link set egress up")
+        lab.engine.stop()
+
+    with (
+        lab_on(switched(wire)) as lab,
+        meanwhile(lambda: lab.engine.received > 100, pull_the_cable),
+    ):
+        trial = lab.measure("loopback", Traffic(rate="1kpps", duration=30), attempts=1)
+    assert trial.packets.lost
+    assert "The receiving port's link went down" in [reason.problem for reason in trial.reasons]
 
 
 ARP_WITH_EVERY_FILLING = """

@@ -13,8 +13,10 @@ def zeroed(model, **values):
     return model.model_construct(**dict.fromkeys(model.model_fields, 0) | values)
 
 
-def codes(*, elapsed=1e9, late=0, thresholds=None, counters=None, clock=None, received=None):
-    port = zeroed(PortInfo, name="packet:a", link_bps=10**10, features=[])
+def codes(
+    *, features=(), elapsed=1e9, late=0, thresholds=None, counters=None, clock=None, received=None
+):
+    port = zeroed(PortInfo, name="packet:a", link_bps=10**10, features=features)
     plan = SendPlan(Traffic(rate="1kpps", count=1000), port, thresholds or Thresholds())
     pacing = zeroed(Pacing, intended_ns=1e9, late=late)
     sent = zeroed(Sent, sent=1000, ending="complete", elapsed_ns=elapsed, pacing=pacing)
@@ -38,7 +40,6 @@ def codes(*, elapsed=1e9, late=0, thresholds=None, counters=None, clock=None, re
         ({"late": 100}, ["late"]),
         ({"counters": {"missed": 1}}, ["receiver-dropped"]),
         ({"received": {"unrecorded": 1}}, ["receiver-dropped"]),
-        ({"counters": {"pauses_received": 1}}, ["paused"]),
         ({"clock": {"tsc_error_ns": 1e6}}, ["clock"]),
         ({"clock": {"step_ns": -1e6}}, ["clock"]),
     ],
@@ -55,3 +56,8 @@ def test_our_own_drops_are_not_the_device_s_loss():
 def test_gaps_from_batched_stamps_are_not_valid():
     assert judge.batched_stamps(zeroed(Received, batched=3)).code == "batched-stamps"
     assert judge.batched_stamps(zeroed(Received)) is None
+
+
+def test_pause_frames_spoil_a_trial_only_on_a_port_that_obeys_them():
+    assert codes(counters={"pauses_received": 1}, features=["obeys-pause"]) == ["paused"]
+    assert codes(counters={"pauses_received": 1}) == codes(features=["obeys-pause"]) == []

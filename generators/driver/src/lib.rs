@@ -19,6 +19,7 @@ mod loose;
 pub mod osnt;
 pub mod pci;
 mod port;
+mod statistics;
 pub mod vfio;
 mod virtio;
 

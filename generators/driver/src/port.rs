@@ -62,6 +62,11 @@ pub trait Control: Send {
     /// Totals since the port was opened.
     fn counters(&mut self) -> Result<Counters>;
 
+    /// Further totals, which are too slow to read during a job.
+    fn slow_counters(&mut self) -> Counters {
+        Counters::default()
+    }
+
     /// Limits a queue to a layer 2 bit rate, or frees it. Returns the rate after rounding.
     fn limit_rate(&mut self, _queue: usize, _bps: Option<f64>) -> Result<Option<f64>> {
         refuse!("This port has no rate limiter: use software rate control.")
@@ -100,6 +105,8 @@ pub struct Counters {
     /// Frames that the port took and then could not send.
     pub tx_errors: u64,
     pub pauses_received: u64,
+    /// It rises if the link has been down since the last reading.
+    pub link_losses: u64,
     pub interrupts: u64,
 }
 
@@ -110,6 +117,7 @@ impl Counters {
             crc_errors: each(self.crc_errors, other.crc_errors),
             tx_errors: each(self.tx_errors, other.tx_errors),
             pauses_received: each(self.pauses_received, other.pauses_received),
+            link_losses: each(self.link_losses, other.link_losses),
             interrupts: each(self.interrupts, other.interrupts),
         }
     }
@@ -152,8 +160,8 @@ pub enum Feature {
     Interrupts,
     LaunchTime,
     ZeroCopy,
-    /// Pause frames are counted, but cannot slow it.
-    IgnoresPause,
+    /// Flow control is on, so that the far end can slow it.
+    ObeysPause,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

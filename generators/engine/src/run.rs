@@ -148,7 +148,9 @@ impl Run<'_> {
                 if std::mem::replace(&mut spare, find_spare()) != spare {
                     Cpus::move_helpers_to(&spare);
                 }
-                _ = (!clock.is_virtual()).then(|| read_counters(&mut controls));
+                for control in controls.iter_mut().filter(|_| !clock.is_virtual()) {
+                    _ = control.counters();
+                }
             };
             report.fell_silent = controller.supervise(&ready, threads.len(), &signals, tick);
             threads.into_iter().map(|thread| thread.join()).collect::<Vec<_>>()
@@ -213,5 +215,8 @@ fn limit_rate(job: &SendJob, controls: &mut [&mut Box<dyn Control>]) -> Result<O
 }
 
 fn read_counters(controls: &mut [&mut Box<dyn Control>]) -> Result<Vec<Counters>> {
-    controls.iter_mut().map(|control| control.counters()).collect()
+    controls
+        .iter_mut()
+        .map(|control| Ok(control.counters()?.plus(control.slow_counters())))
+        .collect()
 }

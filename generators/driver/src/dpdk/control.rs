@@ -1,13 +1,14 @@
 //! A DPDK port's counters and rate limiters.
 #![allow(unsafe_code)]
 
+use std::ffi::CString;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
 use super::Device;
 use crate::kernel::max_rate::whole_megabits;
-use crate::{Context, Control, Counters, PortInfo, Result, refuse};
+use crate::{Context, Control, Counters, PortInfo, Result, refuse, statistics};
 
 #[derive(Clone, Copy)]
 pub(super) enum Limiter {
@@ -34,6 +35,7 @@ pub(super) struct DpdkControl {
     pub info: PortInfo,
     pub limiter: Option<Limiter>,
     pub is_shaped: bool,
+    pub link_losses: u64,
 }
 
 impl DpdkControl {
@@ -75,7 +77,21 @@ impl Control for DpdkControl {
             return Err(Errno::from_raw(-status)).context("read DPDK's counters");
         }
         let [missed, crc_errors, tx_errors] = counters;
-        Ok(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
+        // SAFETY: the handle is open.
+        let is_down = unsafe { (self.device.shim.call.link)(self.device.handle) } < 0;
+        // A virtual link ends with its peer, which is no fault.
+        self.link_losses += u64::from(is_down && self.device.is_pci);
+        let link_losses = self.link_losses;
+        Ok(Counters { missed, crc_errors, tx_errors, link_losses, ..Counters::default() })
+    }
+
+    fn slow_counters(&mut self) -> Counters {
+        statistics::from_named(|name| {
+            let (name, mut value) = (CString::new(name).ok()?, 0);
+            let (call, handle) = (&self.device.shim.call, self.device.handle);
+            // SAFETY: the handle is open, and the name outlives the call.
+            unsafe { (call.named_counter)(handle, name.as_ptr(), &mut value) }.then_some(value)
+        })
     }
 
     fn limit_rate(&mut self, queue: usize, bps: Option<f64>) -> Result<Option<f64>> {

@@ -75,6 +75,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let features = [
         limiter.map(|_| Feature::RateLimiter),
         facts.launch_time.then_some(Feature::LaunchTime),
+        facts.obeys_pause.then_some(Feature::ObeysPause),
         pci.is_some().then_some(Feature::StampLatch),
         (pci.is_some() && facts.stamps_all).then_some(Feature::StampsAll),
     ];
@@ -99,7 +100,13 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     let (tx, rx) = (tx.collect(), rx.collect());
     let timesync = Timesync { device: Arc::clone(&device), stamps_all: options.stamps_all() };
     let latch = info.pci.is_some().then(|| Box::new(timesync) as _);
-    let control = Box::new(DpdkControl { device, info: info.clone(), limiter, is_shaped: false });
+    let control = Box::new(DpdkControl {
+        device,
+        info: info.clone(),
+        limiter,
+        is_shaped: false,
+        link_losses: 0,
+    });
     Ok(Port { tx, rx, info, control, latch })
 }
 
@@ -155,6 +162,7 @@ impl Device {
             tx_ring: 0,
             launch_time: false,
             stamps_all: false,
+            obeys_pause: false,
         };
         let (id, mut step) = (self.probe()?, c"open".as_ptr());
         // SAFETY: `id` names a port, and `PortOptions::with` has limited the queues.

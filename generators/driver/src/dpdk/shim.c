@@ -46,7 +46,7 @@ struct facts {
     char driver[64];
     uint8_t mac[6];
     uint16_t max_size, tx_ring;
-    bool launch_time, stamps_all;
+    bool launch_time, stamps_all, obeys_pause;
 };
 
 struct queue {
@@ -212,8 +212,9 @@ int gaplab_start(struct port *port, uint16_t id, const struct setup *setup, stru
     /* Pause frames would slow the load unseen. Not every driver has these two settings. */
     struct rte_eth_fc_conf flow_control;
     if (rte_eth_dev_flow_ctrl_get(id, &flow_control) == 0) {
+        bool obeyed = flow_control.mode == RTE_ETH_FC_RX_PAUSE || flow_control.mode == RTE_ETH_FC_FULL;
         flow_control.mode = RTE_ETH_FC_NONE;
-        rte_eth_dev_flow_ctrl_set(id, &flow_control);
+        facts->obeys_pause = rte_eth_dev_flow_ctrl_set(id, &flow_control) != 0 && obeyed;
     }
     if (setup->rx_queues)
         rte_eth_promiscuous_enable(id);
@@ -278,6 +279,12 @@ int gaplab_counters(struct port *port, uint64_t counters[3]) {
     counters[1] = stats.ierrors;
     counters[2] = stats.oerrors;
     return status == -ENOTSUP ? 0 : status;
+}
+
+bool gaplab_named_counter(struct port *port, const char *name, uint64_t *value) {
+    uint64_t id;
+    return rte_eth_xstats_get_id_by_name(port->id, name, &id) == 0 &&
+           rte_eth_xstats_get_by_id(port->id, &id, value, 1) == 1;
 }
 
 int gaplab_limit_queue(struct port *port, uint16_t queue, uint32_t megabits) {

@@ -40,6 +40,7 @@ pub(super) struct Facts {
     pub tx_ring: u16,
     pub launch_time: bool,
     pub stamps_all: bool,
+    pub obeys_pause: bool,
 }
 
 macro_rules! functions {
@@ -72,6 +73,7 @@ functions! {
     queue(Handle, u16, bool) -> Handle;
     link(Handle) -> i64;
     counters(Handle, &mut [u64; 3]) -> c_int;
+    named_counter(Handle, *const c_char, &mut u64) -> bool;
     limit_queue(Handle, u16, u32) -> c_int;
     shape(Handle, u64, bool) -> c_int;
     ticks(Handle, &mut u64) -> c_int;

@@ -9,8 +9,7 @@ use super::nic::{Family, Nic, Queues};
 use crate::{Counters, Feature, Hardware, NicOptions, Port, Result};
 
 /// Its rate limiter is known to work only for virtual functions.
-pub const FEATURES: &[Feature] =
-    &[Feature::OwnFcs, Feature::StampLatch, Feature::Interrupts, Feature::IgnoresPause];
+pub const FEATURES: &[Feature] = &[Feature::OwnFcs, Feature::StampLatch, Feature::Interrupts];
 
 static FAMILY: Family = Family {
     rx_base: RX_QUEUES,
@@ -133,6 +132,7 @@ fn take_counters(hw: &dyn Hardware, rx_queues: usize) -> Counters {
         missed: read(MPC) + read(ROC) + ring_full.sum::<u64>(),
         crc_errors: read(CRCERRS) + read(RFC),
         pauses_received: read(XOFFRXC),
+        link_losses: u64::from(hw.read(STATUS) & STATUS_LINK_UP == 0),
         ..Counters::default()
     }
 }

@@ -12,13 +12,8 @@ use super::latch::{Counting, Latch, LatchRegisters};
 use super::nic::{Family, Nic, Queues};
 use crate::{Counters, Error, Feature, Hardware, NicOptions, Port, Result};
 
-pub const FEATURES: &[Feature] = &[
-    Feature::OwnFcs,
-    Feature::RateLimiter,
-    Feature::StampLatch,
-    Feature::Interrupts,
-    Feature::IgnoresPause,
-];
+pub const FEATURES: &[Feature] =
+    &[Feature::OwnFcs, Feature::RateLimiter, Feature::StampLatch, Feature::Interrupts];
 pub const TOP_SPEED_BPS: u64 = 10_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +186,7 @@ fn take_counters(hw: &dyn Hardware, _rx_queues: usize) -> Counters {
         // A filler of under 64 bytes counts as short, or as a fragment.
         crc_errors: sum(&[CRCERRS, MSPDC, RFC]),
         pauses_received: sum(&[LXOFFRXCNT]),
+        link_losses: u64::from(hw.read(LINKS) & LINKS_UP == 0),
         ..Counters::default()
     }
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use gaplab_timestamping::ethernet::{HEADER_AND_FCS, MAX_SIZE};
 
 use super::netlink::{self, LINK_HEADER, QDISC_HEADER, attribute, word};
-use super::syscall::{EthtoolQuery, ethtool};
+use super::syscall::{EthtoolQuery, ethtool, named_counters};
 use crate::pci::PciAddress;
-use crate::{Context, Counters, PortInfo, Result, refuse};
+use crate::{Context, Counters, Feature, PortInfo, Result, refuse, statistics};
 
 /// The kernel lets a second pass between two changes of a link's state.
 const LINK_WAIT: Duration = Duration::from_secs(2);
@@ -42,18 +42,25 @@ fn counters(statistics: &[u8]) -> Option<Counters> {
     Some(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
 }
 
+pub(super) fn slow_counters(interface: &str) -> Counters {
+    let named = named_counters(interface).unwrap_or_default();
+    statistics::from_named(|name| named.get(name).copied())
+}
+
 impl Interface {
     fn parse(message: &[u8]) -> Option<Interface> {
         let (header, attributes) = message.split_at_checked(LINK_HEADER)?;
         let get = |kind| attribute(attributes, kind);
         let lower_is_here = get(libc::IFLA_LINK_NETNSID).is_none();
+        let link_losses = get(libc::IFLA_CARRIER_DOWN_COUNT).and_then(word).unwrap_or(0).into();
+        let counters = get(libc::IFLA_STATS64).and_then(counters).unwrap_or_default();
         Some(Interface {
             index: word(&header[4..])?,
             name: text(get(libc::IFLA_IFNAME)?)?,
             mac: get(libc::IFLA_ADDRESS).and_then(|address| address.try_into().ok()),
             mtu: word(get(libc::IFLA_MTU)?)?,
             flags: word(&header[8..])?,
-            counters: get(libc::IFLA_STATS64).and_then(counters).unwrap_or_default(),
+            counters: Counters { link_losses, ..counters },
             master: get(libc::IFLA_MASTER).and_then(word),
             lower: get(libc::IFLA_LINK).and_then(word).filter(|_| lower_is_here),
         })
@@ -143,7 +150,11 @@ impl Interface {
         let bus = about.and_then(|about| text(&about[100..132]));
         let pci = bus.and_then(|bus| PciAddress::parse(&bus)?.facts());
         let link_bps = self.link_bps();
+        // A driver with no flow control refuses the question.
+        let pause = ethtool(&self.name, EthtoolQuery::Pause);
+        let obeys_pause = pause.is_ok_and(|pause| word(&pause[8..]) != Some(0));
         Ok(PortInfo {
+            features: obeys_pause.then_some(Feature::ObeysPause).into_iter().collect(),
             driver: driver.unwrap_or_else(|| "kernel".into()),
             mac,
             link_bps,

@@ -23,7 +23,7 @@ pub(crate) fn whole_megabits(port: &PortInfo, bps: f64) -> Result<u32> {
     if megabits < 1.0 {
         return refuse!("The NIC's limiter cannot go below 1 Mbit/s: use software rate control.");
     }
-    if let Some(link_bps) = port.link_bps.filter(|_| port.driver.ends_with("xgbe")) {
+    if let Some(link_bps) = port.link_bps.filter(|_| port.driver.ends_with("ixgbe")) {
         RateFactor::new(link_bps, megabits * 1e6)
             .map_err(|error| Error::Refused(error.to_string()))?;
     }

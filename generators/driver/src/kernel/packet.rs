@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::interface::Interface;
+use super::interface::{Interface, slow_counters};
 use super::max_rate::{self, MaxRate};
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
@@ -72,7 +72,8 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
 
 /// The kernel's RSS: joins the `first` socket's group, or founds one.
 fn share_by_hash(socket: &OwnedFd, first: Option<&OwnedFd>) -> std::io::Result<()> {
-    let hash = libc::PACKET_FANOUT_HASH << 16;
+    // A group disregards what its sockets say about outgoing frames.
+    let hash = (libc::PACKET_FANOUT_HASH | libc::PACKET_FANOUT_FLAG_IGNORE_OUTGOING) << 16;
     let group = match first {
         Some(first) => {
             syscall::get_option::<1>(first, libc::SOL_PACKET, libc::PACKET_FANOUT)?[0] & 0xFFFF
@@ -128,6 +129,10 @@ impl Control for PacketControl {
         let nic = Interface::named(&self.name)?.counters;
         let tx_errors = self.too_late.load(Ordering::Relaxed);
         Ok(nic.plus(Counters { missed: self.missed, tx_errors, ..Counters::default() }))
+    }
+
+    fn slow_counters(&mut self) -> Counters {
+        slow_counters(&self.name)
     }
 
     fn limit_rate(&mut self, _queue: usize, bps: Option<f64>) -> Result<Option<f64>> {

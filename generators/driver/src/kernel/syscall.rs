@@ -1,10 +1,13 @@
 //! The few system calls that `nix` has no typed form of.
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
 use libc::c_int;
+
+use super::netlink::word;
 
 pub(crate) fn checked<T: Default + PartialOrd>(status: T) -> io::Result<T> {
     if status < T::default() { Err(io::Error::last_os_error()) } else { Ok(status) }
@@ -49,13 +52,14 @@ pub(crate) fn bind<T>(fd: impl AsFd, address: &T) -> io::Result<()> {
 pub(crate) enum EthtoolQuery {
     Settings = 0x1,
     Driver = 0x3,
+    Pause = 0x12,
     Channels = 0x3C,
     Stamping = 0x41,
 }
 
 /// # Safety
 /// `command` must touch no more than a `T`, and leave a valid one.
-unsafe fn ask_interface<T>(
+unsafe fn ask_interface<T: ?Sized>(
     interface: &str,
     command: libc::c_ulong,
     data: &mut T,
@@ -78,6 +82,30 @@ pub(crate) fn ethtool(interface: &str, query: EthtoolQuery) -> io::Result<[u8; 2
     // SAFETY: `data` is larger than any of these queries' replies.
     unsafe { ask_interface(interface, libc::SIOCETHTOOL, &mut data) }?;
     Ok(data)
+}
+
+/// What `ethtool -S` shows.
+pub(crate) fn named_counters(interface: &str) -> io::Result<HashMap<String, u64>> {
+    const NAMES: u32 = 0x1B;
+    const VALUES: u32 = 0x1D;
+    const OF_STATISTICS: u32 = 1;
+    const NAME_LEN: usize = 32;
+    let count = word(&ethtool(interface, EthtoolQuery::Driver)?[180..]).unwrap_or(0);
+    let ask = |header: &[u32], each: usize| {
+        let mut data: Vec<_> = header.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        let start = data.len();
+        data.resize(start + each * (count as usize + (1 << 16)), 0);
+        // SAFETY: there is room for far more counters than a change of the queues could add.
+        unsafe { ask_interface(interface, libc::SIOCETHTOOL, &mut data[..]) }?;
+        io::Result::Ok(data[start..][..each * count as usize].to_vec())
+    };
+    let (names, values) =
+        (ask(&[NAMES, OF_STATISTICS, count], NAME_LEN)?, ask(&[VALUES, count], 8)?);
+    let pair = |(name, value): (&[u8], &[u8])| {
+        let name = String::from_utf8_lossy(name).trim_end_matches('\0').to_owned();
+        Some((name, u64::from_ne_bytes(*value.first_chunk()?)))
+    };
+    Ok(names.chunks(NAME_LEN).zip(values.chunks(8)).filter_map(pair).collect())
 }
 
 /// Reads an interface's hardware stamping, or sets it and returns what the driver made of that.

@@ -16,7 +16,7 @@ use program::Program;
 use queues::{XdpRx, XdpTx};
 use ring::Ring;
 
-use super::interface::Interface;
+use super::interface::{Interface, slow_counters};
 use super::packet_rx::take_every_address;
 use super::{guard, syscall};
 use crate::{
@@ -178,6 +178,10 @@ struct XdpControl {
 }
 
 impl Control for XdpControl {
+    fn slow_counters(&mut self) -> Counters {
+        slow_counters(&self.name)
+    }
+
     fn counters(&mut self) -> Result<Counters> {
         self.sockets.iter().try_fold(Interface::named(&self.name)?.counters, |total, socket| {
             let words: [u32; 12] = syscall::get_option(&socket.fd, SOL_XDP, libc::XDP_STATISTICS)
