@@ -51,15 +51,11 @@ class Searches:
             raise GaplabError(
                 f"No {size}-byte frame gets through the device: check it and the path."
             )
-        self._ceiling_pps = (
-            self._line_pps if self._flood_pps > 0.99 * self._line_pps else self._flood_pps
-        )
-
+        has_line_rate = self._flood_pps > 0.99 * self._line_pps
+        self._ceiling_pps = self._line_pps if has_line_rate else self._flood_pps
+        self.ceiling = "the line" if has_line_rate else "the generator"
+        """What keeps the searches from going higher."""
         self._through_pps = flood.packets.received / _FIRST_LOOK_S
-
-    @property
-    def has_line_rate(self) -> bool:
-        return self._ceiling_pps == self._line_pps
 
     def control_for(self, pps: float | None) -> RateControl:
         is_slow = self._control.method == "auto" and (pps or 0) <= _SOFTWARE_PPS
@@ -95,6 +91,8 @@ class Searches:
         trial = self._offer(intended_load, intended_duration, "throughput", self._wait_s)
         if _is_spoilt(trial):
             self._ceiling_pps = _BACK_OFF * intended_load
+            is_overrun = trial.reasons[0].code == "receiver-dropped"
+            self.ceiling = "the receiver" if is_overrun else "the generator"
             raise _TooFast(trial.reasons[0])
         counts = {"offered_count": trial.packets.sent, "loss_count": trial.packets.lost}
         return MeasurementResult(intended_duration, intended_load, **counts)

@@ -47,7 +47,7 @@ def experiment(
         if "throughput" in parts or "latency" in parts:
             rates = search.throughput(losses, seconds, width)
         for loss, (pps, above) in rates.items():
-            limit = "the device" if above else "the line" if search.has_line_rate else "the tester"
+            limit = "the device" if above else search.ceiling
             results = {"throughput_pps": pps, "fails_at_pps": above, "limited_by": limit}
             note("throughput", {"frame_size": size, "loss_goal": loss}, **results,
                  layer_1_bps=pps and pps * wire_bits(size))  # fmt: skip

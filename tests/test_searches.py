@@ -13,7 +13,8 @@ LINE_PPS = 1e9 / 672
 
 
 class RuleLab:
-    def __init__(self, forwarded_pps, tester_pps=LINE_PPS):
+    def __init__(self, forwarded_pps, tester_pps=LINE_PPS, code="rate"):
+        self.code = code
         self.forwarded_pps, self.tester_pps = forwarded_pps, tester_pps
         self.bench = SimpleNamespace(let_empty=lambda: None)
 
@@ -22,7 +23,7 @@ class RuleLab:
         pps = asked or LINE_PPS
         sent = traffic.count or round(pps * traffic.duration)
         received = round(sent * min(1, self.forwarded_pps(pps) / pps))
-        too_fast = [SimpleNamespace(code="rate")] * bool(asked and asked > self.tester_pps)
+        too_fast = [SimpleNamespace(code=self.code)] * bool(asked and asked > self.tester_pps)
         packets = SimpleNamespace(sent=sent, received=received, lost=sent - received)
         return SimpleNamespace(
             packets=packets, reasons=too_fast, link_bps=1e9, achieved_rate_pps=pps
@@ -31,11 +32,11 @@ class RuleLab:
 
 def search(*rules):
     searches = Searches(RuleLab(*rules), 64, RateControl(), 0)
-    return *searches.throughput([0], 1, 0.005)[0], searches.has_line_rate
+    return *searches.throughput([0], 1, 0.005)[0], searches.ceiling
 
 
 def test_a_perfect_device_gets_the_whole_line_rate():
-    assert search(lambda pps: pps) == (pytest.approx(LINE_PPS), None, True)
+    assert search(lambda pps: pps) == (pytest.approx(LINE_PPS), None, "the line")
 
 
 def test_a_dead_device_gets_a_message_and_no_number():
@@ -57,6 +58,9 @@ def test_a_noisy_device_gets_a_rate_within_its_noise():
     assert 0.98 * 500e3 <= search(lambda pps: 500e3 * noise.uniform(0.99, 1.01))[0] <= 1.01 * 500e3
 
 
-def test_a_tester_that_cannot_keep_up_is_not_taken_for_the_device():
-    found, above, has_line_rate = search(lambda pps: pps, 400e3)
-    assert (0.85 * 400e3 <= found <= 400e3, above, has_line_rate) == (True, None, False)
+@pytest.mark.parametrize(
+    ("code", "part"), [("rate", "generator"), ("receiver-dropped", "receiver")]
+)
+def test_a_tester_that_cannot_keep_up_is_not_taken_for_the_device(code, part):
+    found, above, ceiling = search(lambda pps: pps, 400e3, code)
+    assert (0.85 * 400e3 <= found <= 400e3, above, ceiling) == (True, None, f"the {part}")
