@@ -48,8 +48,8 @@ def _two_engines_pps(**traffic) -> float:
         return sum(pool.map(lambda cpu: _sent_pps(cpu, duration="3s", **traffic), "10"))
 
 
-def _received_pps(in_file: bool = False, cpu: int = 1, **traffic) -> float:
-    """Core 1 sends into `net_ring`, and `cpu` takes it all out again.
+def _received_pps(in_file: bool = False, **traffic) -> float:
+    """One core sends into `net_ring` and takes it all out again, so the receiver alone is faster.
 
     Each packet is accounted for, and its two stamps are written: to /dev/null, or a file in memory.
     """
@@ -58,7 +58,7 @@ def _received_pps(in_file: bool = False, cpu: int = 1, **traffic) -> float:
         load = gaplab.Traffic(rate="max", count=RECEIVED, **traffic)
         plan = SendPlan(load, port, gaplab.Thresholds(), cpu=1)
         keep = {"what": "trial", "tag": plan.tag, "flows": len(plan.streams)}
-        receive = {"port": 0, "cpu": cpu, "limit": limit(None, None), "quiet_ns": 1e9}
+        receive = {"port": 0, "limit": limit(None, None), "quiet_ns": 1e9}
         receive["keep"] = keep | {"samples": f"{folder}/samples.npy" if in_file else "/dev/null"}
         done = engine.run({"send": plan.job(), "receive": receive}, Progress(quiet=True), "")
     got = done.receive
@@ -76,9 +76,6 @@ def main() -> None:
         contenders[f"{name}, two separate engines"] = lambda n=name: _two_engines_pps(**CASES[n])
     contenders["Sending and receiving on one core"] = _received_pps
     contenders["The same, with 1,000 flows"] = lambda: _received_pps(flows=[FLOWS])
-    contenders["Receiving 1,000 flows on a core of its own"] = lambda: _received_pps(
-        cpu=0, flows=[FLOWS]
-    )
     contenders["One flow, with the samples kept in a file"] = lambda: _received_pps(in_file=True)
     rates = {name: median(runs) for name, runs in interleaved(contenders, rounds=3).items()}
     peer = next(iter(rates.values()))

@@ -124,20 +124,20 @@ fn field<const N: usize>(frame: &[u8; END], at: usize) -> [u8; N] {
 }
 
 impl Probe {
-    #[inline]
+    /// Always inlined, since a result that goes through memory stalls its reader.
+    #[inline(always)]
     pub fn read(whole: &[u8]) -> Option<Probe> {
         // Longer headers may hold the constant by chance, but zeros never follow it there.
         let is_bare =
             whole.get(END..END + 18).map_or(whole.len() < END + 12, |rest| rest == [0; 18]);
-        match is_bare.then(|| Probe::read_in_place(whole)) {
-            Some(None) if whole.len() <= END => None,
-            Some(found @ Some(_)) => found,
-            _ => Probe::search(whole).or_else(|| Probe::read_in_place(whole)),
-        }
+        let has_constant = whole.get(MAGIC..END) == Some(&MAGIC_VALUE.to_le_bytes());
+        let is_in_place = whole.len() <= END || is_bare && has_constant;
+        let shift = if is_in_place { 0 } else { Probe::search(whole).unwrap_or(0) };
+        Probe::read_in_place(&whole[shift..])
     }
 
-    /// Finds a moved probe, or a plain one that a tag or a tunnel has shifted with its headers.
-    fn search(whole: &[u8]) -> Option<Probe> {
+    /// How far a probe is moved, or a tag or a tunnel has shifted a plain one with its headers.
+    fn search(whole: &[u8]) -> Option<usize> {
         const STRETCH: usize = 32;
         let is_magic = |word: &[u8]| word == MAGIC_VALUE.to_le_bytes();
         for (stretch, shift) in whole.get(END..)?.chunks(STRETCH).zip((2..).step_by(STRETCH)) {
@@ -153,14 +153,14 @@ impl Probe {
             {
                 let frame = &whole[shift..];
                 if frame[MAGIC..].starts_with(&MOVED_SIGNATURE) || is_udp_over_ipv4(frame) {
-                    return Probe::read_in_place(frame);
+                    return Some(shift);
                 }
             }
         }
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_in_place(whole: &[u8]) -> Option<Probe> {
         let frame = whole.first_chunk()?;
         let flags = u16::from_le_bytes(field(frame, FLAGS));

@@ -43,7 +43,7 @@ impl Accounts {
     }
 
     /// For a new packet: its number in its queue, and what the samples call it.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, queue: usize, probe: &Probe) -> Option<(u64, u64)> {
         let queues = self.counters.len();
         let flow = &mut self.flows[usize::from(probe.flow) * queues + queue];
