@@ -222,6 +222,9 @@ def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> 
     analysis.warn_if_coarse(gaps.distribution.mean, "these gaps")
     if not expected:
         return
+    if series.mean_intended_gap_ns is None:
+        analysis.notes.append("The sequence numbers leap too far to compare with the pattern.")
+        return
     analysis.pattern, analysis.rate_error = str(expected.pattern), series.rate_error
     analysis.intended_gap_ns = series.mean_intended_gap_ns
     if series.fit:

@@ -36,7 +36,8 @@ class Histogram:
         if self.grid_ns:
             return self.grid_ns
         values = self.values_ns
-        if len(values) < 2:
+        # Floats cannot tell the picoseconds of an hour apart.
+        if len(values) < 2 or not np.diff(values).all():
             return 1.0
         # Stamps are rounded to nanoseconds, so one grid point may show as two neighbours.
         common = self.counts * 200 >= self.counts.max()

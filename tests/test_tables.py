@@ -30,6 +30,11 @@ def analyze(text, **options):
         "1 us\n2.5 us\n4250 ns\n",
         '"No.","Time","Info"\n"1","0.000001","a, b"\n"2","0.0000025","c"\n"3","0.00000425",""\n',
         "gap_ns\n1500\n1750\n",
+        "gap_ns,\n1500,\n1750,\n",
+        "GapUs\n1.5\n1.75\n",
+        "Gap [µsec]\n1.5\n1.75\n",
+        "gaplab's capture\n1000\n2500\n4250\n",
+        "1\xa0us\n2,5\u202fus\n4,25 us\xa0\n",
     ],
 )
 def test_all_spellings_of_a_column_agree(text):
@@ -43,12 +48,21 @@ def test_all_spellings_of_a_column_agree(text):
         "-6.4,1\n1000,12\n1006.4,3\n",
         "\ufeffLatency (us);Count\r\n-0,0064;1\r\n1;12\r\n1,0064;3\r\n;\r\n",
         "count,value\n3,1006.4\n12,1000\n1,-6.4\n0,7\n",
+        "latency_ns,count,cdf\n-6.4,1,0.06\n1000,12,0.81\n1006.4,3,1\n",
+        "Latency in us\nvalue,n\n-0.0064,1\n1,12\n1.0064,3\n",
         "  -6.4   1\n1e+03  12\n1006.4  3\n",
     ],
 )
 def test_all_spellings_of_a_histogram_agree(text):
     found = analyze(text).histogram("latency")
     assert (list(found.values_ns), list(found.counts)) == ([-6.4, 1000, 1006.4], [1, 12, 3])
+
+
+@pytest.mark.parametrize(
+    "text", ["latency_us\n12,5\n10,5\n13,25\n", "count,latency_us\n1,12.5\n2,10.5\n3,13.25\n"]
+)
+def test_a_column_of_latencies_is_not_taken_for_a_histogram(text):
+    assert list(analyze(text).samples("latency")) == [12_500, 10_500, 13_250]
 
 
 def test_options_say_what_the_numbers_are():
@@ -79,6 +93,12 @@ def test_a_column_from_tshark_gives_what_the_capture_gives():
         ("n;time_ns\n1;1.000\n2;2.500\n", "ambiguous mark"),
         ("latency,count\nabout 5,1\n6,2\n", "line 2: 'about 5' is no number"),
         ("latency,count\n5,\n6,\n", "line 2: '' is no count"),
+        ("latency_us\n1,5\n2,5\n3,25\n", "ambiguous mark"),
+        ("latency_ns\n1 100\n2 500\n", "ambiguous mark"),
+        ("n;time_ns\n1;1\n2;2\n3;1.007.000\n", "between thousands"),
+        ("latency_ns,percent\n5,10\n6,90\n", "has shares"),
+        ("latency (cycles)\n5\n6\n", "counts in cycles"),
+        ("port,gap_ns\na,5\nb,6\nTotal,11\n", "line 4: it sums up"),
         ("900\n700\n800\n", "with --values"),
         ("1;2;3\n4;5;6\n", "3 columns"),
         ("1\n1e99\n", "no possible time"),

@@ -111,6 +111,12 @@ impl Input {
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
                 ErrorKind::UnexpectedEof => (self.ended, self.cut_short) = (true, true),
+                // zstd has no other sign for it.
+                _ if error.to_string().contains("too much memory") => {
+                    return Err(io::Error::other(
+                        "its zstd window is over 128 MiB; pipe it in from `zstd -dc --long=31`",
+                    ));
+                }
                 _ => return Err(error),
             },
         }

@@ -14,6 +14,9 @@ use crate::statistics::{Distribution, Tally, Track};
 
 /// So many packets stay in the first-level cache from one loop over them to the next.
 const BLOCK: usize = 256;
+/// A schedule is drawn for the missing packets too, and a damaged number leaps by billions.
+const MOST_MISSING: u64 = 1 << 28;
+const MOST_MISSING_FOR_EACH: u64 = 1_000;
 
 /// What a sender meant to do.
 pub trait Intended {
@@ -41,6 +44,8 @@ pub(super) struct Series<I> {
     kind: Kind,
     intended: Option<I>,
     even_gap_ps: Option<i64>,
+    /// Whether the schedule is drawn packet by packet.
+    is_drawn: bool,
     offset_ps: i64,
     pub packets: u64,
     pub source: Source,
@@ -109,6 +114,7 @@ impl<I: Intended> Series<I> {
             even.filter(|_| !is_in_order).and_then(|plan| plan.intended.mean_gap().picos());
         Series {
             kind,
+            is_drawn: plan.as_ref().is_some_and(|plan| !plan.is_even && plan.intended.is_exact()),
             intended: plan.map(|plan| plan.intended),
             even_gap_ps,
             offset_ps: choice.offset.picos().unwrap_or(0),
@@ -201,6 +207,9 @@ impl<I: Intended> Series<I> {
             let follows = self.last_is_latest && self.last.sequence + 1 == sequence;
             match if follows { self.add_gaps(&packets[done..]) } else { 0 } {
                 0 => {
+                    if self.is_drawn {
+                        self.bound_drawing(sequence);
+                    }
                     let due = self.intended.as_mut().map_or(Time::ZERO, |one| one.due(sequence));
                     self.last = Seen { sequence, time: packet.time, due };
                     self.first.get_or_insert(self.last);
@@ -209,6 +218,14 @@ impl<I: Intended> Series<I> {
                 }
                 added => done += added,
             }
+        }
+    }
+
+    /// Gives up the comparison with the schedule if it would take endlessly to get to `sequence`.
+    fn bound_drawing(&mut self, sequence: u64) {
+        let span = self.first.map_or(0, |first| sequence - first.sequence);
+        if span > MOST_MISSING + MOST_MISSING_FOR_EACH * self.packets {
+            (self.intended, self.is_drawn, self.gap_errors) = (None, false, Track::new(false));
         }
     }
 

@@ -2,16 +2,12 @@
 
 use itertools::Itertools;
 
+use super::names::{
+    foreign_unit, lowered, named_unit, named_values, names_counts, names_shares, states_quantity,
+};
 use super::number::{Number, Unit};
 use super::{Values, cells, is_error_cell};
 
-/// A column's name holds one of these. The first kind that fits counts, as in `time_delta`.
-const NAMES: [(Values, &[&str]); 3] = [
-    (Values::Gaps, &["gap", "delta", "interarrival", "inter-arrival", "inter_arrival"]),
-    (Values::Latency, &["latenc", "delay", "rtt"]),
-    (Values::Times, &["time", "stamp", "epoch", "arrival"]),
-];
-const COUNT_NAMES: [&str; 5] = ["count", "freq", "occurrence", "samples", "packets"];
 const MISSING: [&str; 6] = ["n/a", "na", "nan", "null", "none", "inf"];
 /// More seconds than this are no date.
 const MOST_SECONDS: i128 = 10_000_000_000;
@@ -54,14 +50,6 @@ fn typical<'a>(rows: &[&'a str]) -> &'a str {
     rows.iter().copied().sorted_by_key(|row| marks(row)).nth(rows.len() / 2).unwrap_or("")
 }
 
-fn named_values(name: &str) -> Option<Values> {
-    NAMES.iter().find(|(_, words)| words.iter().any(|word| name.contains(word))).map(|kind| kind.0)
-}
-
-fn named_unit(name: &str) -> Option<Unit> {
-    name.rsplit(|c: char| !c.is_alphabetic()).find_map(|word| Unit::named(word.as_bytes()))
-}
-
 fn column<'a>(rows: &[&'a str], separator: Option<u8>, place: usize) -> Vec<&'a [u8]> {
     rows.iter().filter_map(|row| cells(row.as_bytes(), separator).nth(place)).collect()
 }
@@ -70,24 +58,53 @@ fn wholes(cells: &[&[u8]]) -> Option<Vec<i128>> {
     cells.iter().map(|cell| Number::parse(cell)?.whole()).collect()
 }
 
+fn numbers_the_rows(cells: &[&[u8]]) -> bool {
+    cells.len() > 2
+        && wholes(cells).is_some_and(|all| {
+            all[0] <= 1 && all.iter().tuple_windows().all(|(a, b)| b.checked_sub(1) == Some(*a))
+        })
+}
+
+fn rises(cells: &[&[u8]]) -> bool {
+    cells.iter().map(|cell| Number::parse(cell)?.scaled(12)).is_sorted()
+}
+
 /// Whether the first column numbers the rows, and the second rises as times do.
 fn has_index(rows: &[&str], separator: Option<u8>) -> bool {
-    let seconds =
-        column(rows, separator, 1).into_iter().map(|cell| Number::parse(cell)?.scaled(12));
-    rows.len() > 2
-        && wholes(&column(rows, separator, 0))
-            .is_some_and(|all| all[0] <= 1 && all.iter().tuple_windows().all(|(a, b)| a + 1 == *b))
-        && seconds.is_sorted()
+    numbers_the_rows(&column(rows, separator, 0)) && rises(&column(rows, separator, 1))
 }
 
 /// Whether distinct values are each followed by a count. Broken rows are named later.
 fn is_histogram(rows: &[&str], separator: Option<u8>) -> bool {
     let is_count = |cell: &&[u8]| match (cell, Number::parse(cell)) {
         ([b'0', _, ..], Some(_)) => false,
-        (_, number) => number.is_none_or(|number| number.whole().is_some()),
+        (_, number) => number.is_none_or(|one| one.whole().is_some() && one.unit.is_none()),
     };
     column(rows, separator, 0).iter().all_unique()
         && column(rows, separator, 1).iter().all(is_count)
+}
+
+/// Whether a header names one column, so that a mark in its rows may lie within a number.
+fn names_one_column(header: &str) -> bool {
+    let is_one_word = named_values(header).is_some() && !header.trim().contains(' ');
+    marks(header) == 0 && !header.contains("hist") && (is_one_word || states_quantity(header))
+}
+
+/// Refuses rows such as `10,5` or `1 500` under a header for one column.
+fn check_pairs(rows: &[&str], header: &str, separator: Option<u8>) -> Result<(), String> {
+    let may_be_one = |row: &&str| match separator {
+        Some(b',') => numbers(row, None)[0].is_some(),
+        Some(b' ') => row.split_whitespace().skip(1).all(|group| group.len() == 3),
+        _ => false,
+    };
+    if names_one_column(header) && rows.iter().all(may_be_one) {
+        return Err(format!(
+            "has an ambiguous mark in {:?}: head a histogram value,count, or write each number \
+             with a decimal point and no grouping",
+            typical(rows).trim()
+        ));
+    }
+    Ok(())
 }
 
 /// A comma separates only where nothing else does, and where it is no decimal mark.
@@ -102,8 +119,9 @@ fn separator(rows: &[&str], header: &str, values: Option<Values>) -> Option<u8> 
     }
     let is_one_number = |row: &&str| !row.contains(',') || numbers(row, None)[0].is_some();
     let is_times = values == Some(Values::Times) || named_values(header) == Some(Values::Times);
-    let has_pairs =
-        header.trim_matches(',').contains(',') || !is_times && is_histogram(rows, Some(b','));
+    let may_be_bins = !names_one_column(header) || rises(&column(rows, Some(b','), 0));
+    let has_pairs = header.trim_matches(',').contains(',')
+        || !is_times && may_be_bins && is_histogram(rows, Some(b','));
     (!rows.iter().all(is_one_number) || splits(b',') && has_pairs).then_some(b',')
 }
 
@@ -117,7 +135,12 @@ fn choose_columns(
     let numeric: Vec<_> =
         numbers(typical(rows), separator).iter().positions(Option::is_some).collect();
     let name = |place: usize| names.get(place).map_or("", String::as_str);
-    let is_count = |&place: &usize| COUNT_NAMES.iter().any(|word| name(place).contains(word));
+    let cells_of = |place: usize| column(rows, separator, place);
+    let is_count = |&place: &usize| {
+        names_counts(name(place))
+            && !(place == 0 && (name(0) == "n" || numbers_the_rows(&cells_of(0))))
+    };
+    let are_bins = |place: usize| rises(&cells_of(place)) && cells_of(place).iter().all_unique();
     let of_kind = |kind: Option<Values>| {
         let fits = |place: &usize| {
             named_values(name(*place)).is_some_and(|found| kind.is_none_or(|kind| kind == found))
@@ -130,6 +153,18 @@ fn choose_columns(
         (_, &[a, b]) if !is_times && is_count(&b) => Ok((a, Some(b))),
         (_, &[a, b]) if !is_times && is_count(&a) => Ok((b, Some(a))),
         (Some(0), _) if !is_times && names.len() == 2 && is_count(&1) => Ok((0, Some(1))),
+        (Some(place), _) if !is_times && are_bins(place) => {
+            let others = || (0..names.len()).filter(|&other| other != place);
+            let share = others().find(|&other| names_shares(name(other)));
+            match (others().find(|other| *other > place && is_count(other)), share) {
+                (None, Some(share)) => Err(format!(
+                    "has shares in the column {:?}: give a histogram whole counts, or leave that \
+                     column out",
+                    name(share)
+                )),
+                (count, _) => Ok((place, count)),
+            }
+        }
         (Some(place), _) => Ok((place, None)),
         (None, &[only]) => Ok((only, None)),
         (None, [0, 1]) if has_index(rows, separator) => Ok((1, None)),
@@ -230,17 +265,22 @@ impl Layout {
         let filled = lines[..skipped].iter().filter(|line| line.contains(char::is_alphanumeric));
         // Comments count only where there is nothing else, since numpy writes its header as one.
         let above = filled.sorted_by_key(|line| !is_comment(line));
-        let above = above.map(|line| line.replace('#', "").to_lowercase()).collect_vec();
+        let above = above.map(|line| lowered(line)).collect_vec();
         let header = above.last().map_or("", String::as_str);
         if header.contains("packetrate") {
             return Err("is MoonGen's throughput log: give its histogram instead".into());
         }
         let separator = separator(&rows, header, values);
-        let columns = cells(typical(&rows).as_bytes(), separator).count();
-        let names = column_names(&above, separator, columns);
+        check_pairs(&rows, header, separator)?;
+        let row = cells(typical(&rows).as_bytes(), separator).collect_vec();
+        let filled = row.iter().filter(|cell| !cell.is_empty()).count();
+        let names = column_names(&above, separator, filled);
         let (value_column, count_column) = choose_columns(&names, &rows, separator, values)?;
         let name = names.get(value_column).map_or("", String::as_str);
-        let told = values.or(named_values(name));
+        let title = above.iter().rfind(|line| marks(line) == 0 && states_quantity(line));
+        // A title speaks for the column only if that has no telling name of its own.
+        let title = title.filter(|_| named_values(name).is_none()).map_or("", String::as_str);
+        let told = values.or(named_values(name)).or(named_values(title));
         let values = match (told, count_column) {
             (Some(Values::Times) | None, Some(_)) => Values::Latency,
             (values, _) => values.unwrap_or(Values::Times),
@@ -256,8 +296,12 @@ impl Layout {
                 "has numbers that do not rise as times do: say what they are with --values".into(),
             );
         }
-        let unit = unit.or(named_unit(name)).unwrap_or_else(|| guess_unit(&sample, values));
-        let columns = columns.max(names.len());
+        let unit = unit.or(named_unit(name));
+        if let (None, Some(foreign)) = (unit, foreign_unit(name)) {
+            return Err(format!("counts in {foreign}: convert it to s, ms, us, ns or ps"));
+        }
+        let unit = unit.or(named_unit(title)).unwrap_or_else(|| guess_unit(&sample, values));
+        let columns = row.len().max(names.len());
         Ok(Layout { skipped, separator, columns, value_column, count_column, values, unit })
     }
 }

@@ -1,6 +1,7 @@
 //! Text: a column of times, gaps or latencies, or a histogram such as MoonGen's `value,count`.
 
 mod layout;
+mod names;
 mod number;
 
 use serde::Deserialize;
@@ -111,6 +112,9 @@ impl Table {
         let text = String::from_utf8_lossy(head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head));
         let text = text.replace("\r\n", "\n");
         let mut lines: Vec<_> = text.split(['\n', '\r']).take(LINES_TO_JUDGE_BY).collect();
+        if lines.iter().any(|line| line.len() > LONGEST_LINE) {
+            return Err("has a line of over 64 KiB: give a table with one value in each row".into());
+        }
         // The last may be cut.
         lines.truncate(lines.len() - usize::from(head.len() >= CHUNK));
         let layout = Layout::of(&lines, values, unit)?;
@@ -122,7 +126,13 @@ impl Table {
 fn no_number(cell: &[u8], what: &str) -> String {
     let shown = String::from_utf8_lossy(&cell[..cell.len().min(60)]);
     let shown = shown.replace(char::is_control, " ");
-    format!("'{shown}' is no {what}; mend or remove the row")
+    let groups: Vec<_> = shown.split(|c: char| ",.'".contains(c) || c.is_whitespace()).collect();
+    let is_grouped = groups.get(1).is_some_and(|group| group.len() == 3)
+        && groups.iter().all(|group| group.parse::<i64>().is_ok())
+        && Number::parse(cell).is_none();
+    let advice =
+        if is_grouped { "leave out the marks between thousands" } else { "mend or remove the row" };
+    format!("'{shown}' is no {what}; {advice}")
 }
 
 impl Rows {
@@ -142,6 +152,8 @@ impl Rows {
                 count = cell;
             } else if place >= columns && !cell.is_empty() {
                 return Err("it has too many cells; is a decimal comma unquoted?".into());
+            } else if place == 0 && names::names_summary(cell) {
+                return Err("it sums up the other rows; remove it".into());
             }
         }
         if is_blank {

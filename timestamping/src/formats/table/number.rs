@@ -11,10 +11,24 @@ pub struct Unit(pub(super) i32);
 
 const UNITS: [(i32, &[&str]); 5] = [
     (12, &["seconds", "s", "sec", "secs", "second"]),
-    (9, &["milliseconds", "ms", "msec", "millis"]),
-    (6, &["microseconds", "us", "µs", "μs", "usec", "micros"]),
-    (3, &["nanoseconds", "ns", "nsec", "nanos"]),
-    (0, &["picoseconds", "ps", "psec"]),
+    (9, &["milliseconds", "ms", "msec", "msecs", "millis", "millisecond"]),
+    (
+        6,
+        &[
+            "microseconds",
+            "us",
+            "µs",
+            "μs",
+            "usec",
+            "µsec",
+            "μsec",
+            "usecs",
+            "micros",
+            "microsecond",
+        ],
+    ),
+    (3, &["nanoseconds", "ns", "nsec", "nsecs", "nanos", "nanosecond"]),
+    (0, &["picoseconds", "ps", "psec", "psecs", "picosecond"]),
 ];
 
 impl Unit {
@@ -72,6 +86,15 @@ fn take_sign(text: &mut &[u8]) -> i128 {
     sign
 }
 
+/// Spreadsheets put a no-break space before it. The outer None is for a word that is no unit.
+fn unit_after(text: &[u8]) -> Option<Option<Unit>> {
+    let word = match text.trim_ascii() {
+        word if word.is_ascii() => word,
+        word => std::str::from_utf8(word).ok()?.trim().as_bytes(),
+    };
+    if word.is_empty() { Some(None) } else { Unit::named(word).map(Some) }
+}
+
 impl Number {
     /// A comma is a decimal mark here, since the cells have been split already.
     #[inline]
@@ -89,7 +112,7 @@ impl Number {
             exponent *= sign;
         }
         (1..=MOST_DIGITS).contains(&(whole + decimals)).then_some(())?;
-        let unit = if text.is_empty() { None } else { Some(Unit::named(text.trim_ascii())?) };
+        let unit = if text.is_empty() { None } else { unit_after(text)? };
         Some(Number { digits: sign * digits, power: exponent as i32 - decimals as i32, unit })
     }
 
