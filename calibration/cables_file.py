@@ -10,17 +10,15 @@ from ..analysis.runs import require_unused
 from ..analysis.tables import Table, show_estimate
 from ..schema.errors import InputError
 from ..schema.model import Record
-from ..schema.quantities import LONGEST_M, METRES, NANOSECONDS, parse_time
+from ..schema.quantities import LONGEST_M, METRES, parse_time
 from ..schema.source import Source
-from ..schema.tabular import Column, in_units, read_columns
+from ..schema.tabular import TIME_UNITS, Column, in_units, read_columns, words_of
 from ..schema.trial import Estimate
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
 from .record import Calibration
 
 _LENGTH, _LATENCY = "length|distance", "latency|delay"
-# Without minutes, whose `m` would be taken for metres.
-_NANOSECONDS = {unit: float(ns) for unit, ns in NANOSECONDS.items() if ns <= 1e9}
 _MAX_NANOSECONDS, _MAX_CABLES = 1e12, 1_000
 # Real fibre and copper lie between 0.6 and 0.85.
 _SLOWEST = 0.4
@@ -58,21 +56,21 @@ class CablesResult(Judged):
 def _choose(columns: list[Column], words: str, units: dict[str, float]) -> list[Column]:
     """Those that a word in the header marks, or else a unit."""
     return [one for one in columns if re.search(words, one.name)] or [
-        one for one in columns if units.keys() & {*one.units, *re.findall(r"[^\W\d_]+", one.name)}
+        one for one in columns if units.keys() & {*one.units, *words_of(one.name)}
     ]
 
 
 def read_cables(path: Path) -> tuple[Floats, Floats]:
     columns = read_columns(path, at_least=2, wanted=f"{_LENGTH}|{_LATENCY}")
     lengths = _choose(columns, _LENGTH, METRES)
-    latencies = _choose(columns, _LATENCY, _NANOSECONDS)
+    latencies = _choose(columns, _LATENCY, TIME_UNITS)
     if len(columns) == 2:
         lengths = lengths or [one for one in columns if one not in latencies][:1]
         latencies = latencies or [one for one in columns if one not in lengths]
     if len(lengths) != 1 or len(latencies) != 1 or lengths == latencies:
         raise InputError(f"The columns of {path} are unclear: head two length_m and latency_ns.")
     metres = np.array(in_units(lengths[0], METRES, "m", path))
-    nanoseconds = np.array(in_units(latencies[0], _NANOSECONDS, "ns", path))
+    nanoseconds = np.array(in_units(latencies[0], TIME_UNITS, "ns", path))
     if metres.min() < 0 or metres.max() > LONGEST_M or abs(nanoseconds).max() > _MAX_NANOSECONDS:
         raise InputError(f"{path} has an impossible length or latency: mend that row.")
     if len(np.unique(metres)) > _MAX_CABLES:

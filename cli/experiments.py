@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 import gaplab
 
 from ..schema.errors import InputError
+from ..schema.quantities import parse_number
 from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Stamps, Testbed
 from .output import conclude, print_json, print_table
 
@@ -41,6 +42,8 @@ def _parameters(context: Context) -> dict[str, Any]:
         name, equals, value = word.removeprefix("--").partition("=")
         if not word.startswith("--") or not (value := value if equals else next(words, "")):
             raise InputError(f"'{word}' is no parameter: write it like --loads 0.3,0.5.")
+        if value.startswith("--") and not equals:
+            raise InputError(f"{word} has no value: give it one before {value}.")
         parameters[name.replace("-", "_")] = value
     return parameters
 
@@ -173,7 +176,9 @@ def cables(
     granularity: Annotated[
         str | None, Option(metavar="TIME", help="The stamps' step. Default: 6.4ns, or as measured.")
     ] = None,
-    tolerance: Annotated[float, Option(metavar="SHARE", help="Of each cable's length.")] = 0.01,
+    tolerance: Annotated[
+        float, Option(metavar="SHARE", parser=parse_number, help="Of each cable's length.")
+    ] = 0.01,
     size: Annotated[int, Option(metavar="BYTES")] = 64,
     duration: Annotated[str, Option(metavar="TIME", help="For each cable.")] = "2s",
     stamps: Stamps = "auto",

@@ -1,5 +1,6 @@
 """The `gaplab` command. Each command imports what it needs when it runs, to start quickly."""
 
+import errno
 import gc
 import io
 import signal
@@ -7,7 +8,8 @@ import sys
 
 import typer
 
-from ..schema.errors import GaplabError
+from ..schema.errors import GaplabError, InputError
+from ..schema.text import printable
 from . import analysis, experiments, nics, traffic
 
 app = typer.Typer(
@@ -18,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 calibrate = typer.Typer(help="Measure what the tester itself adds.", no_args_is_help=True)
+_WRONG_PATH = {errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EISDIR}
 _WITH_PARAMETERS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app.command()(experiments.demo)
@@ -68,11 +71,14 @@ def main() -> None:
     try:
         app()
     except GaplabError as error:
-        print(f"gaplab: {error}", file=sys.stderr)
+        print(printable(f"gaplab: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        print(f"gaplab: {where}{error.strerror or error}.", file=sys.stderr)
+        print(printable(f"gaplab: {where}{error.strerror or error}."), file=sys.stderr)
+        sys.exit(InputError.exit_status if error.errno in _WRONG_PATH else 1)
+    except MemoryError:
+        print("gaplab: There is not enough memory: give less at once.", file=sys.stderr)
         sys.exit(1)
     finally:
         # Spares the exit a last search for garbage, which takes a tenth of a short command's time.

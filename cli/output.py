@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 import typer
 
 from ..schema.errors import Interrupted
+from ..schema.text import printable
 
 if TYPE_CHECKING:
     from ..analysis.tables import Table
@@ -28,20 +29,20 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_table(table: "Table", left: bool = False) -> None:
-    print(table.title)
-    lines = [table.header, *table.rows] if table.rows else []
+    print(printable(table.title))
+    lines = [[*map(printable, row)] for row in [table.header, *table.rows] if table.rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = (f"{cell:{'<' if left else '>'}{n}}" for cell, n in zip(line, widths, strict=True))
         print("  " + "  ".join(cells).rstrip())
     for remark in table.remarks:
-        print(f"  {remark}")
+        print(f"  {printable(remark)}")
 
 
 def print_verdict(result: "Judged") -> None:
     print("  valid" if result.valid else "  NOT VALID")
     for remark in [*result.reasons, *result.notes]:
-        print(f"  {remark}")
+        print(f"  {printable(str(remark))}")
 
 
 def conclude(work: Callable[[], R], show: Callable[[R], None], as_json: bool) -> None:

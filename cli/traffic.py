@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 import gaplab
 
-from ..schema.quantities import show_bps, show_pps, show_time
+from ..schema.quantities import parse_number, show_bps, show_pps, show_time
+from ..schema.text import printable
 from .options import Count, Cpu, Duration, Force, Json, MaxSize, Port, Quiet, Seed
 from .output import conclude, print_verdict
 
@@ -44,7 +45,7 @@ def _show_sent(result: "SendResult") -> None:
         how.append(f"{result.stalls:,} stalls")
     print(f"  pacing    {'; '.join(how)}")
     for flow in result.flows[:_FLOWS_SHOWN] if len(result.flows) > 1 else []:
-        print(f"  flow      {flow.name}: {flow.sent:,} frames, {flow.bytes:,} bytes")
+        print(f"  flow      {printable(flow.name)}: {flow.sent:,} frames, {flow.bytes:,} bytes")
     if len(result.flows) > _FLOWS_SHOWN:
         print(f"  --json has all {len(result.flows):,} flows.")
     print_verdict(result)
@@ -67,7 +68,10 @@ RateControl = Annotated[
 Filler = Annotated[str, Option(metavar="KIND", help="For crc-gap: bad-fcs, pause or foreign-mac.")]
 MinFiller = Annotated[int, Option(metavar="BYTES", help="The shortest filler, from 17.")]
 CatchUp = Annotated[
-    float | None, Option(metavar="SHARE", help="How much of a gap a delay may take, up to 1.")
+    float | None,
+    Option(
+        metavar="SHARE", parser=parse_number, help="How much of a gap a delay may take, up to 1."
+    ),
 ]
 Log = Annotated[Path | None, Option(metavar="FILE", help="Write each stall and late frame as CSV.")]
 Batch = Annotated[
@@ -146,7 +150,10 @@ def replay(
     file: Annotated[Path, Argument(metavar="FILE", help="pcap, pcapng or ERF, perhaps packed.")],
     port: Port,
     speed: Annotated[
-        float | None, Option(metavar="FACTOR", help="2 is twice as fast as it was captured.")
+        float | None,
+        Option(
+            metavar="FACTOR", parser=parse_number, help="2 is twice as fast as it was captured."
+        ),
     ] = None,
     rate: Rate = None,
     pattern: Pattern = None,

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from random import Random
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from scipy.special import stdtrit
 
 from ..schema.trial import Trial
 from .lab import Lab
+from .parameters import MOST_POINTS, too_many_points
 
 Point = TypeVar("Point")
 
@@ -26,7 +28,8 @@ def once(lab: Lab) -> Iterator[None]:
 
 def sweep(lab: Lab, points: Iterable[Point]) -> Iterator[Point]:
     """Repeats are each in another order, so that a drift of the lab favours no point."""
-    points = list(points)
+    if len(points := list(islice(points, MOST_POINTS + 1))) > MOST_POINTS:
+        raise too_many_points()
     total, took = lab.repeats * len(points), list[float]()
     for repeat in range(1, lab.repeats + 1):
         order = list(points)

@@ -4,12 +4,17 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from .errors import InputError
 from .headers import Notation, Place
 
 MAX_LISTED = 1_000_000
+
+
+def _too_long() -> InputError:
+    return InputError(f"A list has over {MAX_LISTED:,} values: give a range.")
 
 
 def _mac(text: str) -> int:
@@ -69,7 +74,9 @@ def read_values(given: str, read: Callable[[str], int]) -> Values:
     )
     if "," in (text := match[2].strip()):
         if text.count(",") >= MAX_LISTED:
-            raise InputError(f"A list has over {MAX_LISTED:,} values: give a range.")
+            raise _too_long()
+        if grouped := re.fullmatch(r"[1-9]\d{0,2},0\d\d", text):
+            raise InputError(f"The comma in '{grouped[0]}' is ambiguous: leave it or the zero out.")
         listed = tuple(read(one.strip()) for one in text.split(","))
         return Values(listed[0], len(listed), 1, listed, order)
     text, _, by = text.partition("+")
@@ -104,7 +111,9 @@ def as_text(given: object) -> str:
     if isinstance(given, Mapping):
         return ",".join(f"{value}:{weight}" for value, weight in given.items())
     if isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "netmask"):
-        return ",".join(map(str, given))
+        if len(listed := list(islice(given, MAX_LISTED + 1))) > MAX_LISTED:
+            raise _too_long()
+        return ",".join(map(str, listed))
     return str(given).strip()
 
 

@@ -18,6 +18,8 @@ from .sizes import Sizes
 from .template import Template
 
 MAX_FLOWS = 2048
+# shlex takes the square of a word's length.
+_LONGEST_TEXT = 128 << 10
 Address = IPv4Address | IPv6Address
 
 
@@ -64,6 +66,8 @@ class Flow(Settings):
         if isinstance(given, Flow):
             return given
         if isinstance(given, str):
+            if len(given) > _LONGEST_TEXT:
+                raise InputError("A flow's text is over 128 KiB: give its keys as a table.")
             try:
                 words = [word.partition("=") for word in shlex.split(given)]
             except ValueError as error:
@@ -82,7 +86,9 @@ def with_fields_in_vary(given: Mapping[str, object]) -> dict[str, Any]:
     if len(values) < len(given):
         raise InputError(f"Two of the keys {', '.join(given)} mean the same: keep one.")
     layer = r"(eth|vlan\d*|ip(v?[46])?|udp|tcp|icmp|vxlan|inner)"
-    fields = {key: values.pop(key) for key in list(values) if re.fullmatch(rf"{layer}|.*\..*", key)}
+    fields = {
+        key: values.pop(key) for key in list(values) if re.fullmatch(layer, key) or "." in key
+    }
     if fields:
         parts = [parse_assignments(part) for part in (values.get("vary", {}), fields)]  # type: ignore[arg-type]
         values["vary"] = [f"{name}={text}" for part in parts for name, text in part.items()]

@@ -1,5 +1,6 @@
 """The bases of all models: strict for what users write, open for what programs report."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -23,12 +24,17 @@ class Settings(BaseModel):
     model_config = ConfigDict(defer_build=True, extra="forbid", frozen=True, allow_inf_nan=False)
 
     def __init__(self, /, **values: Any) -> None:
-        for name in values.keys() - type(self).model_fields.keys():
-            raise unknown("setting", name, type(self).model_fields)
+        self.check_names(values)
         try:
             super().__init__(**values)
         except ValidationError as error:
             raise as_input_error(error) from None
+
+    @classmethod
+    def check_names(cls, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in cls.model_fields:
+                raise unknown("setting", name, cls.model_fields)
 
 
 def as_input_error(error: ValidationError, name: str | None = None) -> InputError:

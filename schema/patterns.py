@@ -7,10 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import InputError, unknown
-from .quantities import NANOSECONDS, parse_time
-from .tabular import in_units, read_columns
+from .quantities import parse_number, parse_time
+from .tabular import TIME_UNITS, in_units, read_columns
 
 MAX_GAPS = 5_000_000
+_LONGEST_GAP_NS = parse_time("2400h")
+_GAP_WORDS = "gap|delta|inter|diff|between|wait|idle"
+
+
+def _whole(text: str) -> float:
+    return int(number) if (number := parse_number(text)).is_integer() else math.nan
 
 
 @dataclass(frozen=True)
@@ -19,13 +25,13 @@ class _Parameter:
     low: float
     high: float
     default: float | None = None
-    read: Callable[[str], float] = float
+    read: Callable[[str], float] = parse_number
 
 
 _SHAPE = _Parameter("shape", 0.1, 100, 2)
 _STEADY: dict[str, list[_Parameter]] = {
     "cbr": [],
-    "burst": [_Parameter("frames", 1, 1e6, read=int)],
+    "burst": [_Parameter("frames", 1, 1e6, read=_whole)],
     "on-off": [_Parameter(name, 1, 1e13, read=parse_time) for name in ("on_ns", "off_ns")],
 }
 _RANDOM: dict[str, list[_Parameter]] = {
@@ -36,7 +42,10 @@ _RANDOM: dict[str, list[_Parameter]] = {
     "gamma": [_SHAPE],
     "weibull": [_SHAPE],
     "pareto": [_Parameter("shape", 1.01, 100, 2.5)],
-    "self-similar": [_Parameter("hurst", 0.51, 0.99, 0.8), _Parameter("sources", 1, 4096, 32, int)],
+    "self-similar": [
+        _Parameter("hurst", 0.51, 0.99, 0.8),
+        _Parameter("sources", 1, 4096, 32, _whole),
+    ],
 }
 _ALL = _STEADY | _RANDOM
 
@@ -55,6 +64,8 @@ class Pattern:
         """Anything but text is a series of gaps in nanoseconds."""
         if isinstance(given, Pattern):
             return given
+        if isinstance(given, bytes | Mapping):
+            raise InputError(f"{given!r} is no pattern: give its name, or a list of gaps.")
         if not isinstance(given, str):
             return _listed("gaps", given)
         name, _, rest = given.strip().partition(":")
@@ -62,8 +73,9 @@ class Pattern:
             return _listed(f"file:{rest}", _read_gaps(Path(rest)))
         if name not in _ALL:
             raise unknown("pattern", name, [*_ALL, "file"])
-        words = re.split(r"[:/]|(?<=s),", rest.replace(" ", "").lower()) if rest else []
-        return Pattern(":".join([name, *words]), {"name": name} | _parameters(name, words))
+        words = re.split(r"[:/]|(?<=s),", rest.lower()) if rest else []
+        text = "".join(":".join([name, *words]).split())
+        return Pattern(text, {"name": name} | _parameters(name, words))
 
     @property
     def name(self) -> str:
@@ -89,12 +101,12 @@ def _parameters(name: str, words: list[str]) -> dict[str, object]:
     values: dict[str, object] = {one.name: one.default for one in wanted}
     for one, word in zip(wanted, words, strict=False):
         try:
-            values[one.name] = value = one.read(word.replace(",", "."))
-        except ValueError:
-            value = math.nan
+            values[one.name] = value = one.read(word)
+        except InputError as error:
+            raise InputError(f"In {form}: {error}") from None
         if not one.low <= value <= one.high:
             raise InputError(
-                f"In {form}, '{word}' is impossible: give {one.low:g} to {one.high:g}."
+                f"In {form}, '{word}' is impossible: give {one.low:,.15g} to {one.high:,.15g}."
             )
     return values
 
@@ -114,16 +126,20 @@ def _read_gaps(path: Path) -> Iterable[float]:
         raise InputError(f"{path} has {len(named)} columns of numbers: head the right one gap_ns.")
     if "gap" not in named[0].name and named[0].values == list(range(1, len(named[0].values) + 1)):
         raise InputError(f"{path} only counts its rows: give it a column headed gap_ns.")
-    return in_units(named[0], {unit: float(ns) for unit, ns in NANOSECONDS.items()}, "ns", path)
+    if re.search("time|stamp|epoch", name := named[0].name) and not re.search(_GAP_WORDS, name):
+        raise InputError(f"{path} has times, by its header: give the gaps between them as gap_ns.")
+    return in_units(named[0], TIME_UNITS, "ns", path)
 
 
 def _listed(text: str, given: Iterable[float]) -> Pattern:
     try:
         gaps = [float(gap) for gap, _ in zip(given, range(MAX_GAPS + 1), strict=False)]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError("The gaps are no list of numbers: give one row of nanoseconds.") from None
     if len(gaps) > MAX_GAPS:
         raise InputError(f"There are over {MAX_GAPS:,} gaps: give fewer, and they will repeat.")
-    if not all(0 <= gap < math.inf for gap in gaps) or not any(gaps):
-        raise InputError("The gaps must be finite, not negative and not all zero: check the list.")
+    if not all(0 <= gap <= _LONGEST_GAP_NS for gap in gaps) or max(gaps, default=0) < 1e-30:
+        raise InputError(
+            "The gaps must be at most 100 days, not negative and not all zero: check the list."
+        )
     return Pattern(text, {"name": "gaps", "gaps": gaps}, 1e9 * len(gaps) / math.fsum(gaps))

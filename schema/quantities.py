@@ -11,30 +11,81 @@ from .errors import InputError
 WIRE_OVERHEAD = 20
 FCS = 4
 
-_QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?)\s*(.*)", re.I)
-_RATE_UNIT = re.compile(r"([kmgt]?)(pps|p/s|fps|bps|b/s|bits?|bits?/s)(?:[ @-]*l([12]))?", re.I)
+_QUANTITY = re.compile(
+    r"([-+]?(?:\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?|\d[\d_]*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?)"
+    r"\s*([^\d\s.,].*|)",
+    re.I,
+)
+_LONGEST_TEXT = 100
+_RATE_UNIT = re.compile(
+    r"([kmgt]?)\s?(pps|fps|bps|bits?|(?:p|pkts?|packets|b|bits?)/s(?:ec)?)(?:[\s@-]*l([12]))?",
+    re.I | re.A,
+)
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-NANOSECONDS = {
-    "ps": Decimal("0.001"),
-    "ns": Decimal(1),
-    **dict.fromkeys(["us", "µs", "μs"], Decimal(10**3)),
-    "ms": Decimal(10**6),
-    **dict.fromkeys(["s", "sec"], Decimal(10**9)),
-    **dict.fromkeys(["m", "min"], Decimal(60 * 10**9)),
-    "h": Decimal(3600 * 10**9),
+_SECONDS = {
+    ("p", "pico"): "0.001",
+    ("n", "nano"): "1",
+    ("u", "micro"): "1e3",
+    ("µ", "micro"): "1e3",
+    ("μ", "micro"): "1e3",
+    ("m", "milli"): "1e6",
+    ("", ""): "1e9",
 }
-METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048, "feet": 0.3048}
+NANOSECONDS = {
+    **{
+        name: Decimal(ns)
+        for (short, long), ns in _SECONDS.items()
+        for name in (f"{short}s", f"{short}sec", f"{short}secs", f"{long}second", f"{long}seconds")
+    },
+    **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], Decimal(60 * 10**9)),
+    **dict.fromkeys(["h", "hour", "hours"], Decimal(3600 * 10**9)),
+}
+_METRES = [("m", "", 1), ("cm", "centi", 0.01), ("mm", "milli", 0.001), ("km", "kilo", 1000)]
+METRES = {
+    **{
+        name: metres
+        for short, long, metres in _METRES
+        for name in (short, *(long + word for word in ("metre", "metres", "meter", "meters")))
+    },
+    **dict.fromkeys(["ft", "foot", "feet"], 0.3048),
+}
 LONGEST_M = 1e7
 _LONGEST_NS = 100 * 86_400 * 10**9
 
 
 def _split(text: str, what: str, example: str) -> tuple[Decimal, str]:
     """A quantity's number and its unit."""
-    if not (match := _QUANTITY.fullmatch(text.strip())):
-        raise InputError(f"'{text}' is no {what}: write it like {example}.")
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", match[1]):
+    plain = re.sub(r"\s", " ", text.strip()).replace("−", "-")
+    if re.match(r"[-+]?[1-9]\d{0,2},\d{3}(?![\de])", plain, re.I):
         raise InputError(f"The comma in '{text}' is ambiguous: leave it out, or write a point.")
-    return Decimal(match[1].replace(",", ".")), match[2]
+    if len(plain) > _LONGEST_TEXT or not (match := _QUANTITY.fullmatch(plain)):
+        raise InputError(f"'{text}' is no {what}: write it like {example}.")
+    return Decimal(match[1].replace(" ", "").replace(",", ".")), match[2]
+
+
+def _lacks(unit: str) -> str:
+    return "needs a unit that gaplab knows" if unit else "needs a unit"
+
+
+def parse_number(given: str | float) -> float:
+    """A share may be given in percent."""
+    number, unit = _split(str(given), "number", "2, 0.5 or 50%")
+    if unit not in ("", "%") or math.isinf(number):
+        raise InputError(f"'{given}' is no number: write it like 2, 0.5 or 50%.")
+    return float(number / 100 if unit else number)
+
+
+def split_list(text: str, has_fractions: bool = False) -> list[str]:
+    """Semicolons separate, or else commas, unless one of them may lie within a number."""
+    if ";" not in text and not (has_fractions and "." in text):
+        # As in 1,024 and 1,5Mpps, and among fractions 0,5.
+        after = r"\d" if has_fractions else r"(?:0\d|\d++\s*[^\W\d_])"
+        if found := re.search(rf"(?:^|,)\s*+(\d++,{after}\w*)", text):
+            raise InputError(
+                f"The comma in '{found[1]}' is ambiguous: write decimals with a point, or put "
+                "semicolons between the values."
+            )
+    return [part.strip() for part in text.split(";" if ";" in text else ",") if part.strip()]
 
 
 def wire_bits(size: float) -> float:
@@ -58,13 +109,14 @@ class Rate:
             return Rate(0, "max")
         example = "1Mpps, 2.5Gbps, 40% or max"
         number, unit = _split(text, "rate", example)
-        if not 0 < float(number) < math.inf:
-            raise InputError(f"A rate of {text} is impossible: give one above zero.")
+        if not 1e-30 < number < 1e30:
+            advice = "far lower" if number > 1 else "above zero"
+            raise InputError(f"A rate of {text} is impossible: give one {advice}.")
         if unit == "%":
             return Rate(float(number), "%")
         if not (match := _RATE_UNIT.fullmatch(unit)):
-            raise InputError(f"The rate '{text}' needs a unit: write it like {example}.")
-        if match[2] in ("Bps", "B/s"):
+            raise InputError(f"The rate '{text}' {_lacks(unit)}: write it like {example}.")
+        if match[2] in ("Bps", "B/s", "B/sec"):
             raise InputError(f"'{text}' may mean bytes or bits: give bits, as in 2.5Gbps.")
         value = float(number * _MULTIPLES[match[1].lower()])
         if not match[2].lower().startswith("b"):
@@ -95,7 +147,7 @@ def parse_time(given: str | float, bare_unit: str | None = None) -> float:
     text = str(given)
     number, unit = _split(text, "time", "10s, 250ms or 310ns")
     if (scale := NANOSECONDS.get(unit.lower() or bare_unit or ("" if number else "s"))) is None:
-        raise InputError(f"The time '{text}' needs a unit: one of ns, us, ms, s, min and h.")
+        raise InputError(f"The time '{text}' {_lacks(unit)}: give one of ns, us, ms, s, min and h.")
     if abs(number * scale) > _LONGEST_NS:
         raise InputError(f"{text} is too long a time: give at most 100 days.")
     return float(number * scale)
@@ -120,6 +172,8 @@ def parse_length(given: str | float) -> float:
 
 def parse_count(given: str | float) -> int:
     number, unit = _split(str(given), "count", "1000 or 1M")
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", str(given).strip()):
+        raise InputError(f"The point in '{given}' is ambiguous: leave it out.")
     count = number * _MULTIPLES.get(unit.lower(), 0)
     if not 1 <= count < 2**63 or count != int(count):
         raise InputError(f"'{given}' is no count: give a whole number above zero, like 1000 or 1M.")
@@ -128,6 +182,8 @@ def parse_count(given: str | float) -> int:
 
 def _scaled(value: float, units: list[str], digits: int) -> str:
     """`units` rise by factors of a thousand."""
+    if not math.isfinite(value):
+        return f"{value} {units[0]}"
     rounded = abs(float(f"{value:.{digits}g}"))
     step = min(len(units) - 1, int(math.log10(rounded) // 3)) if rounded >= 1 else 0
     return f"{value / 1000**step:.{digits}g} {units[step]}"

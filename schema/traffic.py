@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -37,13 +37,14 @@ from .toml_file import read_toml
 # Every JSON reader keeps integers exact up to here.
 MAX_SEED = 2**53 - 1
 MAX_QUEUES = 16
+_MOST_LISTED = 10_000_000
 OWN_RATES = Rate(0, "pps")
 """Each flow keeps its own."""
 
 
 def check_seed(given: int | None = None) -> int:
     """A new seed for None."""
-    if given is not None and not (isinstance(given, int) and 0 <= given <= MAX_SEED):
+    if given is not None and not (type(given) is int and 0 <= given <= MAX_SEED):
         raise InputError(
             f"The seed {given} is out of range: give a whole number from 0 to 2^53 − 1."
         )
@@ -58,7 +59,25 @@ def _flows(given: Any) -> list[Flow]:
     flows = list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     if len(flows) > MAX_FLOWS:
         raise _too_many(len(flows))
-    return [Flow.parse(flow) for flow in flows]
+    parsed, listed = [], 0
+    for flow in map(Flow.parse, flows):
+        parsed.append(flow)
+        _check_listed(listed := listed + _listed(flow.pattern, flow.size, ()))
+    return parsed
+
+
+def _listed(pattern: Pattern | None, sizes: Sizes | None, fields: Iterable[str]) -> int:
+    gaps = pattern.shape.get("gaps") if pattern else None
+    lists = [gaps if isinstance(gaps, list) else (), sizes.values.listed if sizes else ()]
+    return sum(map(len, lists)) + sum(text.count(",") for text in fields)
+
+
+def _check_listed(count: int) -> None:
+    if count > _MOST_LISTED:
+        raise InputError(
+            f"The flows list over {_MOST_LISTED:,} gaps, sizes and values in all: give ranges, or "
+            "fewer flows."
+        )
 
 
 def _too_many(count: int) -> InputError:
@@ -100,6 +119,8 @@ class Traffic(Settings):
 
     def __init__(self, /, **values: Any) -> None:
         """None stands for the default. Listed gaps need no rate, and are scaled to one."""
+        # Before anything is missed that a misspelt key was meant to give.
+        self.check_names(values)
         size = values.pop("size", None)
         values = {name: one for name, one in ({"sizes": size} | values).items() if one is not None}
         values["flows"] = flows = _flows(values.get("flows", []))
@@ -151,6 +172,14 @@ class Traffic(Settings):
         flows = self.flows or [Flow()]
         if (count := sum(flow.copies for flow in flows)) > MAX_FLOWS:
             raise _too_many(count)
+        # The engine gets each list once for every flow that uses it.
+        listed = 0
+        for flow in flows:
+            texts = (self.vary | flow.vary).values()
+            shared = (flow.pattern or self.pattern, flow.size or self.sizes)
+            whole = [text for text in texts if text[:4].lower() != "copy"]
+            listed += _listed(*shared, texts) + (flow.copies - 1) * _listed(*shared, whole)
+            _check_listed(listed)
         streams: list[Stream] = []
         for place, flow in enumerate(flows, 1):
             name = flow.name or f"flow {place}"
@@ -221,11 +250,13 @@ def _read(file: Path) -> dict[str, Any]:
     given = with_fields_in_vary(read_toml(file, most_mib=16))
     if "flow" in given and "flows" not in given:
         given["flows"] = given.pop("flow")
+    elif "flow" in given:
+        raise InputError(f"{file} has both flow and flows: keep one.")
     flows = given.get("flows", [])
     if isinstance(flows, Mapping):
         are_named = all(isinstance(one, Mapping) for one in flows.values())
         flows = [{"name": name, **one} for name, one in flows.items()] if are_named else [flows]
-    if isinstance(flows, list):
+    if isinstance(flows, list) and len(flows) <= MAX_FLOWS:
         flows = [_beside(file, one) if isinstance(one, Mapping) else one for one in flows]
     return _beside(file, given) | {"flows": flows}
 

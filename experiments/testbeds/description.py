@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ...schema.cable import Cable
 from ...schema.errors import InputError, unknown
+from ...schema.flow import Assignments
 from ...schema.model import Settings
 from ...schema.quantities import Rate, parse_length, parse_time
 from ...schema.toml_file import read_toml
@@ -37,8 +38,23 @@ def _checked_rate(given: object) -> str:
     return text
 
 
+def _checked_address(given: str) -> str:
+    # ssh puts it into the shell commands of its configuration.
+    if not re.fullmatch(r"[\w\[:][\w.@:%/+\[\]-]*", given):
+        raise InputError(
+            f"'{given}' is no address: write it like user@host, with the rest in options."
+        )
+    return given
+
+
+def _checked_program(given: str) -> str:
+    if given.startswith("-"):
+        raise InputError(f"The engine '{given}' would pass for an option: give its whole path.")
+    return given
+
+
 Lines = Annotated[list[str], BeforeValidator(_listed)]
-Rates = list[Annotated[str, BeforeValidator(_checked_rate)]]
+Rates = Annotated[list[Annotated[str, BeforeValidator(_checked_rate)]], BeforeValidator(_listed)]
 Time = Annotated[float, BeforeValidator(parse_time), Field(ge=0)]
 Mac = Annotated[str, Field(pattern=r"^([0-9a-fA-F]{2}:){5}[0-9a-fA-F]{2}$")]
 
@@ -65,12 +81,12 @@ class Host(Settings):
     kind: Annotated[
         Literal["local", "namespace", "container", "guest", "ssh"], BeforeValidator(_lower)
     ] = "local"
-    address: str | None = None
+    address: Annotated[str, AfterValidator(_checked_address)] | None = None
     """For ssh its destination, and for a container its name, or its service in `compose`."""
     options: list[str] = []
     """For ssh."""
     sudo: bool = False
-    engine: str | None = None
+    engine: Annotated[str, AfterValidator(_checked_program)] | None = None
     iommu: bool = True
     """For a guest."""
     interfaces: dict[str, Interface] = {}
@@ -96,7 +112,7 @@ class Route(Settings):
     cables: Annotated[
         list[Annotated[Cable, BeforeValidator(_cable)]], BeforeValidator(_listed)
     ] = []
-    headers: dict[str, str] = {}
+    headers: Assignments = {}
 
 
 class Device(Settings):
@@ -171,6 +187,15 @@ class Description(Settings):
         for host, _, interface in ends:
             if self.hosts[host].kind != "namespace" or not re.fullmatch(r"[\w.-]{1,15}", interface):
                 raise InputError("A link joins two namespaces: write each end like tester:eth0.")
+        if len(set(ends)) < len(ends):
+            raise InputError("Two links end at one interface: give each end a name of its own.")
+        owners = [(name, one.interfaces) for name, one in self.hosts.items()]
+        owners += [(self.host_of(one), one.interfaces) for one in self.devices.values()]
+        for name, interfaces in owners:
+            if self.hosts[name].kind == "namespace":
+                require(
+                    "linked interface", interfaces, {end[2]: end for end in ends if end[0] == name}
+                )
         for name, one in self.hosts.items():
             if one.kind in ("ssh", "container") and not one.address:
                 raise InputError(f"The host '{name}' has no address: give it one.")
@@ -195,7 +220,5 @@ def read_description(file: Path) -> Description:
     given = read_toml(file, most_mib=1)
     try:
         return Description(**_keys_in_lower_case(given))
-    except RecursionError:
-        raise InputError(f"{file} is nested far deeper than any testbed: check it.") from None
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
