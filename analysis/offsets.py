@@ -1,22 +1,20 @@
 """What is taken off each latency: corrected = raw − k − Σ l / v."""
 
-import json
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from pydantic import ValidationError
-
 from ..schema.cable import Cable, delay_ns
 from ..schema.errors import InputError
+from ..schema.files import reading_json
 from ..schema.model import Record
 from ..schema.quantities import parse_length, parse_time
 from ..schema.source import Source
 from ..schema.trial import Estimate
 
-_LARGEST_FILE = 16 << 20
+CALIBRATION_MIB = 16
 _LONGEST_NS = parse_time("2400h")
 
 
@@ -47,7 +45,7 @@ def _typed(offset: Offset) -> Estimate:
     if not isinstance(offset, str):
         return Estimate(value=parse_time(offset, "ns"), uncertainty=0)
     value, *rest = re.split(r"±|\+/?-", offset, maxsplit=1)
-    unit = re.sub(r".*[\d\s]", "", offset.strip()) if rest else None
+    unit = re.sub(r".*[\d\s]", "", offset.strip()[-20:]).lower() if rest else None
     uncertainty = abs(parse_time(rest[0])) if rest else 0
     return Estimate(value=parse_time(value, unit), uncertainty=uncertainty)
 
@@ -64,23 +62,33 @@ def _figures(stored: Any) -> Any:
     return stored
 
 
-def _opened(calibration: Calibration) -> _Calibrated:
-    try:
-        if isinstance(calibration, str | Path):
-            with Path(calibration).open("rb") as file:
-                found = _Calibrated.model_validate(_figures(json.loads(file.read(_LARGEST_FILE))))
-        else:
-            found = _Calibrated.model_validate(calibration.to_dict())
-    except OSError as error:
-        raise InputError(f"Cannot open {calibration}: {error.strerror}.") from None
-    except (ValueError, ValidationError, RecursionError):
-        raise InputError(
-            f"{calibration} is no calibration: save one with "
-            "`gaplab calibrate cables FILE.csv --json > calibration.json`."
-        ) from None
-    if not found.valid or (found.velocity_factor and not found.velocity_factor.value > 0):
+def check_figures(offset: Estimate, velocity: Estimate | None) -> None:
+    """Raises ValueError for what no calibration gives, such as NaN."""
+    if not (abs(offset.value) <= _LONGEST_NS and 0 <= offset.uncertainty <= _LONGEST_NS):
+        raise ValueError(offset)
+    if velocity and not (1e-9 < velocity.value < 1e9 and 0 <= velocity.uncertainty < 1e9):
+        raise ValueError(velocity)
+
+
+def _checked(figures: Any) -> _Calibrated:
+    if not (found := _Calibrated.model_validate(figures)).valid:
         raise InputError("That calibration is not valid: calibrate again.")
+    check_figures(found.offset_ns, found.velocity_factor)
     return found
+
+
+def _opened(calibration: Calibration) -> _Calibrated:
+    fault = (
+        "is no calibration: save one with "
+        "`gaplab calibrate cables FILE.csv --json > calibration.json`"
+    )
+    if isinstance(calibration, str | Path):
+        with reading_json(Path(calibration), fault, CALIBRATION_MIB) as stored:
+            return _checked(_figures(stored))
+    try:
+        return _checked(calibration.to_dict())
+    except ValueError:
+        raise InputError(f"{calibration} {fault}.") from None
 
 
 def total_offset(

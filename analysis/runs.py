@@ -9,13 +9,14 @@ from datetime import UTC, datetime
 from importlib import metadata
 from itertools import count
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
 
 from ..schema.errors import InputError
+from ..schema.files import reading_json, write_anew
 from ..schema.host import HostFacts, PortInfo
 from ..schema.model import Record
 from ..schema.patterns import Pattern
@@ -70,8 +71,21 @@ class Summary(Record):
 def write_json(path: Path, record: Record) -> None:
     """The file appears whole or not at all."""
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(record.to_dict(), indent=1) + "\n", encoding="utf-8")
+    write_anew(partial, f"{json.dumps(record.to_dict(), indent=1)}\n".encode())
     partial.replace(path)
+
+
+def _mapped(file: Path) -> NDArray[np.void]:
+    """Unlike `np.load`, this knows neither pickles nor archives."""
+    try:
+        rows: NDArray[np.void] = np.lib.format.open_memmap(file, "r")
+    except OSError as error:
+        raise InputError(f"Cannot open {file}: {error.strerror}.") from None
+    except (ValueError, ArithmeticError, TokenError):
+        rows = np.empty((), SAMPLE)
+    if rows.dtype != SAMPLE or rows.ndim != 1:
+        raise InputError(f"{file} is damaged, or holds no samples: restore it.")
+    return rows
 
 
 @dataclass
@@ -98,15 +112,14 @@ class Run:
 
     def samples(self, trial: Trial) -> NDArray[np.void]:
         """`sequence`, `sent_ps` and `received_ps` of each packet, in order of arrival."""
-        samples: NDArray[np.void] = np.load(self.samples_file(trial.number), mmap_mode="r")
-        return samples
+        return _mapped(self.samples_file(trial.number))
 
     def latency_file(self, trial: Trial) -> Path:
         return self.folder(trial.number) / ("probes.npy" if trial.probes else "samples.npy")
 
     def stamped(self, trial: Trial) -> NDArray[np.void]:
         """As `samples`, of the packets that have a latency. Both stamps are on one clock."""
-        rows: NDArray[np.void] = np.load(self.latency_file(trial), mmap_mode="r")
+        rows = _mapped(self.latency_file(trial))
         return rows if (known := rows["sent_ps"] != _UNKNOWN).all() else rows[known]
 
     def raw_latencies_ns(self, trial: Trial) -> Floats:
@@ -118,8 +131,10 @@ class Run:
         if not trial.rate_pps or not trial.has_known_gaps:
             return None
         # The job has the pattern whole, whatever has become of a file that it named.
-        job = json.loads((self.folder(trial.number) / "setup.json").read_bytes())["job"]
-        shape = job["send"]["load"]["pattern"] if "send" in job else {"name": "cbr"}
+        with reading_json(self.folder(trial.number) / "setup.json") as setup:
+            job = setup["job"]
+            shape = {**job["send"]["load"]["pattern"]} if "send" in job else {"name": "cbr"}
+            shape["name"] = str(shape["name"])
         pattern = Pattern(trial.pattern, shape)
         return Expected(pattern, trial.rate_pps, "pps", trial.seed, trial.link_bps, trial.size)
 
@@ -231,20 +246,22 @@ def open_run(folder: str | Path) -> Run:
     path = Path(folder)
     if not (file := path / "run.json").is_file():
         raise InputError(f"{path} is no stored run: give a folder that holds a run.json.")
-    try:
-        stored = json.loads(file.read_bytes())
+    with reading_json(file) as stored:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} was stored by a later gaplab: upgrade to open it.")
         run = Run(path, RunInfo.model_validate(stored))
-        for file in (path / "trials").glob("*/trial.json"):
-            stored = json.loads(file.read_bytes())
+    for file in (path / "trials").glob("*/trial.json"):
+        with reading_json(file) as stored:
             # The verdict follows from the reasons.
             del stored["valid"]
-            run.trials.append(Trial.model_validate(stored))
-        for file in sorted((path / "summaries").glob("*.json")):
-            run.summaries.append(Summary.model_validate_json(file.read_bytes()))
-    except (ValidationError, ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged: restore it, or move it away.") from None
+            run.trials.append(trial := Trial.model_validate(stored))
+        if run.folder(trial.number) != file.parent:
+            raise InputError(
+                f"{file} is that of trial {trial.number}: restore it, or move it away."
+            )
+    for file in sorted((path / "summaries").glob("*.json")):
+        with reading_json(file) as stored:
+            run.summaries.append(Summary.model_validate(stored))
     run.trials.sort(key=lambda trial: trial.number)
     return run
 

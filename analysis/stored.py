@@ -4,9 +4,8 @@ import json
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from ..schema.errors import InputError
+from ..schema.files import reading_json, write_anew
 from ..schema.trial import Trial
 from .captures import Analysis, analyze, describe
 from .findings import Findings
@@ -55,14 +54,12 @@ def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> Analysis:
 
 def save_findings(folder: Path, results: list[Findings]) -> None:
     text = json.dumps({"results": [one.to_dict() for one in results]}, indent=1)
-    (folder / FINDINGS_FILE).write_text(text + "\n", encoding="utf-8")
+    write_anew(folder / FINDINGS_FILE, f"{text}\n".encode())
 
 
 def _load_findings(file: Path) -> list[Result]:
-    try:
-        return [Findings.model_validate(one) for one in json.loads(file.read_bytes())["results"]]
-    except (ValidationError, ValueError, KeyError, TypeError):
-        raise InputError(f"{file} is damaged: analyse its capture again.") from None
+    with reading_json(file, "is damaged: analyse its capture again") as stored:
+        return [Findings.model_validate(one) for one in stored["results"]]
 
 
 def _open(given: Result | str | Path) -> list[Result]:

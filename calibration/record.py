@@ -1,17 +1,18 @@
 """The calibration file: what a tester adds to each latency, and for which set-up that holds."""
 
-import json
 import math
 import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import Field, ValidationError, computed_field
+from pydantic import Field, computed_field
 
+from ..analysis.offsets import CALIBRATION_MIB, check_figures
 from ..analysis.runs import write_json
 from ..schema.cable import Cable, delay_ns
 from ..schema.errors import InputError
+from ..schema.files import reading_json
 from ..schema.model import Record
 from ..schema.quantities import show_time
 from ..schema.source import Source
@@ -20,7 +21,6 @@ from ..schema.trial import COVERAGE_95, Estimate
 FORMAT_VERSION = 1
 FILE_NAME = "calibration.json"
 _CLASSES = {"hardware devices": 100, "software devices": 1000}
-_MAX_BYTES = 10 << 20
 
 
 class Tester(Record):
@@ -45,11 +45,11 @@ class Tester(Record):
 
 class Point(Record):
     size: int
-    rate_pps: float = Field(gt=0)
+    rate_pps: float = Field(gt=1e-30, lt=1e30)
     offset_ns: Estimate
     """k: without any cable."""
-    noise_ns: float
-    granularity_ns: float
+    noise_ns: float = Field(ge=0, lt=1e30)
+    granularity_ns: float = Field(ge=0, lt=1e30)
 
     @property
     def error_ns(self) -> float:
@@ -105,14 +105,15 @@ def read_calibration(path: Path) -> Calibration:
         raise InputError(
             f"There is no calibration {file}: make one with `gaplab calibrate loopback`."
         )
-    try:
-        with file.open("rb") as opened:
-            stored = json.loads(opened.read(_MAX_BYTES))
+    with reading_json(
+        file, "is damaged, or no calibration: calibrate again", CALIBRATION_MIB
+    ) as stored:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{file} was made by a later gaplab: upgrade to use it.")
-        return Calibration.model_validate(stored)
-    except (ValidationError, ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{file} is damaged, or no calibration: calibrate again.") from None
+        calibration = Calibration.model_validate(stored)
+        for point in calibration.points:
+            check_figures(point.offset_ns, calibration.velocity_factor)
+        return calibration
 
 
 def _shelf() -> Path:

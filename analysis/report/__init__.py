@@ -13,7 +13,7 @@ from .capture_section import capture_section
 from .comparison_section import comparison_section, load_sections
 from .figure import Figure
 from .folder import ANALYSIS, require_free
-from .page import Parts, Section, file_stem, fragment, write_page
+from .page import Parts, Section, by_file_stem, fragment, write_page
 from .run_sections import run_sections
 
 
@@ -55,13 +55,7 @@ def report(*results: Result | str | Path, out: str | Path | None = None) -> Path
 
 def figures(*results: Result | str | Path) -> dict[str, Figure]:
     """The figures of the report on `results`, by the names that their files would have."""
-    parts = _parts(open_results(results))
-    return {
-        file_stem(number, figure): figure
-        for number, part in enumerate(parts)
-        for section in part
-        for figure in section.figures
-    }
+    return by_file_stem(_parts(open_results(results)))
 
 
 def as_html(result: Result | Comparison | Table) -> str:

@@ -1,11 +1,11 @@
 """The figure of a cable calibration."""
 
-import json
 from typing import Any
 
 import numpy as np
 
 from ...schema.cable import LIGHT_M_PER_NS
+from ...schema.files import reading_json
 from ...schema.trial import Trial
 from ..runs import Run
 from .figure import Figure, new_figure
@@ -17,8 +17,10 @@ INTRODUCTION = (
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
-    file = run.path / "cables.json"
-    return [draw(json.loads(file.read_bytes()))] if file.exists() else []
+    if not (file := run.path / "cables.json").exists():
+        return []
+    with reading_json(file) as result:
+        return [draw(result)]
 
 
 def draw(result: dict[str, Any]) -> Figure:

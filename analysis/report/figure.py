@@ -13,16 +13,21 @@ import matplotlib.figure
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 from matplotlib.ticker import AutoLocator
 from numpy.typing import ArrayLike
 
+from ...schema.files import write_anew
 from ...schema.source import Source
+from ...schema.text import printable, shortened
 from ..histogram import Floats, Histogram
 from .folder import FIGURE_FORMATS
 
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
 _WIDTH_INCHES = 7.0
 _PANELS_IN_A_ROW = 2
+_LONGEST_LABEL = 80
+_HIDDEN = "\N{ZERO WIDTH SPACE}"
 
 
 @dataclass
@@ -41,7 +46,7 @@ class Figure:
 
     def line(self, panel: Axes, label: str, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
         """A label that starts with an underscore stays out of the legend."""
-        self.keep(panel, label.lstrip("_"), x, y)
+        self.keep(panel, label.lstrip("_").lstrip(_HIDDEN), x, y)
         panel.plot(x, y, label=label, **style)
 
     def histogram(
@@ -74,15 +79,44 @@ class Figure:
         """Writes the figure as PNG, PDF and SVG, and its points as CSV. Returns the SVG."""
         if Path(stem).suffix.lower()[1:] in FIGURE_FORMATS:
             stem = Path(stem).with_suffix("")
-        Path(f"{stem}.png").write_bytes(self._drawn("png"))
-        Path(f"{stem}.pdf").write_bytes(self._drawn("pdf", metadata={"CreationDate": None}))
-        Path(f"{stem}.svg").write_bytes(svg := self.as_svg())
-        with Path(f"{stem}.csv").open("w", newline="", encoding="utf-8") as file:
-            table = csv.writer(file)
-            table.writerow(["panel", "series", "x", "y", "x_axis", "y_axis"])
-            axes = [(panel.get_xlabel(), panel.get_ylabel()) for panel in self.panels]
-            table.writerows([f"({chr(97 + p)})", *point, *axes[p]] for p, *point in self._rows)
+        write_anew(Path(f"{stem}.png"), self._drawn("png"))
+        write_anew(Path(f"{stem}.pdf"), self._drawn("pdf", metadata={"CreationDate": None}))
+        write_anew(Path(f"{stem}.svg"), svg := self.as_svg())
+        write_anew(Path(f"{stem}.csv"), self._as_csv().encode())
         return svg
+
+    def _as_csv(self) -> str:
+        table = csv.writer(text := io.StringIO())
+        table.writerow(["panel", "series", "x", "y", "x_axis", "y_axis"])
+        axes = [(_cell(panel.get_xlabel()), _cell(panel.get_ylabel())) for panel in self.panels]
+        names = {name: _cell(name) for name in {row[1] for row in self._rows}}
+        table.writerows(
+            [f"({chr(97 + p)})", names[name], x, y, *axes[p]] for p, name, x, y in self._rows
+        )
+        return text.getvalue()
+
+
+def _cell(name: str) -> str:
+    """A spreadsheet would run it as a formula, but for the apostrophe."""
+    return "'" * name.lstrip().startswith(tuple("=+-@")) + printable(name)
+
+
+def as_label(name: str) -> str:
+    """matplotlib leaves a label out of the legend if it starts with an underscore."""
+    return _HIDDEN * name.startswith("_") + name
+
+
+def plain(text: str) -> str:
+    return "\n".join(shortened(printable(line), _LONGEST_LABEL) for line in text.split("\n"))
+
+
+def _take_as_text(panel: Axes) -> None:
+    """A name may hold dollar signs. The style cannot say so, since log axes need mathtext."""
+    legend = panel.get_legend()
+    titles = [child for child in panel.get_children() if isinstance(child, Text)]
+    labels = [panel.xaxis.label, panel.yaxis.label, *(legend.get_texts() if legend else [])]
+    for text in [*titles, *labels]:
+        text.set(text=plain(text.get_text()), parse_math=False)
 
 
 @contextmanager
@@ -109,7 +143,9 @@ def new_figure(
                 panel.locator_params(axis="x", nbins=4 if narrow else 5)
         if panels > 1:
             for place, panel in enumerate(axes):
-                panel.set_title(f"({chr(97 + place)}) {panel.get_title('left')}", parse_math=False)
+                panel.set_title(f"({chr(97 + place)}) {panel.get_title('left')}")
+        for panel in axes:
+            _take_as_text(panel)
 
 
 def time_unit(nanoseconds: float) -> tuple[float, str]:

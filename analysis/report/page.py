@@ -3,10 +3,13 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from ...schema.errors import InputError
+from ...schema.files import write_anew
 from ..tables import Table
 from .figure import Figure
 from .folder import PAGE, make_ready
@@ -23,25 +26,32 @@ Parts = Sequence[Sequence[Section]]
 """Each is about one run or file."""
 
 
-def file_stem(number: int, figure: Figure) -> str:
+def by_file_stem(parts: Parts) -> dict[str, Figure]:
     """Of several parts, the first is the overview, so the results count from 1."""
-    return f"{number}-{figure.name}" if number else figure.name
+    figures: dict[str, Figure] = {}
+    for number, part in enumerate(parts):
+        for figure in (figure for section in part for figure in section.figures):
+            # Summaries with different titles may give one name.
+            stem = f"{number}-{figure.name}" if number else figure.name
+            stems = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
+            figures[next(one for one in stems if one not in figures)] = figure
+    return figures
 
 
 def _render(parts: Parts, folder: Path | None, title: str = "", author: str = "") -> str:
-    sections, stems = [], []
-    for number, part in enumerate(parts):
-        for section in part:
-            shown = []
-            for figure in section.figures:
-                stems.append(stem := file_stem(number, figure))
-                svg = figure.save(folder / "figures" / stem) if folder else figure.as_svg()
-                shown.append((figure, stem, base64.b64encode(svg).decode()))
-            sections.append((section, shown))
+    stems = {id(figure): stem for stem, figure in by_file_stem(parts).items()}
+    sections = []
+    for section in (section for part in parts for section in part):
+        shown = []
+        for figure in section.figures:
+            stem = stems[id(figure)]
+            svg = figure.save(folder / "figures" / stem) if folder else figure.as_svg()
+            shown.append((figure, stem, base64.b64encode(svg).decode()))
+        sections.append((section, shown))
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     return template.render(
-        is_page=bool(folder), title=title, author=author, stems=stems, sections=sections
+        is_page=bool(folder), title=title, author=author, stems=stems.values(), sections=sections
     )
 
 
@@ -51,6 +61,10 @@ def fragment(parts: Parts) -> str:
 
 def write_page(folder: Path, title: str, parts: Parts, author: str = "") -> Path:
     """The caller has seen to it that the folder is free. A page with no `author` stays for good."""
+    if (folder / "figures").is_symlink():
+        raise InputError(
+            f"{folder / 'figures'} is a link, through which gaplab never writes: remove it."
+        )
     make_ready(folder)
-    (folder / PAGE).write_text(_render(parts, folder, title, author), "utf-8", errors="replace")
+    write_anew(folder / PAGE, _render(parts, folder, title, author).encode(errors="replace"))
     return folder / PAGE

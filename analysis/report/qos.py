@@ -2,7 +2,7 @@
 
 from ...schema.trial import Trial
 from ..runs import Run
-from .figure import Figure, new_figure, time_unit
+from .figure import Figure, as_label, new_figure, time_unit
 
 INTRODUCTION = (
     "A light foreground flow beside a rising background load, in one schedule. A device that gives "
@@ -21,6 +21,7 @@ def figures(run: Run, trials: list[Trial]) -> list[Figure]:
         delay, loss = figure.panels
         for number, name in enumerate(dict.fromkeys(flow.name for _, flow, _ in points)):
             own = [point for point in points if point[1].name == name]
+            name = as_label(name)
             loads = [load for load, *_ in own]
             style = {"color": f"C{number % 10}", "marker": "os"[number % 2], "fillstyle": "none"}
             means = [latency.mean / scale for *_, latency in own]

@@ -1,8 +1,8 @@
 """The parts of a report that are about one stored run."""
 
-import json
 from collections.abc import Callable
 
+from ...schema.files import reading_json
 from ...schema.quantities import show_bps
 from ...schema.trial import Trial
 from ..runs import Run
@@ -23,7 +23,10 @@ _EXPERIMENTS: dict[str, tuple[str, Callable[[Run, list[Trial]], list[Figure]]]] 
 
 
 def _setup_table(run: Run) -> Table:
-    info, host, kept = run.info, run.info.host, run.path / "calibration.json"
+    info, host, fitness = run.info, run.info.host, None
+    if (kept := run.path / "calibration.json").exists():
+        with reading_json(kept) as calibration:
+            fitness = calibration["fitness"]
     links = {show_bps(trial.link_bps) for trial in run.trials if trial.link_bps}
     facts = {
         "Source": run.source,
@@ -36,7 +39,7 @@ def _setup_table(run: Run) -> Table:
         "Link, as reported": ", ".join(sorted(links)),
         "Rate control": ", ".join(sorted({trial.rate_control for trial in run.trials})),
         "Stamps": "; ".join(sorted({trial.stamps for trial in run.trials})),
-        "Calibration": kept.exists() and json.loads(kept.read_bytes())["fitness"],
+        "Calibration": fitness,
         "gaplab": info.gaplab_version,
     }
     return Table("Set-up", [], [[name, str(text)] for name, text in facts.items() if text], [])
