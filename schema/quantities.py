@@ -35,7 +35,14 @@ NANOSECONDS = {
     **{
         name: Decimal(ns)
         for (short, long), ns in _SECONDS.items()
-        for name in (f"{short}s", f"{short}sec", f"{short}secs", f"{long}second", f"{long}seconds")
+        for name in (
+            f"{short}s",
+            f"{short}sec",
+            f"{short}secs",
+            f"{long}sec",
+            f"{long}second",
+            f"{long}seconds",
+        )
     },
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], Decimal(60 * 10**9)),
     **dict.fromkeys(["h", "hour", "hours"], Decimal(3600 * 10**9)),

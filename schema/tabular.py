@@ -47,7 +47,10 @@ def _lines(path: Path) -> list[str]:
 
 def _lowered(name: str) -> str:
     """With the words of `LatencyUs` apart. The `s` of `cable's` is no unit."""
-    return re.sub("['\u2019]s|gaplab", "", re.sub("(?<=[a-z]{2})(?=[A-Z])", "_", name).lower())
+    name = re.sub("(?<=[A-Za-z][a-z])(?=[A-Z])", "_", name).lower()
+    # `NanoSeconds` are no seconds.
+    name = re.sub("(pico|nano|micro|milli|centi|kilo)[_ -]", r"\1", name)
+    return re.sub("['\u2019]s|gaplab", "", name)
 
 
 def words_of(name: str) -> list[str]:

@@ -79,6 +79,7 @@ def shown(value):
         (rates, "1,5Mpps;2Mpps", ["1,5Mpps", "2Mpps"]),
         (gaps, "Gap (microseconds)\n1.5\n", [1500]),
         (gaps, "GapUs\n1,5\n2,5\n", [1500, 2500]),
+        (gaps, "GapNanoSeconds\n1.5\n", [1.5]),
         (gaps, "# gap_us\n1.5\n", [1500]),
         (cables, "cable's length,cable's latency\n2,320\n", [[2], [320]]),
         (cables, "# length_cm latency_usec\n200 0.5\n", [[2], [500]]),

@@ -26,7 +26,7 @@ from .folder import FIGURE_FORMATS
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
 _WIDTH_INCHES = 7.0
 _PANELS_IN_A_ROW = 2
-_LONGEST_LABEL = 80
+_LONGEST_LABEL = 120
 _HIDDEN = "\N{ZERO WIDTH SPACE}"
 
 

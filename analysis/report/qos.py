@@ -28,7 +28,7 @@ def figures(run: Run, trials: list[Trial]) -> list[Figure]:
             figure.line(delay, f"{name}, mean", loads, means, **style)
             tails = [latency.p99 / scale for *_, latency in own]
             figure.line(delay, f"{name}, p99", loads, tails, linestyle=":", **style)
-            lost = [100 * flow.packets.lost / flow.packets.sent for _, flow, _ in own]
+            lost = [100 * flow.packets.lost / max(1, flow.packets.sent) for _, flow, _ in own]
             figure.line(loss, name, loads, lost, **style)
         if theory := [(t.load or 0, t.theory_ns / scale) for t in trials if t.theory_ns]:
             x, y = zip(*theory, strict=True)

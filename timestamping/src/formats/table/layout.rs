@@ -267,7 +267,7 @@ impl Layout {
         let above = filled.sorted_by_key(|line| !is_comment(line));
         let above = above.map(|line| lowered(line)).collect_vec();
         let header = above.last().map_or("", String::as_str);
-        if header.contains("packetrate") {
+        if header.replace('_', "").contains("packetrate") {
             return Err("is MoonGen's throughput log: give its histogram instead".into());
         }
         let separator = separator(&rows, header, values);

@@ -1,16 +1,13 @@
 //! What the words of a header or a title say about a column.
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 use super::Values;
 use super::number::Unit;
 
 /// A column's name holds one of these. The first kind that fits counts, as in `time_delta`.
 const NAMES: [(Values, &[&str]); 3] = [
-    (
-        Values::Gaps,
-        &["gap", "delta", "interarrival", "inter arrival", "inter-arrival", "inter_arrival"],
-    ),
+    (Values::Gaps, &["gap", "delta", "interarrival", "inter-arrival", "inter_arrival"]),
     (Values::Latency, &["latenc", "delay", "rtt"]),
     (Values::Times, &["time", "stamp", "epoch", "arrival"]),
 ];
@@ -20,12 +17,18 @@ const FOREIGN_UNITS: [&str; 6] = ["cycles", "ticks", "minutes", "hours", "(min)"
 
 /// In lower case, with the words of `LatencyUs` apart. The `s` of `DUT's` is no unit.
 pub(super) fn lowered(line: &str) -> String {
-    let (mut out, mut small) = (String::new(), 0);
+    let (mut out, mut letters) = (String::new(), 0);
     for (letter, next) in line.chars().chain([' ']).tuple_windows() {
         out.extend(letter.to_lowercase());
-        small = if letter.is_lowercase() { small + 1 } else { 0 };
-        // One small letter makes no word, as in `uS`.
-        out.extend((small > 1 && next.is_uppercase()).then_some('_'));
+        letters = if letter.is_alphabetic() { letters + 1 } else { 0 };
+        // One letter makes no word, as in `uS`.
+        out.extend((letters > 1 && letter.is_lowercase() && next.is_uppercase()).then_some('_'));
+    }
+    // `NanoSeconds` are no seconds.
+    for (long, short) in [("pico", "p"), ("nano", "n"), ("micro", "u"), ("milli", "m")] {
+        for (mark, rest) in iproduct!(["", "_", "-", " "], ["second", "sec"]) {
+            out = out.replace(&format!("{long}{mark}{rest}"), &format!("{short}sec"));
+        }
     }
     out.replace('#', "").replace("'s", "").replace("’s", "").replace("gaplab", "tester")
 }
