@@ -203,7 +203,8 @@ def _method_remarks(trial: Trial) -> Iterator[str]:
     if trial.experiment != "timestamps":
         yield f"Stamps: {trial.stamps}."
     if trial.probes:
-        yield f"Hardware stamps are on single probes, at random times. {trial.probes.difference}"
+        yield "Hardware stamps are on single probes, at random times."
+        yield trial.probes.difference
     if trial.calibration and trial.offset_ns:
         yield f"Corrected by {show_estimate(trial.offset_ns)}, from {trial.calibration}."
     elif trial.calibration:

@@ -3,6 +3,7 @@
 import errno
 import gc
 import io
+import os
 import signal
 import sys
 
@@ -61,6 +62,8 @@ def _options(
 
 
 def main() -> None:
+    # We multiply no large matrices, and its idle threads spin on the cores that we need.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Each ends a command as Ctrl-C does, with the results so far. `nohup` keeps its say.
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:

@@ -17,7 +17,7 @@ from ..generators.plan import Cpus
 from ..schema.cable import Cable
 from ..schema.errors import GaplabError, InputError
 from ..schema.model import Record
-from ..schema.quantities import parse_length
+from ..schema.quantities import parse_length, split_list
 from ..schema.source import Source
 from ..schema.traffic import Traffic
 from ..schema.trial import Estimate, Trial
@@ -164,7 +164,9 @@ def calibrate_cables(
         check_errors(granularity or "0ns", tolerance),
         RateControl(method=rate_control),
     )
-    listed = [*map(parse_length, lengths.split(",") if isinstance(lengths, str) else lengths or [])]
+    listed = [
+        *map(parse_length, split_list(lengths) if isinstance(lengths, str) else lengths or [])
+    ]
     with (
         open_lab(
             "cables",

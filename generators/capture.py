@@ -55,7 +55,7 @@ def capture(
         "port": 0,
         "cpu": one_cpu(cpu),
         "answer": (addresses := answered(as_text(answer))),
-        "keep": {"what": "frames", "path": str(path), "snap": snap},
+        "keep": {"what": "frames", "path": str(path), "snap": min(snap, 65_535)},
         "limit": limit(
             None if count is None else parse_count(count),
             None if duration is None else parse_duration(duration),

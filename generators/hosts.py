@@ -47,6 +47,8 @@ class Host:
     name: str = "this machine"
     has_own_files: bool = False
     """With no shared folder, so that files must be fetched."""
+    spool: str = "/var/tmp"
+    """Where they wait for that."""
     has_shell: bool = False
     """It hands the command to a shell, as ssh does."""
 
@@ -121,17 +123,21 @@ class Host:
                 if (self.shared.here / name).exists():
                     shutil.move(self.shared.here / name, file)
         elif self.has_own_files:
-            yield (there := f"/var/tmp/gaplab-{name}")
+            yield (there := f"{self.spool}/{name}")
             self.fetch(there, file)
         else:
             yield str(file.absolute())
 
     @contextmanager
-    def scratch_folder(self) -> Iterator[str]:
-        """It goes with the block, or with us."""
-        script = 'cd "$(mktemp -d -t gaplab-XXXXXXXX)" && pwd && { read -r _; rm -rf -- "$PWD"; }'
+    def scratch_folder(self, parent: str = "", if_killed: Sequence[str] = ()) -> Iterator[str]:
+        """It goes with the block, or with us. Then the scripts `if_killed` run first, with it as $0."""
+        script = (
+            'folder=$(mktemp -d -p "${0:-${TMPDIR:-/tmp}}" gaplab-XXXXXXXX) && realpath "$folder" && '
+            '{ read -r _ || for one; do sh -ec "$one" "$folder"; done >/dev/null 2>&1; '
+            'rm -rf -- "$folder"; }'
+        )
         with subprocess.Popen(
-            self.command(["sh", "-c", script]),
+            self.command(["sh", "-c", script, parent, *if_killed]),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -142,7 +148,10 @@ class Host:
                 raise GaplabError(
                     f"Cannot make a temporary folder on {self.name}: check that host."
                 )
-            yield folder
+            try:
+                yield folder
+            finally:
+                keeper.communicate("\n")
 
     def fetch(self, there: str, file: Path) -> None:
         """Moves a file here, if there is one."""

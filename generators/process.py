@@ -93,7 +93,11 @@ class Engine:
 
     def _tell(self, command: str, **arguments: object) -> None:
         self._spoke = time.monotonic()
-        line = memoryview(json.dumps({"command": command, **arguments}).encode() + b"\n")
+        text = json.dumps({"command": command, **arguments}, ensure_ascii=False)
+        try:
+            line = memoryview(f"{text}\n".encode())
+        except UnicodeEncodeError:
+            raise InputError("A file's or a port's name is not UTF-8: rename it.") from None
         # If the engine has died, reading its events says why.
         with suppress(BrokenPipeError):
             while line:

@@ -25,6 +25,7 @@ from support import (
 
 import gaplab
 from gaplab import Traffic
+from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.guest import IGB_PAIR
 from gaplab.generators.nics import borrowed
 from gaplab.generators.process import Engine
@@ -194,3 +195,21 @@ def test_a_borrowed_nic_is_given_back_however_the_run_ends_unless_it_was_bound(g
     assert driver() == "vfio-pci"
     gaplab.ports(host=guest.host)
     assert driver() == "igb"
+
+
+def test_a_device_is_taken_down_once_also_when_the_command_is_killed():
+    Path("lab.toml").write_text(
+        """
+        [devices.one]
+        setup = 'echo $$ >"$GAPLAB_DEVICE/state"; touch up'
+        teardown = ["false", 'wc -l <"$GAPLAB_DEVICE/state" >>down']
+        """
+    )
+    Path("idle.py").write_text("import time\n\ndef experiment(lab):\n    time.sleep(60)\n")
+    with HERE.start("run idle.py --testbed lab.toml") as process:
+        wait_until(Path("up").exists)
+        process.kill()
+    wait_until(lambda: Path("down").exists() and Path("down").read_text() == "1\n")
+    with pytest.raises(gaplab.GaplabError, match="`false` failed"), open_testbed("lab.toml"):
+        pass
+    assert Path("down").read_text() == "1\n1\n"

@@ -168,6 +168,7 @@ def test_a_host_that_vanishes_fails_its_trial_in_words_and_its_engine_stops(wire
             if Path(f"/proc/{one}/comm").read_text().startswith(name)
         ]
 
+    before = set(Path("/var/tmp").glob("gaplab-*"))
     with sshd_in(wire) as host:
         Path("lab.toml").write_text(host + PATH_OVER_THE_WIRE)
         line = "run patterns --testbed lab.toml --loads 0.1 --patterns cbr --duration 100s"
@@ -187,3 +188,4 @@ def test_a_host_that_vanishes_fails_its_trial_in_words_and_its_engine_stops(wire
                     os.kill(daemon, signal.SIGKILL)
     assert process.returncode == 1
     assert errors.splitlines()[-1].startswith("gaplab: The engine on generator")
+    wait_until(lambda: set(Path("/var/tmp").glob("gaplab-*")) == before)

@@ -64,9 +64,11 @@ class Figure:
 
     def _drawn(self, format: str, **options: Any) -> bytes:
         with matplotlib.style.context(_STYLE), io.BytesIO() as out:
+            # With a layout engine in place, even an idle one, each saving draws twice.
+            if engine := self.drawing.get_layout_engine():
+                engine.execute(self.drawing)
+                self.drawing.set_layout_engine(None)
             self.drawing.savefig(out, format=format, **options)
-            # Laying out takes longer than drawing, and once is enough.
-            self.drawing.set_layout_engine("none")
             return out.getvalue()
 
     def as_svg(self) -> bytes:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path as File
 
 from ...generators.hosts import Host
-from ...generators.nics import bind, unbind
+from ...generators.nics import bind, borrowed
 from ...schema.cable import Cable
 from ...schema.errors import InputError, unknown
 from ...schema.source import Source
@@ -86,9 +86,10 @@ def _reach(described: Description, hosts: Hosts, stack: ExitStack, name: str) ->
     host = hosts[host_name := described.host_of(port)]
     if port.bind:
         address = port.name.partition(":")[2].partition(",")[0]
-        bind(address, host=host, no_iommu="no-iommu" in port.name)
-        if described.hosts[host_name].kind != "guest":
-            stack.callback(unbind, address, host=host)
+        if described.hosts[host_name].kind == "guest":
+            bind(address, host=host, no_iommu="no-iommu" in port.name)
+        else:
+            stack.enter_context(borrowed(address, host, no_iommu="no-iommu" in port.name))
     return port.name, host
 
 

@@ -197,6 +197,8 @@ class Description(Settings):
                     "linked interface", interfaces, {end[2]: end for end in ends if end[0] == name}
                 )
         for name, one in self.hosts.items():
+            if one.sudo and one.kind not in ("local", "ssh"):
+                raise InputError(f"The {one.kind} '{name}' has no use for sudo: leave it out.")
             if one.kind in ("ssh", "container") and not one.address:
                 raise InputError(f"The host '{name}' has no address: give it one.")
         return self

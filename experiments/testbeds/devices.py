@@ -20,11 +20,13 @@ _READY_LIMIT_S = 30
 @contextmanager
 def set_up(name: str, about: description.Device, host: Host) -> Iterator[Device]:
     with ExitStack() as stack:
-        has_commands = about.setup or about.run or about.teardown
-        folder = stack.enter_context(host.scratch_folder()) if has_commands else ""
         # On this machine's files, `gaplab` is the one that runs now.
         own = "" if host.has_own_files else f"{shlex.quote(str(Path(sys.executable).parent))}:"
-        preamble = f"export PATH={own}$PATH:/usr/sbin:/sbin GAPLAB_DEVICE={shlex.quote(folder)}"
+        preamble = f"export PATH={own}$PATH:/usr/sbin:/sbin"
+        if about.setup or about.run or about.teardown:
+            if_killed = [f'{preamble} GAPLAB_DEVICE="$0"; {script}' for script in about.teardown]
+            folder = stack.enter_context(host.scratch_folder(if_killed=if_killed))
+            preamble += f" GAPLAB_DEVICE={shlex.quote(folder)}"
 
         def shell(script: str) -> str:
             return host.run("sh", "-ec", f'{preamble}; eval "$0"', script)

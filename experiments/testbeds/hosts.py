@@ -61,6 +61,8 @@ class Hosts:
                 host = replace(
                     self._stack.enter_context(start_guest(about.iommu, trace=trace)), name=name
                 )
+        if host.has_own_files:
+            host = replace(host, spool=self._stack.enter_context(host.scratch_folder(host.spool)))
         return replace(host, engine=about.engine) if about.engine else host
 
     def wire(self, device: Device) -> None:

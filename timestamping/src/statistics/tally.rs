@@ -1,7 +1,7 @@
 //! Counts each distinct value. Stamps lie on a grid, so values repeat.
 //!
-//! Most fall in a window of whole nanoseconds, and the rest in a map or a list. Once that is full,
-//! it goes to a temporary file as a sorted run, and the end merges them all.
+//! Most fall in a window on that grid, and the rest in a map or a list. Once that is full, it
+//! goes to a temporary file as a sorted run, and the end merges them all.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -13,7 +13,6 @@ use rustc_hash::FxHashMap;
 
 use super::Summary;
 
-const STEP: u64 = 1_000;
 const WINDOW: usize = 1 << 21;
 /// The window is laid around the median of this many first values.
 const SETTLING: u64 = 4_096;
@@ -25,9 +24,10 @@ type Bins<'a> = Box<dyn Iterator<Item = io::Result<(i64, u64)>> + 'a>;
 
 #[derive(Default)]
 pub struct Tally {
-    /// The counts of `base`, `base` + `STEP` and so on. Pages that stay zero cost no memory.
+    /// The counts of `base`, a step more, and so on. Pages that stay zero cost no memory.
     window: Vec<u32>,
     base: i64,
+    grid: Grid,
     map: FxHashMap<i64, u64>,
     list: Vec<(i64, u64)>,
     /// Whether values repeat so rarely that the map is not worth its time.
@@ -72,13 +72,35 @@ impl Read for ReadAt<'_> {
     }
 }
 
-/// `picos` over `STEP`, or far more than `WINDOW` if that is negative or leaves a remainder.
-/// This is Granlund and Montgomery's exact division: one multiplication for quotient and test.
-#[inline]
-fn whole_steps(picos: i64) -> usize {
-    const INVERSE_OF_125: u64 = 0x1CAC_0831_26E9_78D5;
-    const _: () = assert!(STEP == 125 << 3 && INVERSE_OF_125.wrapping_mul(125) == 1);
-    (picos as u64).wrapping_mul(INVERSE_OF_125).rotate_right(3) as usize
+/// A step of 1,000 to this power, in picoseconds.
+#[derive(Clone, Copy, Default)]
+struct Grid(u32);
+
+impl Grid {
+    /// The coarsest that nine tenths of the distinct `values` share with `base`.
+    fn of(values: impl ExactSizeIterator<Item = i64> + Clone, base: i64) -> Grid {
+        let fits = |grid: &Grid| {
+            let on_it = values.clone().filter(|value| value.wrapping_sub(base) % grid.step() == 0);
+            10 * on_it.count() >= 9 * values.len()
+        };
+        // One value alone says nothing.
+        let coarsest = if values.len() > 1 { 2 } else { 1 };
+        (1..=coarsest).rev().map(Grid).find(fits).unwrap_or(Grid(0))
+    }
+
+    fn step(self) -> i64 {
+        1_000i64.pow(self.0)
+    }
+
+    /// Divides by the step, but gives far more than `WINDOW` for a negative number or a remainder.
+    /// This is Granlund and Montgomery's exact division: one multiplication for quotient and test.
+    #[inline]
+    fn whole_steps(self) -> impl Fn(i64) -> usize {
+        const INVERSE_OF_125: u64 = 0x1CAC_0831_26E9_78D5;
+        const _: () = assert!(INVERSE_OF_125.wrapping_mul(125) == 1);
+        let (inverse, twos) = (INVERSE_OF_125.wrapping_pow(self.0), 3 * self.0);
+        move |picos| (picos as u64).wrapping_mul(inverse).rotate_right(twos) as usize
+    }
 }
 
 impl Tally {
@@ -87,6 +109,7 @@ impl Tally {
         // Two loops, so that the inner one keeps the window in registers.
         while let Some(&outside) = {
             let (window, base) = (self.window.as_mut_slice(), self.base);
+            let whole_steps = self.grid.whole_steps();
             values.find(|&&picos| {
                 let count = window.get_mut(whole_steps(picos.wrapping_sub(base)));
                 count.filter(|count| **count < u32::MAX).map(|count| *count += 1).is_none()
@@ -128,11 +151,13 @@ impl Tally {
             passed += *count;
             2 * passed >= self.outside
         });
+        let Some((&median, _)) = median else { return };
+        let grid = Grid::of(self.map.keys().copied(), median);
         // Times have their long tail above.
-        let (below, above) = (WINDOW as i64 / 4 * STEP as i64, WINDOW as i64 * STEP as i64);
-        let base = median.and_then(|(median, _)| median.checked_sub(below));
-        if let Some(base) = base.filter(|base| base.checked_add(above).is_some()) {
-            (self.base, self.window) = (base, vec![0; WINDOW]);
+        let span = WINDOW as i64 * grid.step();
+        let base = median.checked_sub(span / 4).filter(|base| base.checked_add(span).is_some());
+        if let Some(base) = base {
+            (self.base, self.grid, self.window) = (base, grid, vec![0; WINDOW]);
         }
     }
 
@@ -153,8 +178,8 @@ impl Tally {
         let filled = self.window.iter().enumerate().filter(|(_, count)| **count > 0);
         let (window_bins, in_window) =
             filled.clone().fold((0, 0), |(bins, sum), (_, &n)| (bins + 1, sum + u64::from(n)));
-        let window =
-            filled.map(|(place, &n)| Ok((self.base + place as i64 * STEP as i64, u64::from(n))));
+        let step = self.grid.step();
+        let window = filled.map(|(place, &n)| Ok((self.base + place as i64 * step, u64::from(n))));
         let mut sources: Vec<Bins> =
             vec![Box::new(window), Box::new(self.list.iter().copied().map(Ok))];
         sources.extend(spill.iter().flat_map(|spill| spill.runs.iter().map(|run| spill.read(run))));
@@ -202,6 +227,20 @@ mod tests {
     #[test]
     fn no_values_give_no_summary() {
         assert_eq!(of([]), None);
+    }
+
+    #[test]
+    fn the_window_takes_values_on_any_grid() {
+        for step in [1, 1_000, 1_000_000] {
+            let values =
+                Vec::from_iter((0..20_000i64).map(|n| (n * 7_919 % 20_000 - 99) * step + 7));
+            let mut tally = Tally::default();
+            tally.extend(&values);
+            assert_eq!(tally.outside, SETTLING);
+            let mut merged = Vec::new();
+            tally.finish_with(|value, _| merged.push(value)).unwrap();
+            assert!(merged.into_iter().eq(values.into_iter().sorted()));
+        }
     }
 
     #[test]
