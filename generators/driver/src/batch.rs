@@ -96,10 +96,10 @@ impl<'queue> Claimed<'queue> {
 
     #[inline]
     pub fn frames(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        // SAFETY: `new` requires distinct buffers of at least `len` bytes, and `self` is borrowed.
-        let frame =
-            |slot: &Slot| unsafe { slice::from_raw_parts_mut(slot.data.as_ptr(), slot.len.into()) };
-        self.slots.iter().map(frame)
+        self.slots.iter().map(|slot| {
+            // SAFETY: `new` requires distinct buffers of at least `len` bytes, and `self` is borrowed.
+            unsafe { slice::from_raw_parts_mut(slot.data.as_ptr(), slot.len.into()) }
+        })
     }
 
     /// The first `N` bytes of each buffer, with no check for each frame.

@@ -164,13 +164,15 @@ impl Run<'_> {
                 outcome.unwrap_or_else(|_| fail!("The engine has a fault: please report it."))?
             {
                 match part {
-                    Report::Send(0, part) => merge(&mut report.send, part, SendReport::merged),
-                    Report::Send(_, part) => merge(&mut report.send_back, part, SendReport::merged),
+                    Report::Send(0, part) => merge(&mut report.send, *part, SendReport::merged),
+                    Report::Send(_, part) => {
+                        merge(&mut report.send_back, *part, SendReport::merged)
+                    }
                     Report::Receive(0, part) => {
-                        merge(&mut report.receive, part, ReceiveReport::merged)
+                        merge(&mut report.receive, *part, ReceiveReport::merged)
                     }
                     Report::Receive(_, part) => {
-                        merge(&mut report.receive_back, part, ReceiveReport::merged)
+                        merge(&mut report.receive_back, *part, ReceiveReport::merged)
                     }
                     Report::Contents(found) => report.contents = Some(found?),
                     Report::Resolved(found) => report.resolved = found?,

@@ -26,8 +26,8 @@ use crate::stamps::{Departures, Prober, Sampling};
 
 pub enum Report {
     /// Each with its direction.
-    Send(usize, SendReport),
-    Receive(usize, ReceiveReport),
+    Send(usize, Box<SendReport>),
+    Receive(usize, Box<ReceiveReport>),
     Contents(Result<Contents>),
     Resolved(Result<Vec<Option<Mac>>>),
     Forward(ForwardReport),
@@ -141,8 +141,8 @@ impl<'a> Crew<'a> {
             let alone = sent.is_none() && received.is_none();
             let forwarded = forwarder.map(|one| if alone { one.run(clock) } else { one.report });
             let reports = [
-                sent.map(|report| Report::Send(way, report)),
-                received.map(|report| Report::Receive(way, report)),
+                sent.map(|report| Report::Send(way, report.into())),
+                received.map(|report| Report::Receive(way, report.into())),
                 forwarded.map(Report::Forward),
             ];
             reports.into_iter().flatten().collect()

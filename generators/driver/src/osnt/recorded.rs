@@ -54,8 +54,8 @@ impl RxQueue for Recorded {
         for (frame, time) in self.waiting.iter().take(most) {
             let len = frame.len() as u32;
             // SAFETY: `waiting` keeps the frame's bytes in place until the next call.
-            self.lent
-                .push(unsafe { Incoming::new(frame.as_ptr(), len, len, time.map(Time::nanos)) });
+            let lent = unsafe { Incoming::new(frame.as_ptr(), len, len, time.map(Time::nanos)) };
+            self.lent.push(lent);
         }
         Ok(&self.lent)
     }

@@ -57,8 +57,8 @@ impl RxQueue for Host {
             let Some((at_host, frame)) = world.card.deliver(self.port, now) else { break };
             let len = frame.len() as u32;
             // SAFETY: `held` keeps the frame's bytes in place until `lent` has been cleared.
-            self.lent
-                .push(unsafe { Incoming::new(frame.as_ptr(), len, len, Some(at_host.nanos())) });
+            let lent = unsafe { Incoming::new(frame.as_ptr(), len, len, Some(at_host.nanos())) };
+            self.lent.push(lent);
             self.held.push(frame);
         }
         Ok(&self.lent)
