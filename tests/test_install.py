@@ -27,9 +27,12 @@ def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_pa
             Path("source", name).parent.mkdir(parents=True, exist_ok=True)
             Path("source", name).write_bytes((CHECKOUT / name).read_bytes())
     uv = ("uv", "--system-certs", "--quiet")
-    # Other people's crates need not be compiled again. Ours are, since they lie elsewhere.
+    # Other people's crates need not be compiled again. Ours lie elsewhere, so spare them the optimiser.
     if (built := CHECKOUT / "target/release").exists():
         shutil.copytree(built, "target/release", symlinks=True)
+    with Path("source/Cargo.toml").open("a") as manifest:
+        for crate in ("driver", "engine", "native", "ratecontrol", "sim", "timestamping"):
+            manifest.write(f"[profile.release.package.gaplab-{crate}]\nopt-level = 0\n")
     building = os.environ | {"CARGO_TARGET_DIR": str(tmp_path / "target")}
     output_of(*uv, "build", "--out-dir", "dist", "source", env=building)
     output_of(*uv, "venv", "--python", sys.executable, "venv")

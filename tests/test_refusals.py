@@ -61,8 +61,8 @@ def test_a_missing_privilege_is_named(wire):
 
 
 def test_where_namespaces_are_forbidden_the_demo_says_what_to_do():
-    forbid = 'echo 0 > /proc/sys/user/max_net_namespaces; exec "$@"'
-    confined = Machine(("unshare", "--map-root-user", "sh", "-c", forbid, "-"))
+    # A user who has no number may make none.
+    confined = Machine(("unshare", "--user"))
     assert "sudo" in confined.refusal("demo")
 
 

@@ -159,21 +159,24 @@ impl Pages {
 
     /// Empty where the kernel has no NUMA support.
     pub fn numa_nodes(&self) -> Vec<u32> {
-        let pages: Vec<_> = self.page_starts().collect();
-        let mut nodes = vec![-1i32; pages.len()];
-        // SAFETY: with no target nodes it moves nothing, and writes one status for each page.
-        unsafe {
-            libc::syscall(
-                libc::SYS_move_pages,
-                0,
-                pages.len(),
-                pages.as_ptr(),
-                0,
-                nodes.as_mut_ptr(),
-                0,
-            )
+        // Docker's default filter lets this call through, and not `move_pages`.
+        const NODE_OF_ADDRESS: libc::c_ulong = 3;
+        let node_of = |start: usize| {
+            let mut node = 0u32;
+            // SAFETY: with no mask, it writes only the node's number.
+            let status = unsafe {
+                libc::syscall(
+                    libc::SYS_get_mempolicy,
+                    &mut node,
+                    0usize,
+                    0usize,
+                    start,
+                    NODE_OF_ADDRESS,
+                )
+            };
+            (status == 0).then_some(node)
         };
-        let distinct: BTreeSet<_> = nodes.into_iter().flat_map(u32::try_from).collect();
+        let distinct: BTreeSet<_> = self.page_starts().filter_map(node_of).collect();
         distinct.into_iter().collect()
     }
 
