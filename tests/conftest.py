@@ -43,23 +43,33 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-_REAL_TIME_FILES = {
-    "conformance",
-    "demo",
-    "dpdk",
+_REAL_TIME_FILES = {"conformance", "demo", "dpdk", "flows", "stalls", "stamps", "testbeds"}
+# These use real ports, but nothing in them is in a hurry.
+_PATIENT_FILES = {"faults", "guest", "refusals"}
+_LONGEST_FIRST = [
+    "one-guest",
+    "containers",
+    "experiments",
+    "docs",
+    "calibration",
     "faults",
-    "flows",
-    "guest",
-    "stalls",
-    "stamps",
-    "testbeds",
-}
+    "install",
+]
+
+
+def _group_of(item):
+    """Tests of one group run in one process, and so share their guest or their file's fixtures."""
+    return "one-guest" if "guest" in item.fixturenames else item.path.stem.removeprefix("test_")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The others run two at a time."""
+    """Marks the tests that need the machine to themselves. The others run side by side."""
     for item in items:
-        is_listed = item.path.stem.removeprefix("test_") in _REAL_TIME_FILES
-        if is_listed or {"wire", "guest", "dpdk"} & set(item.fixturenames):
+        file = item.path.stem.removeprefix("test_")
+        has_ports = {"wire", "guest", "dpdk"} & set(item.fixturenames)
+        if file in _REAL_TIME_FILES or (has_ports and file not in _PATIENT_FILES):
             item.add_marker("real_time")
+        item.add_marker(pytest.mark.xdist_group(_group_of(item)))
+    places = {group: place for place, group in enumerate(_LONGEST_FIRST)}
+    items.sort(key=lambda item: places.get(_group_of(item), len(places)))

@@ -27,10 +27,19 @@ GAPLAB = str(Path(sys.executable).with_name("gaplab"))
 RAN = (0, 3)
 
 
+def require_that(is_given, lack):
+    if not is_given:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(lack)
+
+
 def require(*programs):
     for program in programs:
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        require_that(shutil.which(program), f"{program} is not installed")
+
+
+def require_locked_memory():
+    capabilities = Path("/proc/self/status").read_text().split("CapEff:")[1].split()[0]
+    require_that(int(capabilities, 16) >> 14 & 1, "XDP's buffers need CAP_IPC_LOCK")
 
 
 def shared_data(name):

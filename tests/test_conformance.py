@@ -2,6 +2,7 @@
 
 import pytest
 from links import Link
+from support import require_locked_memory
 
 from gaplab.experiments.testbeds.guest import IGB_PAIR, VIRTIO_PAIR
 from gaplab.generators.hosts import Host
@@ -29,6 +30,7 @@ def link(request):
     if request.param in IN_NAMESPACE:
         wire = request.getfixturevalue("wire")
         if request.param == "xdp":
+            require_locked_memory()
             wire.shell("ip link set near mtu 3000; ip link set far mtu 3000")
         return Link(*IN_NAMESPACE[request.param], Host(wire.prefix))
     return Link("sim:10G", "sim:10G", simulation={"ports": [{"to": 1}, {"to": 0}]})

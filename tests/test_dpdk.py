@@ -4,7 +4,16 @@ import os
 from pathlib import Path
 
 import pytest
-from support import HERE, RAN, finished, read_pcap, sequence_of, wait_for_line, wait_until
+from support import (
+    HERE,
+    RAN,
+    finished,
+    read_pcap,
+    require_that,
+    sequence_of,
+    wait_for_line,
+    wait_until,
+)
 
 pytestmark = pytest.mark.usefixtures("dpdk")
 
@@ -44,6 +53,7 @@ def test_tcpdump_sees_what_dpdk_sends(wire):
 
 def test_it_uses_huge_pages_where_there_are_some_and_does_without():
     pool = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
+    require_that(os.access(pool, os.W_OK), "the pool of huge pages cannot be changed")
     before = pool.read_text()
     try:
         for pages, page_size in [(64, 2 << 20), (0, 4096)]:

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HERE, RAN, Machine, finished, lab_on, read_pcap, require, tshark
+from support import (
+    HERE,
+    RAN,
+    Machine,
+    finished,
+    lab_on,
+    read_pcap,
+    require,
+    require_locked_memory,
+    tshark,
+)
 from wires import faults, recorded
 
 import gaplab
@@ -103,6 +113,8 @@ def test_loss_injected_into_one_flow_is_counted_exactly_on_that_flow_alone(route
 
 @pytest.mark.parametrize(("ip", "kind"), [("ipv4", "packet"), ("ipv6", "xdp")])
 def test_both_directions_cross_the_router_at_once(routed, ip, kind):
+    if kind == "xdp":
+        require_locked_memory()
     _, flows = routed.run("both_ways = true\n" + TWO_FLOWS.format(ip=ip), kind=kind)
     assert losses(flows) == {"kept": 0, "lossy": 0, "kept back": 0, "lossy back": 0}
     assert all(flow["latency_ns"]["count"] == flow["packets"]["sent"] for flow in flows.values())

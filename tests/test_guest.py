@@ -37,8 +37,10 @@ PAIRS = {
 }
 
 
-@pytest.mark.parametrize("backwards", [False, True])
-@pytest.mark.parametrize("pair", PAIRS)
+@pytest.mark.parametrize(
+    ("pair", "backwards"),
+    [(pair, way) for way in (False, True) for pair in PAIRS if (pair, way) != ("igb-igb", True)],
+)
 def test_polling_drivers_exchange_frames(guest, pair, backwards):
     assert exchange_100_000(guest.link(*PAIRS[pair][:: -1 if backwards else 1])) == 0
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from links import in_guest, on_wire
-from support import HERE, RAN, lab_on, read_pcap, sequence_of, tshark
+from support import HERE, RAN, lab_on, read_pcap, sequence_of, tshark, wait_until
 
 import gaplab
 from gaplab import Traffic
@@ -24,6 +24,8 @@ def test_kernel_stamps_lie_between_the_sender_s_own_and_tcpdump_s(wire):
     testbed = on_wire(wire)
     with wire.tcpdump("far", "far.pcap", 2000), lab_on(testbed) as lab:
         trial = lab.measure("loopback", Traffic(rate="10kpps", count=2000), attempts=1)
+        # The warm-up's frames count too for tcpdump.
+        wait_until(lambda: 1999 in (sequence_of(frame) for _, frame in read_pcap("far.pcap")))
     assert (trial.stamps, trial.stamp_yield) == ("kernel out, kernel in", 1)
     seen = read_pcap("far.pcap")[-2000:]
     assert [sequence_of(frame) for _, frame in seen] == list(range(2000))

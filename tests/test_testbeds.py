@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import HERE, RAN, descendants, is_running, output_of, require, wait_until
+from support import HERE, RAN, descendants, is_running, output_of, require, require_that, wait_until
 
 import gaplab
 from gaplab.experiments.testbeds import EXAMPLES, open_testbed
@@ -68,7 +68,9 @@ def test_a_mistake_in_the_file_is_named(text, words):
 
 @pytest.mark.parametrize("device", ["router", "ovs", "forward"])
 def test_each_built_in_device_forwards_and_leaves_nothing(device):
-    require(*["ovs-vswitchd"] * (device == "ovs"))
+    if device == "ovs":
+        require("ovs-vswitchd")
+        require_that(Path("/dev/net/tun").exists(), "Open vSwitch needs /dev/net/tun")
     with HERE.start(f"run patterns --device {device} {SHORT} --out run") as process:
         wait_until(lambda: Path("run/trials/0001").exists() or process.poll() is not None)
         started = descendants(process.pid)
