@@ -23,7 +23,7 @@ def test_two_workers_give_the_same_numbers_as_one_process(cluster, tmp_path):
         ("--scheduler", cluster.scheduler_address),
     )
     alone = HERE.gaplab(line, *files)
-    assert HERE.gaplab(line, *files, *there, "--out", "report") == alone
+    assert HERE.gaplab(line, *files, *there) == alone
     assert len({one["gaps_ns"]["mean"] for one in alone["files"]}) == len(FILES)
     with cluster.get_client() as client:
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -131,7 +131,7 @@ impl Run<'_> {
                     let _notice = notice;
                     worker
                         .core
-                        .pin_this_thread(worker.is_urgent)
+                        .pin_this_thread(worker.is_urgent && !clock.is_virtual())
                         .inspect_err(|_| signals.stop())?;
                     let _ = gives_way.then(gaplab_driver::give_way);
                     signals.wait_for_start();

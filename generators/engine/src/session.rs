@@ -26,7 +26,6 @@ pub fn serve() -> Result<()> {
     let mut controller = Controller { events: Events::take_stdout()?, inputs, wake, gone: false };
     let wake = controller.wake.clone();
     std::thread::spawn(move || read_commands(&wake));
-    outrank_other_sessions();
     controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
     Undo::leftovers();
     let (clock, cpus) = (TscClock::measure(), Cpus::allowed()?);
@@ -132,6 +131,7 @@ impl Session {
             requests.iter().map(|port| (port.name.as_str(), &port.options)).collect();
         match requests.iter().filter(|port| gaplab_sim::is_simulated(port.0)).count() {
             0 => {
+                outrank_other_sessions();
                 let ports =
                     requests.iter().map(|(name, options)| gaplab_driver::open(name, options));
                 self.ports = ports.collect::<Result<_>>()?;
