@@ -1,10 +1,6 @@
-import os
-from contextlib import suppress
-from pathlib import Path
-
 import pytest
 from links import Guest
-from support import Machine, descendants, require
+from support import Machine, require
 
 from gaplab.experiments.testbeds.guest import start_guest
 from gaplab.experiments.testbeds.namespaces import namespace
@@ -32,13 +28,6 @@ def wire():
 def guest():
     require("qemu-system-x86_64")
     with start_guest() as host:
-        # Other tests' engines take the highest priority, and a starved guest looks like a dead link.
-        for pid in descendants(os.getpid()):
-            with suppress(OSError):
-                for thread in Path(f"/proc/{pid}/task").iterdir():
-                    os.setpriority(os.PRIO_PROCESS, int(thread.name), -20)
-                if os.getsid(pid) != os.getsid(0):
-                    Path(f"/proc/{pid}/autogroup").write_text("-20")
         yield Guest(host)
 
 

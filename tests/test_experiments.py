@@ -47,6 +47,7 @@ def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
     assert row["limited_by"] == "the device"
 
 
+@pytest.mark.timeout(600)
 def test_small_pages_miss_the_iotlb_a_hundred_times_more():
     require("qemu-system-x86_64")
     result = HERE.gaplab("run pages --testbed qemu --sizes 64 --batches 32 --duration 0.5s")
@@ -66,6 +67,7 @@ def assert_no_word_on_time(result):
     assert not any(name.endswith(("_pps", "_ns")) for name in columns)
 
 
+@pytest.mark.timeout(600)
 def test_numa_confirms_each_placement_in_the_guest():
     require("qemu-system-x86_64")
     result = HERE.gaplab("run numa --testbed qemu --duration 0.1s")
