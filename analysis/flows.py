@@ -1,6 +1,5 @@
 """Each flow's latency, from a trial's stored samples."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..schema.trial import FlowResult, Trial
-from .runs import Run
-from .survey import survey
+from .runs import Run, latency_of
 
 FLOW_SHIFT = np.uint64(48)
 """In the samples, the flow's place in its direction lies above so many bits of `sequence`."""
@@ -55,11 +53,6 @@ def add_flow_latencies(run: Run, trial: Trial) -> None:
 def _add(flows: list[FlowResult], rows: NDArray[np.void], places: NDArray[np.uint64]) -> None:
     order = np.argsort(places.astype(np.uint16), kind="stable")
     ends = np.cumsum(np.bincount(places.astype(np.intp), minlength=len(flows)))
-    with tempfile.TemporaryDirectory() as folder:
-        for flow, own in zip(flows, np.split(order, ends[:-1]), strict=True):
-            if len(own):
-                np.save(file := Path(folder, "flow.npy"), rows[own])
-                series = survey(
-                    file, offset_ns=flow.offset_ns.value if flow.offset_ns else 0
-                ).series
-                flow.latency_ns = series.latency_ns if series else None
+    for flow, own in zip(flows, np.split(order, ends[:-1]), strict=True):
+        if len(own):
+            flow.latency_ns = latency_of(rows[own], flow.offset_ns.value if flow.offset_ns else 0)

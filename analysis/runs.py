@@ -3,6 +3,7 @@
 import glob
 import json
 import shutil
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,7 +22,7 @@ from ..schema.host import HostFacts, PortInfo
 from ..schema.model import Record
 from ..schema.patterns import Pattern
 from ..schema.source import Source
-from ..schema.trial import Trial
+from ..schema.trial import Distribution, Trial
 from .histogram import Floats
 from .survey import Expected, Survey, survey
 
@@ -86,6 +87,15 @@ def _mapped(file: Path) -> NDArray[np.void]:
     if rows.dtype != SAMPLE or rows.ndim != 1:
         raise InputError(f"{file} is damaged, or holds no samples: restore it.")
     return rows
+
+
+def latency_of(rows: NDArray[np.void], offset_ns: float) -> Distribution | None:
+    """Of some of a trial's samples. Their file has no name, so that a kill cannot leave it behind."""
+    with tempfile.TemporaryFile() as file:
+        np.save(file, rows)
+        file.flush()
+        series = survey(Path(f"/proc/self/fd/{file.fileno()}"), offset_ns=offset_ns).series
+    return series.latency_ns if series else None
 
 
 @dataclass

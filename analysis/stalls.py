@@ -1,15 +1,11 @@
 """Whose outlier it is: which latencies a stall of the tester could have lengthened."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ..schema.trial import Tail, Trial
 from .histogram import Floats
-from .runs import Run
-from .survey import survey
+from .runs import Run, latency_of
 
 # A stall that is less than this share of a sample's excess over the median does not explain it.
 _TELLING = 0.1
@@ -61,12 +57,9 @@ def tail_of(run: Run, trial: Trial, offset_ns: float) -> Tail:
     marks, latencies = touched(run, trial), run.raw_latencies_ns(trial)
     count = min(len(marks), max(_FEWEST_SLOWEST, len(marks) // _SLOWEST_ONE_IN))
     slowest = marks[np.argpartition(latencies, -count)[-count:]]
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(file := Path(folder, "untouched.npy"), run.stamped(trial)[~marks])
-        series = survey(file, offset_ns=offset_ns).series
     return Tail(
         touched=int(marks.sum()),
-        untouched_ns=series.latency_ns if series else None,
+        untouched_ns=latency_of(run.stamped(trial)[~marks], offset_ns),
         slowest=count,
         slowest_touched=int(slowest.sum()),
     )

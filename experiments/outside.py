@@ -5,7 +5,6 @@ import shlex
 import shutil
 import struct
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..analysis.runs import Setup, write_json
+from ..generators.hosts import LOCAL
 from ..generators.plan import limit
 from ..schema.errors import GaplabError, InputError, unknown
 from ..schema.quantities import FCS, show_pps
@@ -153,7 +153,7 @@ def running(
 ) -> Iterator[Path]:
     """Has the generator send for at least `duration_s`. Yields the file with what it prints."""
     seconds = math.ceil(duration_s)
-    with tempfile.TemporaryDirectory(prefix="gaplab-") as name, ExitStack() as programs:
+    with LOCAL.scratch_folder() as name, ExitStack() as programs:
         values, log = _placeholders(outside, pps, size, seconds, Path(name)), Path(name, "log")
         command = ["taskset", "-c", str(cpu), *_words(generator.command, values)]
         if generator.server:
