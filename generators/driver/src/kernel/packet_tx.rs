@@ -10,12 +10,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::atomic_time;
 use gaplab_timestamping::ethernet::{FCS_LEN, fcs};
-use nix::sys::socket::{MsgFlags, recv};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use super::interface::Interface;
 use super::{packet, syscall};
 use crate::batch::Slot;
 use crate::{Claimed, Context, MAX_BATCH, Marks, Result, TxQueue, refuse};
+
+/// `SO_EE_CODE_TXTIME_MISSED`, which `libc` lacks.
+const MISSED_ITS_TIME: u8 = 2;
 
 /// A control message at the socket level.
 #[repr(C)]
@@ -118,11 +121,21 @@ impl PacketTx {
         Ok(())
     }
 
-    /// ETF reports each frame that it drops on the socket's error queue.
+    /// ETF reports each frame that it drops on the socket's error queue. Those that it turned away
+    /// at once are there too, but they are sent again.
     fn count_too_late(&self) {
         let Some(count) = &self.too_late else { return };
-        while recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_ERRQUEUE).is_ok() {
-            count.fetch_add(1, Ordering::Relaxed);
+        let (socket, mut control) = (self.socket.as_raw_fd(), [0; 256]);
+        let is_miss = |part| {
+            let code = std::mem::offset_of!(libc::sock_extended_err, ee_code);
+            matches!(part, ControlMessageOwned::Unknown(error)
+                if error.data_bytes.get(code) == Some(&MISSED_ITS_TIME))
+        };
+        while let Ok(report) =
+            recvmsg::<()>(socket, &mut [], Some(&mut control), MsgFlags::MSG_ERRQUEUE)
+        {
+            let missed = report.cmsgs().into_iter().flatten().any(is_miss);
+            count.fetch_add(missed.into(), Ordering::Relaxed);
         }
     }
 
@@ -213,10 +226,11 @@ impl TxQueue for PacketTx {
     }
 
     fn is_busy(&mut self) -> bool {
-        self.count_too_late();
         let mut unsent_bytes: libc::c_int = 0;
         // SAFETY: this request writes one integer.
         unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &mut unsent_bytes) };
+        // In this order, since the last frames may be dropped in between.
+        self.count_too_late();
         unsent_bytes > 0
     }
 }
