@@ -2,6 +2,7 @@
 
 mod intervals;
 mod periodic;
+mod spill;
 mod summary;
 mod tally;
 mod track;

@@ -89,13 +89,13 @@ impl Summary {
         let (ranks, mut percentiles) = (PERCENTILES.map(rank), [0; PERCENTILES.len()]);
         let (mut passed, mut negative, mut sum, mut mean, mut squares) = (0, 0, 0, 0.0, 0.0);
         let (is_thinned, mut kept, mut is_round) = (most_bins > MOST_BINS, Vec::new(), true);
+        let mut found = 0;
         for (value, times) in bins {
             let before = passed;
             passed += times;
-            for (rank, percentile) in ranks.iter().zip(&mut percentiles) {
-                if before < *rank {
-                    *percentile = value;
-                }
+            while ranks.get(found).is_some_and(|&rank| rank <= passed) {
+                percentiles[found] = value;
+                found += 1;
             }
             negative += if value < 0 { times } else { 0 };
             is_round &= value % 1_000_000 == 0;

@@ -1,26 +1,22 @@
 //! Counts each distinct value. Stamps lie on a grid, so values repeat.
 //!
 //! Most fall in a window on that grid, and the rest in a map or a list. Once that is full, it
-//! goes to a temporary file as a sorted run, and the end merges them all.
+//! goes to a temporary file, sorted by another thread, and the end merges them all.
 
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::io;
+use std::thread::{self, JoinHandle};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Summary;
+use super::spill::{Bin, Spill, merged, source};
 
 const WINDOW: usize = 1 << 21;
 /// The window is laid around the median of this many first values.
 const SETTLING: u64 = 4_096;
 /// Distinct values in a run. It is just under where the map would double.
 const RUN: usize = 450_000;
-const PAIR: usize = 16;
-
-type Bins<'a> = Box<dyn Iterator<Item = io::Result<(i64, u64)>> + 'a>;
 
 #[derive(Default)]
 pub struct Tally {
@@ -29,47 +25,12 @@ pub struct Tally {
     base: i64,
     grid: Grid,
     map: FxHashMap<i64, u64>,
-    list: Vec<(i64, u64)>,
+    list: Vec<Bin>,
     /// Whether values repeat so rarely that the map is not worth its time.
     is_scattered: bool,
     /// Of the values that did not go into the window.
     outside: u64,
-    spill: Option<io::Result<Spill>>,
-}
-
-struct Spill {
-    file: File,
-    runs: Vec<Range<u64>>,
-}
-
-impl Spill {
-    fn write(&mut self, bins: &[(i64, u64)]) -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(1 << 16, &self.file);
-        for &(value, count) in bins {
-            out.write_all([value.to_ne_bytes(), count.to_ne_bytes()].as_flattened())?;
-        }
-        let start = self.runs.last().map_or(0, |run| run.end);
-        self.runs.push(start..start + (PAIR * bins.len()) as u64);
-        out.flush()
-    }
-
-    fn read(&self, run: &Range<u64>) -> Bins<'_> {
-        let mut bytes = BufReader::new(ReadAt(&self.file, run.start));
-        Box::new(run.clone().step_by(PAIR).map(move |_| {
-            let mut pair = [[0; 8]; 2];
-            bytes.read_exact(pair.as_flattened_mut())?;
-            Ok((i64::from_ne_bytes(pair[0]), u64::from_ne_bytes(pair[1])))
-        }))
-    }
-}
-
-/// One of several places at which a file is being read.
-struct ReadAt<'a>(&'a File, u64);
-
-impl Read for ReadAt<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&read| self.1 += read as u64)
-    }
+    spill: Option<JoinHandle<io::Result<Spill>>>,
 }
 
 /// A step of 1,000 to this power, in picoseconds.
@@ -163,32 +124,36 @@ impl Tally {
 
     #[cold]
     fn spill(&mut self) {
-        self.list.sort_unstable_by_key(|bin| bin.0);
-        let open = || Ok(Spill { file: tempfile::tempfile()?, runs: Vec::new() });
-        let spill = self.spill.take().unwrap_or_else(open);
-        self.spill = Some(spill.and_then(|mut spill| spill.write(&self.list).map(|()| spill)));
-        self.list.clear();
+        let earlier = self.spilled();
+        let mut run = std::mem::replace(&mut self.list, Vec::with_capacity(RUN));
+        self.spill = Some(thread::spawn(move || {
+            let mut spill = earlier.unwrap_or_else(Spill::new)?;
+            run.sort_unstable_by_key(|bin| bin.0);
+            spill.write(&run).map(|()| spill)
+        }));
+    }
+
+    fn spilled(&mut self) -> Option<io::Result<Spill>> {
+        self.spill.take().map(|writer| writer.join().expect("sorting and writing do not panic"))
     }
 
     /// None without values. `visit` gets each distinct value with its count, ascending.
     pub fn finish_with(mut self, mut visit: impl FnMut(i64, u64)) -> io::Result<Option<Summary>> {
-        let spill = self.spill.take().transpose()?;
         self.list.extend(self.map.drain());
         self.list.sort_unstable_by_key(|bin| bin.0);
+        let spill = self.spilled().transpose()?;
         let filled = self.window.iter().enumerate().filter(|(_, count)| **count > 0);
         let (window_bins, in_window) =
             filled.clone().fold((0, 0), |(bins, sum), (_, &n)| (bins + 1, sum + u64::from(n)));
         let step = self.grid.step();
-        let window = filled.map(|(place, &n)| Ok((self.base + place as i64 * step, u64::from(n))));
-        let mut sources: Vec<Bins> =
-            vec![Box::new(window), Box::new(self.list.iter().copied().map(Ok))];
-        sources.extend(spill.iter().flat_map(|spill| spill.runs.iter().map(|run| spill.read(run))));
-        // An error sorts first, and so ends the merge.
-        let order = |bin: &io::Result<(i64, u64)>| bin.as_ref().ok().map(|bin| bin.0);
+        let window = filled.map(|(place, &n)| (self.base + place as i64 * step, u64::from(n)));
+        let mut sources = vec![source(window), source(self.list.iter().copied())];
+        sources.extend(spill.iter().flat_map(Spill::sources));
         let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.list.len() };
-        sources.into_iter().kmerge_by(|a, b| order(a) < order(b)).process_results(|bins| {
-            let joined =
-                bins.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
+        merged(sources).process_results(|slabs| {
+            let joined = slabs
+                .flatten()
+                .coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
             let visited = joined.filter(|bin| bin.1 > 0).inspect(|bin| visit(bin.0, bin.1));
             Summary::of(visited, self.outside + in_window, most_bins)
         })

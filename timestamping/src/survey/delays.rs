@@ -1,6 +1,6 @@
 //! Latencies, and their variation from one packet to the next as RFC 3393 defines it.
 
-use std::io;
+use std::{io, thread};
 
 use super::Quantities;
 use crate::Time;
@@ -33,8 +33,12 @@ impl Delays {
     }
 
     pub(super) fn finish(self, step: Option<Time>, into: &mut Quantities) -> io::Result<()> {
-        into.extend(self.latency.finish(step)?.map(|found| ("latency", found)));
-        into.extend(self.variation.finish()?.map(|found| ("ipdv", found.into())));
+        let (latency, variation) = thread::scope(|scope| {
+            let variation = scope.spawn(|| self.variation.finish());
+            (self.latency.finish(step), variation.join().expect("a summary does not panic"))
+        });
+        into.extend(latency?.map(|found| ("latency", found)));
+        into.extend(variation?.map(|found| ("ipdv", found.into())));
         Ok(())
     }
 }
