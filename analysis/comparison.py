@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, computed_field
-from scipy.special import stdtrit
 
 from ..schema.errors import InputError
 from ..schema.model import Record
@@ -17,6 +16,7 @@ from . import _native
 from .answers import Interval
 from .findings import Findings
 from .findings_table import show_interval, show_ns
+from .intervals import student_t
 from .runs import Run
 from .stored import Result, analyze_trial, name_of, open_results
 from .tables import Table, contender
@@ -204,7 +204,7 @@ def _compare(a: Result, b: Result) -> Comparison:
     ]
     # Bonferroni: among many rows, some would differ by chance.
     rows, freedom = sum(1 for pair in pairs for _ in _differences(pair, 1)), _native.BATCHES - 1
-    widening = float(stdtrit(freedom, 1 - 0.025 / max(rows, 1)) / stdtrit(freedom, 0.975))
+    widening = student_t(freedom, 1 - 0.05 / max(rows, 1)) / student_t(freedom)
     return Comparison(
         a=name_of(a),
         b=name_of(b),

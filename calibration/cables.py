@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ..analysis.histogram import Floats
-from ..analysis.intervals import COVERAGE_95, mean_of
+from ..analysis.intervals import COVERAGE_95, mean_of, student_t
 from ..schema.cable import LIGHT_M_PER_NS, coverage_factor
 from ..schema.errors import InputError
 from ..schema.trial import Estimate
@@ -35,7 +34,7 @@ def _variance_of_mean(readings: Floats) -> float:
         return (mean.uncertainty / COVERAGE_95) ** 2
     if (count := len(readings)) == 1:
         return 0
-    return float(readings.var(ddof=1) / count * (stdtrit(count - 1, 0.975) / COVERAGE_95) ** 2)
+    return float(readings.var(ddof=1) / count * (student_t(count - 1) / COVERAGE_95) ** 2)
 
 
 def _expanded(value: float, known: float, even: Floats, scatter: float, freedom: int) -> Estimate:
@@ -44,7 +43,7 @@ def _expanded(value: float, known: float, even: Floats, scatter: float, freedom:
     `even` has the parts of `known` that come from tolerances.
     """
     total = known + scatter
-    coverage = stdtrit(freedom * (total / scatter) ** 2, 0.975) if scatter else COVERAGE_95
+    coverage = student_t(freedom * (total / scatter) ** 2) if scatter else COVERAGE_95
     coverage *= coverage_factor(total, even) / COVERAGE_95
     return Estimate(value=value, uncertainty=coverage * np.sqrt(total))
 

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from ..analysis.histogram import Floats
-from ..analysis.intervals import mean_of
+from ..analysis.intervals import mean_of, student_t
 from ..schema.trial import Estimate
 
 MIN_READINGS = 100
@@ -42,7 +41,7 @@ def fit_clock(times_ns: Floats, readings_ns: Floats, bounds_ns: Floats) -> Clock
     # How the drift differs from stretch to stretch covers wander as well as noise.
     stretches = np.array_split(np.arange(len(offsets)), _STRETCHES)
     slopes = [_median_slope(times_ns[part], offsets[part]) for part in stretches]
-    spread = stdtrit(_STRETCHES - 1, 0.975) * np.std(slopes, ddof=1) / np.sqrt(_STRETCHES)
+    spread = student_t(_STRETCHES - 1) * np.std(slopes, ddof=1) / np.sqrt(_STRETCHES)
     # Where in its bracket a reading falls is systematic, so no averaging removes the bound.
     bound = np.median(bounds_ns) + np.percentile(abs(offsets - offset - slope * times_ns), 95)
     drift = Estimate(value=1e6 * slope, uncertainty=1e6 * spread)

@@ -8,8 +8,7 @@ from itertools import islice
 from random import Random
 from typing import TypeVar
 
-from scipy.special import stdtrit
-
+from ..analysis.intervals import student_t
 from ..schema.trial import Trial
 from .lab import Lab
 from .parameters import MOST_POINTS, too_many_points
@@ -58,7 +57,7 @@ def across(values: Sequence[float]) -> dict[str, float] | float:
     """The mean of independent repeats, and from two on its 95 % interval."""
     if len(values) == 1:
         return values[0]
-    error = stdtrit(len(values) - 1, 0.975) * statistics.stdev(values) / len(values) ** 0.5
+    error = student_t(len(values) - 1) * statistics.stdev(values) / len(values) ** 0.5
     return {"value": statistics.fmean(values), "uncertainty": float(error)}
 
 

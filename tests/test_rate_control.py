@@ -260,5 +260,5 @@ def test_launch_times_hold_frames_back_in_etf(guest):
     # An emulated CPU misses some times, and then ETF drops the frame, which must be counted.
     assert len(wire) == passed == 500 - done.counters[0].tx_errors
     assert done.send.sent == 500
-    times, numbers = np.transpose([(at, int.from_bytes(one[42:46], "little")) for at, one in wire])
+    times, numbers = np.transpose([(at, sequence_of(frame)) for at, frame in wire])
     assert np.median(np.diff(times) / np.diff(numbers)) == pytest.approx(2e6, rel=0.3)
