@@ -86,9 +86,18 @@ class Engine:
         """Ends the job that another thread runs."""
         self._tell("stop")
 
-    def registers(self, card: str, accesses: Sequence[tuple[int, int | None]]) -> list[int]:
-        """Writes each address that has a value, and returns what the others hold."""
-        values: list[int] = self.ask("read", "registers", card=card, accesses=accesses)["values"]
+    def registers(
+        self,
+        card: str,
+        accesses: Sequence[tuple[int, int | None]],
+        if_killed: Sequence[tuple[int, int | None]] = (),
+    ) -> list[int]:
+        """Writes each address that has a value, and returns what the others hold.
+
+        The writes of `if_killed` put the card back if this call turns out to be the last.
+        """
+        answer = self.ask("read", "registers", card=card, accesses=accesses, if_killed=if_killed)
+        values: list[int] = answer["values"]
         return values
 
     def _tell(self, command: str, **arguments: object) -> None:

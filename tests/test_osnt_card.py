@@ -1,12 +1,23 @@
 """The controller against the simulated card, and the `osnt:` port on veth."""
 
+import os
 import struct
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import HERE, finished, lab_on, probe_frame, read_pcap, require, write_pcap
+from support import (
+    HERE,
+    finished,
+    lab_on,
+    probe_frame,
+    read_pcap,
+    require,
+    require_that,
+    write_pcap,
+)
 
 import gaplab
 from gaplab import Traffic
@@ -18,6 +29,7 @@ from gaplab.experiments.testbeds.testbed import Testbed as Bed
 from gaplab.generators.hosts import Host
 from gaplab.generators.methods import RateControl
 from gaplab.generators.process import Engine
+from gaplab.schema.errors import GaplabError
 
 STEP_NS = 28e9 / 2**32
 LAB = """
@@ -49,7 +61,7 @@ def with_card(lab, **settings):
 def test_the_writes_are_those_of_the_register_map():
     writes = []
 
-    def registers(accesses):
+    def registers(accesses, if_killed):
         writes.extend(access for access in accesses if access[1] is not None)
         return [0 for _, value in accesses if value is None]
 
@@ -85,6 +97,53 @@ def test_the_card_is_left_as_it_was_found(lab):
     before = lab.engine.registers("sim", [(0x7900_5050, 3), (0x7500_8024, 0), *watched])
     assert lab.measure("monitor", Traffic(rate="10kpps", count=50), needs_gaps=True).valid
     assert lab.engine.registers("sim", [(0x7500_8024, 0), *watched]) == before
+
+
+# Takes the place of the NetFPGA-10G's driver: each register is a place in the file `registers`.
+DRIVER = """
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int open64(const char *path, int flags, int mode) {
+    return syscall(SYS_openat, -100, strcmp(path, "/dev/nf10") ? path : "registers", flags, mode);
+}
+int ioctl(int fd, unsigned long request, unsigned long word) {
+    if (request == 0x89F1) return pwrite(fd, &word, 4, word >> 32) - 4;
+    if (request == 0x89F2) return pread(fd, (void *)word, 4, *(unsigned *)word) - 4;
+    return syscall(SYS_ioctl, fd, request, word);
+}
+"""
+
+
+@pytest.mark.parametrize("victim", ["command", "engine"])
+def test_the_card_is_put_back_after_a_kill(wire, victim):
+    require("cc")
+    require_that(os.geteuid() == 0, "only root leaves notes for the next engine")
+    Path("driver.c").write_text(DRIVER)
+    wire.shell("cc -shared -fPIC driver.c -o driver.so; truncate -s 2G registers")
+    host = Host((*wire.prefix, "env", "LD_PRELOAD=./driver.so"))
+    settings = {0x7222_0000: 0x10, 0x7220_0004: 0xFFFF_FF00, 0x77A0_000C: 99}
+
+    def on_the_card():
+        with Path("registers").open("rb") as file:
+            return {at: struct.unpack("I", os.pread(file.fileno(), 4, at))[0] for at in settings}
+
+    with pytest.raises(GaplabError, match="The engine"), Engine(host) as engine:
+        engine.registers("/dev/nf10", list(settings.items()))
+        card = Controller(partial(engine.registers, "/dev/nf10"), Card(generation="10g", cut=70))
+        with card.capturing([0]):
+            assert not on_the_card().items() & settings.items()
+            if victim == "engine":
+                engine._process.kill()
+            else:
+                # All that the engine sees of a killed command is the end of its input.
+                with Path(os.devnull).open("wb") as nowhere:
+                    os.dup2(nowhere.fileno(), engine._commands.fileno())
+    if victim == "engine":
+        assert on_the_card() != settings
+        with Engine(host) as later:
+            later.describe()
+    assert on_the_card() == settings
 
 
 def test_a_cut_and_another_stamp_word_let_large_frames_through(lab):
@@ -177,7 +236,7 @@ def test_a_netfpga_10g_captures_through_its_monitor_program(wire, monkeypatch):
     Path("monitor").chmod(0o755)
     written = {}
 
-    def registers(engine, card, accesses):
+    def registers(engine, card, accesses, if_killed):
         assert card == "/dev/nf10"
         written.update(access for access in accesses if access[1] is not None)
         # Five more than were sent, with the warm-up, have reached port 1.

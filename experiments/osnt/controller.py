@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from .settings import Card, Rule
 
 Access = tuple[int, int | None]
-Registers = Callable[[Sequence[Access]], list[int]]
-"""Writes each address that has a value, and returns what the others hold."""
+Registers = Callable[[Sequence[Access], Sequence[Access]], list[int]]
+"""As the engine's `registers`, for one card."""
 
 _STATISTICS = {"sume": 0x7500_0000, "10g": 0x7222_0000}
 _FILTER = {"sume": 0x7500_8000, "10g": 0x7220_0000}
@@ -51,18 +51,29 @@ def _pulse(address: int) -> list[Access]:
 
 class Controller:
     def __init__(self, registers: Registers, card: Card) -> None:
-        self._access, self._card, self._is_sume = registers, card, card.generation == "sume"
+        self._registers, self._card, self._is_sume = registers, card, card.generation == "sume"
         self._statistics, self._filter = _STATISTICS[card.generation], _FILTER[card.generation]
+        self._undoing: list[Access] = []
+
+    def _access(self, accesses: Sequence[Access]) -> list[int]:
+        return self._registers(accesses, self._undoing)
+
+    @contextmanager
+    def _undone_by(self, writes: Sequence[Access]) -> Iterator[None]:
+        outer, self._undoing = self._undoing, [*writes, *self._undoing]
+        try:
+            yield
+        finally:
+            self._undoing = outer
+            self._access(writes)
 
     @contextmanager
     def _setting(self, values: dict[int, int]) -> Iterator[None]:
         """Writes them, and afterwards what was there."""
         before = self._access([(address, None) for address in values])
-        self._access(list(values.items()))
-        try:
+        with self._undone_by(list(zip(values, before, strict=True))[::-1]):
+            self._access(list(values.items()))
             yield
-        finally:
-            self._access(list(zip(values, before, strict=True))[::-1])
 
     def _read_rules(self) -> list[list[int]]:
         words: list[Access] = [(self._filter + 4 * word, None) for word in range(_RULE_WORDS)]
@@ -70,13 +81,13 @@ class Controller:
         flat = self._access([access for load in loads for access in load])
         return [flat[at : at + _RULE_WORDS] for at in range(0, len(flat), _RULE_WORDS)]
 
-    def _write_rules(self, rules: Sequence[Sequence[int]]) -> None:
+    def _rule_writes(self, rules: Sequence[Sequence[int]]) -> list[Access]:
         accesses: list[Access] = []
         for index in range(_RULES):
             words = rules[index] if index < len(rules) else [_ALL_ONES] * _RULE_WORDS
             accesses += [(self._filter + 4 * place, word) for place, word in enumerate(words)]
             accesses.append((self._filter + _STORE_RULE, index))
-        self._access(accesses)
+        return accesses
 
     def _cutter(self) -> dict[int, int]:
         values = {}
@@ -90,19 +101,14 @@ class Controller:
     def capturing(self, ports: Sequence[int]) -> Iterator[None]:
         """Passes and stamps what arrives, with counters and clock from zero. Settings are put back."""
         stamps = {_MAC + _RX_STAMP + _MAC_STRIDE * port: self._card.stamp_word for port in ports}
-        rules = self._read_rules()
-        with self._setting(
+        settings = (
             {self._statistics: _DROP_ALL} | self._cutter() | (stamps if self._is_sume else {})
-        ):
-            try:
-                self._write_rules([_rule_words(rule) for rule in self._card.filter])
-                clear: list[Access] = (
-                    [(_MAC, 1), (_CLOCK, _ZERO), (_CLOCK, 0)] if self._is_sume else []
-                )
-                self._access([*clear, (self._statistics, _RESET_COUNTERS), (self._statistics, 0)])
-                yield
-            finally:
-                self._write_rules(rules)
+        )
+        with self._setting(settings), self._undone_by(self._rule_writes(self._read_rules())):
+            self._access(self._rule_writes([_rule_words(rule) for rule in self._card.filter]))
+            clear: list[Access] = [(_MAC, 1), (_CLOCK, _ZERO), (_CLOCK, 0)] if self._is_sume else []
+            self._access([*clear, (self._statistics, _RESET_COUNTERS), (self._statistics, 0)])
+            yield
 
     def counts(self, port: int) -> Counts:
         packets, freeze = self._statistics + _PACKETS + 4 * port, self._statistics + _FREEZE

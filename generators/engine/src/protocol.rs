@@ -41,6 +41,9 @@ pub enum Command {
     Registers {
         card: String,
         accesses: Vec<(u32, Option<u32>)>,
+        /// The writes that put the card back, if no such command follows.
+        #[serde(default)]
+        if_killed: Vec<(u32, u32)>,
     },
     Job {
         job: Box<Job>,

@@ -29,7 +29,8 @@ pub fn serve() -> Result<()> {
     controller.events.emit(&Event::Hello { version: env!("CARGO_PKG_VERSION") });
     Undo::leftovers();
     let (clock, cpus) = (TscClock::measure(), Cpus::allowed()?);
-    let mut session = Session { clock, cpus, ports: vec![], lab: None, borrowed: vec![] };
+    let mut session =
+        Session { clock, cpus, ports: vec![], lab: None, borrowed: vec![], card: None };
     while !controller.gone {
         match controller.inputs.recv() {
             Ok(Input::Command(command)) => {
@@ -59,6 +60,7 @@ struct Session {
     /// Set if the ports are simulated.
     lab: Option<Lab>,
     borrowed: Vec<Undo>,
+    card: Option<Undo>,
 }
 
 impl Session {
@@ -89,8 +91,13 @@ impl Session {
                 let ports = self.ports.iter().map(|port| &port.info).collect();
                 controller.events.emit(&Event::Opened { ports });
             }
-            Ok(Command::Registers { card, accesses }) => {
+            Ok(Command::Registers { card, accesses, if_killed }) => {
+                let is_changed = self.lab.is_none() && !if_killed.is_empty();
+                let undo = is_changed.then(|| Undo::of_registers(&card, if_killed));
                 let values = self.access_registers(&card, &accesses)?;
+                if let Some(mut earlier) = std::mem::replace(&mut self.card, undo) {
+                    earlier.dismiss();
+                }
                 controller.events.emit(&Event::Read { values });
             }
             Ok(Command::Job { job }) => {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::max_rate::MaxRate;
 use super::stamps::Setting;
+use crate::osnt::Registers;
 use crate::pci::PciAddress;
 use crate::vfio::binding::unbind;
 use crate::{Error, Result};
@@ -25,6 +26,7 @@ pub(crate) enum Change {
     Stamping(Setting),
     MaxRate(MaxRate),
     Binding(String),
+    Registers { card: String, writes: Vec<(u32, u32)> },
 }
 
 impl Change {
@@ -40,6 +42,12 @@ impl Change {
                     }
                 }
                 unbind(nic)?;
+            }
+            Change::Registers { card, writes } => {
+                let registers = Registers::open(card)?;
+                for &(address, value) in writes {
+                    registers.access(address, Some(value))?;
+                }
             }
         }
         Ok(())
@@ -76,13 +84,23 @@ impl Undo {
         (is_free && nix::unistd::geteuid().is_root()).then(|| Undo::of(Change::Binding(nic.into())))
     }
 
+    /// For an OSNT card, which these writes put back.
+    pub fn of_registers(card: &str, writes: Vec<(u32, u32)>) -> Undo {
+        Undo::of(Change::Registers { card: card.into(), writes })
+    }
+
     /// If it fails, the note stays for the next engine.
     pub fn carry_out(&mut self) -> Result<()> {
         self.change.take().map_or(Ok(()), |change| change.undo())?;
+        self.dismiss();
+        Ok(())
+    }
+
+    pub fn dismiss(&mut self) {
+        self.change = None;
         if let Some((path, _lock)) = self.note.take() {
             let _ = fs::remove_file(path);
         }
-        Ok(())
     }
 
     /// Takes back the changes whose engines are gone.
