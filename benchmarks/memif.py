@@ -34,7 +34,7 @@ def _row(mpps: int, options: str) -> list[str]:
         f"{seen.packets:,}",
         *errors,
         f"{seen.gap_error_ns.p50:.0f} ns",
-        str(sent["valid"]),
+        "yes" if sent["valid"] else "no",
     ]
 
 
@@ -51,4 +51,4 @@ def main() -> None:
     print_table(
         header, (_row(mpps, options) for options in ("", "--batch 32") for mpps in (1, 2, 4))
     )
-    shutil.copy("10/figures/gaps.png", FIGURE)
+    shutil.copy("10/figures/gaps-histogram.png", FIGURE)
