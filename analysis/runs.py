@@ -105,6 +105,10 @@ class Run:
     trials: list[Trial] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
 
+    def __repr__(self) -> str:
+        valid = sum(trial.valid for trial in self.trials)
+        return f"<Run in {self.path}: {valid} of {len(self.trials)} trials valid ({self.source})>"
+
     @property
     def source(self) -> Source:
         return Source.least_real([self.info.source, *(trial.source for trial in self.trials)])

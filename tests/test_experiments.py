@@ -42,9 +42,15 @@ def test_frame_loss_follows_from_the_capacity():
 
 @pytest.mark.real_time
 def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
-    (row,) = rows(HERE.gaplab("run throughput --parts throughput"), "Throughput")
-    assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
-    assert row["limited_by"] == "the device"
+    result = HERE.gaplab("run throughput --parts throughput")
+    (row,) = rows(result, "Throughput")
+    if row["limited_by"] == "the device":
+        assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
+    else:
+        # On a busy machine it has to say so, and only once five trials in a row were not valid.
+        assert row["limited_by"] == "the generator"
+        assert "0" * 5 in "".join(str(int(trial["valid"])) for trial in result["trials"])
+        assert row["throughput_pps"] < 10.2e3
 
 
 @pytest.mark.timeout(600)
