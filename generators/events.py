@@ -103,7 +103,7 @@ class Counters(Record):
     missed: int
     crc_errors: int
     tx_errors: int
-    pauses_received: int
+    pauses_received: int | None
     link_losses: int
     interrupts: int
 

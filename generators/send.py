@@ -58,8 +58,8 @@ class SendResult(Judged):
     covered: int
     """Frames that the standby core sent."""
     fillers: int
-    pauses: int
-    """Pause frames that the far end sent."""
+    pauses: int | None
+    """Pause frames that the far end sent, if the port counts them."""
 
 
 def send(

@@ -126,8 +126,8 @@ class Trial(Judged):
     """Of the sender; `stalls.csv` lists them."""
     packets: Accounting
     fillers: int = 0
-    pauses: int = 0
-    """Pause frames that the sending port has received."""
+    pauses: int | None = None
+    """Pause frames that the sending port has received, if it counts them."""
     bad_frames: int = 0
     """That the receiving port has counted, such as fillers."""
     observed: dict[str, float] = {}

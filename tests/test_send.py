@@ -36,6 +36,12 @@ def test_tcpdump_sees_exactly_the_asked_frames(wire, size, rate):
     assert {len(frame) for frame in frames} == {size - 4}
 
 
+def test_only_a_port_that_counts_pause_frames_says_that_none_came(wire):
+    options = "--rate 1kpps --count 5"
+    assert wire.gaplab(f"{SEND} {options}", status=RAN)["pauses"] is None
+    assert wire.gaplab(f"send --port sim:10G {options}")["pauses"] == 0
+
+
 def test_a_duration_holds_rate_times_duration_packets_at_the_asked_gap(wire):
     with wire.tcpdump("far", "far.pcap", 1500):
         result = wire.gaplab(f"{SEND} --rate 3kpps --duration 0.5s", status=RAN)

@@ -104,7 +104,8 @@ pub struct Counters {
     pub crc_errors: u64,
     /// Frames that the port took and then could not send.
     pub tx_errors: u64,
-    pub pauses_received: u64,
+    /// None if the driver has no counter that we know.
+    pub pauses_received: Option<u64>,
     /// It rises if the link has been down since the last reading.
     pub link_losses: u64,
     pub interrupts: u64,
@@ -116,14 +117,19 @@ impl Counters {
             missed: each(self.missed, other.missed),
             crc_errors: each(self.crc_errors, other.crc_errors),
             tx_errors: each(self.tx_errors, other.tx_errors),
-            pauses_received: each(self.pauses_received, other.pauses_received),
+            pauses_received: self
+                .pauses_received
+                .zip(other.pauses_received)
+                .map(|(a, b)| each(a, b)),
             link_losses: each(self.link_losses, other.link_losses),
             interrupts: each(self.interrupts, other.interrupts),
         }
     }
 
     pub fn plus(self, more: Counters) -> Counters {
-        self.combine(more, u64::saturating_add)
+        let sum = self.combine(more, u64::saturating_add);
+        let pauses_received = sum.pauses_received.or(self.pauses_received).or(more.pauses_received);
+        Counters { pauses_received, ..sum }
     }
 
     pub fn since(self, earlier: Counters) -> Counters {

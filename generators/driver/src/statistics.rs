@@ -16,7 +16,7 @@ const RING_FULL: &str = "rx_no_dma_resources";
 pub(crate) fn from_named(read: impl Fn(&str) -> Option<u64>) -> Counters {
     Counters {
         missed: read(RING_FULL).unwrap_or(0),
-        pauses_received: PAUSES.into_iter().find_map(&read).unwrap_or(0),
+        pauses_received: PAUSES.into_iter().find_map(&read),
         ..Counters::default()
     }
 }

@@ -131,7 +131,7 @@ fn take_counters(hw: &dyn Hardware, rx_queues: usize) -> Counters {
     Counters {
         missed: read(MPC) + read(ROC) + ring_full.sum::<u64>(),
         crc_errors: read(CRCERRS) + read(RFC),
-        pauses_received: read(XOFFRXC),
+        pauses_received: Some(read(XOFFRXC)),
         link_losses: u64::from(hw.read(STATUS) & STATUS_LINK_UP == 0),
         ..Counters::default()
     }

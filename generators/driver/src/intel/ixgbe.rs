@@ -185,7 +185,7 @@ fn take_counters(hw: &dyn Hardware, _rx_queues: usize) -> Counters {
         missed: sum(&[MPC, QPRDC, ROC]),
         // A filler of under 64 bytes counts as short, or as a fragment.
         crc_errors: sum(&[CRCERRS, MSPDC, RFC]),
-        pauses_received: sum(&[LXOFFRXCNT]),
+        pauses_received: Some(sum(&[LXOFFRXCNT])),
         link_losses: u64::from(hw.read(LINKS) & LINKS_UP == 0),
         ..Counters::default()
     }
