@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 from links import Link
@@ -173,6 +174,30 @@ def test_without_an_iommu_only_huge_pages_work_and_only_on_request():
         with link("no-iommu,ring=2048").opened() as opened:
             assert opened.ports[0].memory.iommu_page_size is None
             opened.exchange(5000, 1518)
+
+
+REMAP_REGISTERS = f"""
+import os
+config = os.open("/sys/bus/pci/devices/{VIRTIO}/config", os.O_RDWR)
+(command,) = os.pread(config, 1, 4)
+for turn in range(4000):
+    os.pwrite(config, bytes([command | 2 if turn % 2 else command & ~2]), 4)
+"""
+
+
+def test_the_guest_survives_remapped_registers_and_a_crash_names_its_cause():
+    require("qemu-system-x86_64")
+    with start_guest() as host:
+        # Each reset of a NIC does this once. The other CPU is kept busy with its timer.
+        nap = "taskset 1 sh -c 'while sleep 0.001; do :; done' >/dev/null &"
+        host.run(
+            "sh", "-c", f'{nap} taskset 2 "$0" -Sc "$1" && kill $!', sys.executable, REMAP_REGISTERS
+        )
+        for command in ("echo c > /proc/sysrq-trigger", "true"):
+            with pytest.raises(
+                gaplab.GaplabError, match=r"The guest has stopped: .*sysrq triggered crash"
+            ):
+                host.run("sh", "-c", command)
 
 
 def test_users_get_the_guest_as_a_testbed():

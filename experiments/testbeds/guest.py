@@ -31,29 +31,34 @@ VIRTIO_PAIR = ("0000:22:00.0", "0000:42:00.0")
 
 _QEMU = "qemu-system-x86_64"
 _FIRST_WITH_IGB_STAMPS = (8, 1)
+_FIRST_WITH_X2APIC = (9, 0)
 _CHANNELS = 4
 # A boot takes about ten seconds. Under load, a rare one hangs without a word.
 _BOOT_LIMITS_S = (60, 150)
 
 
-def _require_qemu() -> None:
+def _qemu_version() -> tuple[int, ...]:
     about = ""
     if shutil.which(_QEMU):
         about = subprocess.run([_QEMU, "--version"], capture_output=True, text=True).stdout
-    version = re.search(r"version (\d+)\.(\d+)", about)
-    if not version or tuple(map(int, version.groups())) < _FIRST_WITH_IGB_STAMPS:
+    found = re.search(r"version (\d+)\.(\d+)", about)
+    if not found or (version := tuple(map(int, found.groups()))) < _FIRST_WITH_IGB_STAMPS:
         raise InputError(
             "This testbed needs QEMU 8.1 or later: install qemu-system-x86 (on Debian 12, from "
             "bookworm-backports)."
         )
+    return version
 
 
-def _machine(iommu: bool) -> Iterator[str]:
+def _machine(version: tuple[int, ...]) -> Iterator[str]:
     """QEMU's options, for a process that runs in the guest's folder."""
     yield "-M q35 -accel tcg -cpu max -smp 2,sockets=2 -m 2G -nodefaults -display none -no-reboot"
     yield "-serial file:console.log -D trace -qmp unix:monitor.socket,server=on,wait=off"
-    if iommu:
-        yield "-device intel-iommu,intremap=on,caching-mode=on"
+    # While one CPU maps or unmaps a NIC's registers, QEMU 10.0 can take the other's access to any
+    # mapped register to the wrong device, and then hangs or aborts. So the APIC is reached through
+    # MSRs (eim), and the guest's files and channels through I/O ports (disable-modern).
+    x2apic = "on" if version >= _FIRST_WITH_X2APIC else "off"
+    yield f"-device intel-iommu,intremap=on,caching-mode=on,eim={x2apic}"
     virtio = "virtio-net-pci,disable-legacy=on,iommu_platform=on,rx_queue_size=1024"
     for node, cards in enumerate([["igb", virtio], ["igb", "igb"]]):
         yield f"-object memory-backend-ram,id=ram{node},size=1G"
@@ -67,8 +72,8 @@ def _machine(iommu: bool) -> Iterator[str]:
     yield "-fsdev local,id=root,path=/,security_model=none,readonly=on,multidevs=remap"
     yield "-fsdev local,id=shared,path=shared,security_model=none"
     for share in ("root", "shared"):
-        yield f"-device virtio-9p-pci,fsdev={share},mount_tag={share},bus=pcie.0"
-    yield "-device virtio-serial-pci,bus=pcie.0"
+        yield f"-device virtio-9p-pci,fsdev={share},mount_tag={share},disable-modern=on,bus=pcie.0"
+    yield "-device virtio-serial-pci,disable-modern=on,bus=pcie.0"
     for channel in range(_CHANNELS):
         yield f"-chardev socket,id=c{channel},path={channel}.socket,server=on,wait=off"
         yield f"-device virtserialport,chardev=c{channel}"
@@ -98,9 +103,7 @@ def _booted(command: list[str], folder: Path) -> Iterator[None]:
             finally:
                 qemu.kill()
         (folder / "shared/ready").unlink(missing_ok=True)
-    logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*.log")))
-    lines = [line for log in logs for line in log.splitlines() if "warning" not in line]
-    raise GaplabError(f"The QEMU guest does not start: {' '.join(lines[-2:]) or 'it hangs.'}")
+    raise GaplabError(f"The QEMU guest does not start: {guest_shell.last_words(folder)}")
 
 
 class IotlbTrace:
@@ -145,7 +148,7 @@ def start_guest(
     iommu: bool = True, qemu_options: Sequence[str] = (), trace: IotlbTrace | None = None
 ) -> Iterator[Host]:
     """Commands run in it as root, up to four at a time."""
-    _require_qemu()
+    version = _qemu_version()
     kernel, initramfs = cached_image()
     with LOCAL.scratch_folder() as name:
         folder = Path(name)
@@ -157,12 +160,11 @@ def start_guest(
         engine = shutil.copy(installed_engine(), shared)
         # Compiling in the guest would take a minute. Without DPDK there is nothing to compile.
         subprocess.run([engine, "--write-dpdk-shim", shared / "shim.so"], capture_output=True)
-        boot = (
-            "console=ttyS0 quiet panic=-1 intel_iommu=on hugepages=128 mitigations=off tsc=reliable"
-        )
+        boot = "console=ttyS0 quiet panic=-1 hugepages=128 mitigations=off tsc=reliable"
+        boot += f" intel_iommu={'on' if iommu else 'off'}"
         command = [
             *("setpriv", "--pdeathsig=KILL", _QEMU),
-            *" ".join(_machine(iommu)).split(),
+            *" ".join(_machine(version)).split(),
             *("-kernel", str(kernel), "-initrd", str(initramfs), "-append", boot),
             *qemu_options,
         ]

@@ -14,10 +14,20 @@ from contextlib import suppress
 from pathlib import Path
 
 
+def last_words(folder: Path) -> str:
+    """Of the guest's kernel, or of QEMU."""
+    logs = (log.read_text(errors="replace") for log in sorted(folder.glob("*.log")))
+    lines = [line for log in logs for line in log.splitlines() if "warning" not in line]
+    panics = [line for line in lines if "Kernel panic" in line]
+    return " ".join(panics[:1] or lines[-2:]) or "QEMU gives no reason."
+
+
 def _connect(folder: Path) -> socket.socket:
     # A socket's path may be only about a hundred bytes long.
     os.chdir(folder)
-    for path in sorted(Path().glob("*.socket")):
+    if not (paths := sorted(Path().glob("[0-9].socket"))):
+        raise ConnectionRefusedError
+    for path in paths:
         with suppress(BlockingIOError):
             # The lock stays until this process ends.
             lock = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR)
@@ -34,8 +44,9 @@ def _relay_input(channel: socket.socket) -> None:
             channel.sendall(data)
 
 
-def main(folder: str, *command: str) -> None:
-    channel, mark = _connect(Path(folder)), secrets.token_hex(8).encode()
+def _run(folder: Path, command: tuple[str, ...]) -> None:
+    """Returns only if the guest is gone."""
+    channel, mark = _connect(folder), secrets.token_hex(8).encode()
     line = shlex.join(command).replace("\n", "'\"$newline\"'")
     channel.sendall(b"\nRUN " + mark + b" " + line.encode() + b"\n")
     output = channel.makefile("rb")
@@ -49,7 +60,12 @@ def main(folder: str, *command: str) -> None:
                 status, _, error = status_and_error.strip().partition(b" ")
                 os.write(2, error and error + b"\n")
                 sys.exit(int(status))
-    sys.exit("The guest has stopped")
+
+
+def main(folder: str, *command: str) -> None:
+    with suppress(ConnectionError):
+        _run(Path(folder), command)
+    sys.exit(f"The guest has stopped: {last_words(Path(folder))}")
 
 
 if __name__ == "__main__":
