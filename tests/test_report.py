@@ -1,6 +1,7 @@
 """Reports, figures and comparisons."""
 
 import csv
+import os
 import re
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from capture_files import START, analyze, noted
 from scipy.signal import lfilter
-from support import HERE, probe_frame, write_pcap
+from support import HERE, Machine, probe_frame, write_pcap
 
 import gaplab
 
@@ -40,6 +41,22 @@ def test_each_figure_is_a_file_with_its_data_and_a_file_s_name_stays_text():
             assert Path(f"out/figures/{stem}.{ending}").read_bytes().startswith(start)
     rows = csv.DictReader(Path("out/figures/latency-ccdf.csv").read_text().splitlines())
     assert {float(row["x"]): float(row["y"]) for row in rows} == {500: 1, 501: 2 / 3, 502: 1 / 3}
+
+
+def test_all_cores_draw_what_one_does_and_a_fault_on_any_is_told():
+    Path("gaps.txt").write_text("1\n2\n4\n")
+    HERE.gaplab("analyze gaps.txt --out all")
+    one_core = Machine(("taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))))
+    one_core.gaplab("analyze gaps.txt --out one")
+    files = sorted(Path("one").rglob("*.*"))
+    assert len(files) > 16
+    for file in files:
+        assert Path("all", *file.parts[1:]).read_bytes() == file.read_bytes()
+    # The first two figures mostly go to different processes.
+    for kind in ("histogram", "cdf"):
+        Path(f"{kind}/figures/gaps-{kind}.pdf").mkdir(parents=True)
+        assert f"gaps-{kind}.pdf" in HERE.refusal(f"analyze gaps.txt --out {kind}")
+        assert not Path(kind, "report.html").exists()
 
 
 def test_a_new_analysis_replaces_an_old_one_with_its_figures():

@@ -77,15 +77,14 @@ class Figure:
     def _repr_png_(self) -> bytes:
         return self._drawn("png", dpi=120)
 
-    def save(self, stem: str | Path) -> bytes:
-        """Writes the figure as PNG, PDF and SVG, and its points as CSV. Returns the SVG."""
+    def save(self, stem: str | Path) -> None:
+        """Writes the figure as PNG, PDF and SVG, and its points as CSV."""
         if Path(stem).suffix.lower()[1:] in FIGURE_FORMATS:
             stem = Path(stem).with_suffix("")
         write_anew(Path(f"{stem}.png"), self._drawn("png"))
         write_anew(Path(f"{stem}.pdf"), self._drawn("pdf", metadata={"CreationDate": None}))
-        write_anew(Path(f"{stem}.svg"), svg := self.as_svg())
+        write_anew(Path(f"{stem}.svg"), self.as_svg())
         write_anew(Path(f"{stem}.csv"), self._as_csv().encode())
-        return svg
 
     def _as_csv(self) -> str:
         table = csv.writer(text := io.StringIO())

@@ -13,6 +13,7 @@ from ...schema.files import write_anew
 from ..tables import Table
 from .figure import Figure
 from .folder import PAGE, make_ready
+from .saving import save_all
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _render(parts: Parts, folder: Path | None, title: str = "", author: str = ""
         shown = []
         for figure in section.figures:
             stem = stems[id(figure)]
-            svg = figure.save(folder / "figures" / stem) if folder else figure.as_svg()
+            svg = (folder / f"figures/{stem}.svg").read_bytes() if folder else figure.as_svg()
             shown.append((figure, stem, base64.b64encode(svg).decode()))
         sections.append((section, shown))
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
@@ -66,5 +67,6 @@ def write_page(folder: Path, title: str, parts: Parts, author: str = "") -> Path
             f"{folder / 'figures'} is a link, through which gaplab never writes: remove it."
         )
     make_ready(folder)
+    save_all({folder / "figures" / stem: figure for stem, figure in by_file_stem(parts).items()})
     write_anew(folder / PAGE, _render(parts, folder, title, author).encode(errors="replace"))
     return folder / PAGE
