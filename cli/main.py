@@ -85,6 +85,11 @@ def main() -> None:
     except MemoryError:
         print("gaplab: There is not enough memory: give less at once.", file=sys.stderr)
         sys.exit(1)
+    except (KeyboardInterrupt, ImportError, RuntimeError) as error:
+        # Ctrl-C in the middle of an import can arrive as the cause of another error.
+        if not isinstance(error.__cause__ or error, KeyboardInterrupt):
+            raise
+        sys.exit(128 + signal.SIGINT)
     finally:
         # Spares the exit a last search for garbage, which takes a tenth of a short command's time.
         gc.freeze()
