@@ -31,13 +31,17 @@ def _memory(line: str) -> str:
 
 def main() -> None:
     rows = [_row("Poisson arrivals", "analyze a", [write("a", _PACKETS)])]
+    write("a", _PACKETS, mean_gap_ns=1e7)
+    rows.append(_row("The same at 100 pps, where few gaps repeat", "analyze a", ["a"]))
     write("a", _PACKETS, "probes")
     rows.append(_row("Probes: gaps, latency, loss, `--rate`", "analyze a --rate 1Mpps", ["a"]))
     rows.append(_row("`latency`, two files", "latency a b", ["a", write("b", _PACKETS, "later")]))
     Path("a").unlink()
     Path("b").unlink()
-    gaplab(f"send --port sim:10G --rate 10Mpps --count {_PACKETS} --record a")
+    load = "--rate 1Mpps --pattern poisson --seed 1"
+    gaplab(f"send --port sim:10G {load} --rate-control software --count {_PACKETS} --record a")
     rows.append(_row("Probes with an FCS to check", "analyze a", ["a"]))
+    rows.append(_row("The same against a Poisson schedule", f"analyze a {load}", ["a"]))
     print_table(["50 million packets", "gaplab", "tcpdump", "Ratio", "Memory"], rows)
     write("a", _FEWER, "probes")
     write("b", _FEWER, "later")

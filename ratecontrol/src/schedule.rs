@@ -75,7 +75,7 @@ impl Schedule {
     }
 
     /// Returns the upcoming departure, and moves on.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Departure {
         let current = self.upcoming;
         self.wanted += self.gaps.next();
@@ -121,6 +121,19 @@ impl Intended for Intention {
                     *position += 1;
                 }
                 schedule.upcoming.at
+            }
+        }
+    }
+
+    fn draw_gaps(&mut self, gaps: &mut [Time]) {
+        match self {
+            Intention::Even { gap, .. } => gaps.fill(*gap),
+            Intention::Replayed { schedule, position } => {
+                for gap in gaps.iter_mut() {
+                    schedule.advance();
+                    *gap = schedule.upcoming.gap;
+                }
+                *position += gaps.len() as u64;
             }
         }
     }

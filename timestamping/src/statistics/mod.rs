@@ -6,6 +6,7 @@ mod spill;
 mod summary;
 mod tally;
 mod track;
+mod window;
 
 pub use intervals::{BATCHES, Interval, Intervals, uncertainty_of_mean};
 pub use periodic::Periodic;

@@ -11,85 +11,55 @@ use rustc_hash::FxHashMap;
 
 use super::Summary;
 use super::spill::{Bin, Spill, merged, source};
+use super::window::Window;
 
-const WINDOW: usize = 1 << 21;
-/// The window is laid around the median of this many first values.
+/// The window is laid around this many first values.
 const SETTLING: u64 = 4_096;
 /// Distinct values in a run. It is just under where the map would double.
 const RUN: usize = 450_000;
 
 #[derive(Default)]
 pub struct Tally {
-    /// The counts of `base`, a step more, and so on. Pages that stay zero cost no memory.
-    window: Vec<u32>,
-    base: i64,
-    grid: Grid,
+    window: Window,
     map: FxHashMap<i64, u64>,
     list: Vec<Bin>,
     /// Whether values repeat so rarely that the map is not worth its time.
     is_scattered: bool,
-    /// Of the values that did not go into the window.
+    /// Of the values that are not in the window.
     outside: u64,
     spill: Option<JoinHandle<io::Result<Spill>>>,
-}
-
-/// A step of 1,000 to this power, in picoseconds.
-#[derive(Clone, Copy, Default)]
-struct Grid(u32);
-
-impl Grid {
-    /// The coarsest that nine tenths of the distinct `values` share with `base`.
-    fn of(values: impl ExactSizeIterator<Item = i64> + Clone, base: i64) -> Grid {
-        let fits = |grid: &Grid| {
-            let on_it = values.clone().filter(|value| value.wrapping_sub(base) % grid.step() == 0);
-            10 * on_it.count() >= 9 * values.len()
-        };
-        // One value alone says nothing.
-        let coarsest = if values.len() > 1 { 2 } else { 1 };
-        (1..=coarsest).rev().map(Grid).find(fits).unwrap_or(Grid(0))
-    }
-
-    fn step(self) -> i64 {
-        1_000i64.pow(self.0)
-    }
-
-    /// Divides by the step, but gives far more than `WINDOW` for a negative number or a remainder.
-    /// This is Granlund and Montgomery's exact division: one multiplication for quotient and test.
-    #[inline]
-    fn whole_steps(self) -> impl Fn(i64) -> usize {
-        const INVERSE_OF_125: u64 = 0x1CAC_0831_26E9_78D5;
-        const _: () = assert!(INVERSE_OF_125.wrapping_mul(125) == 1);
-        let (inverse, twos) = (INVERSE_OF_125.wrapping_pow(self.0), 3 * self.0);
-        move |picos| (picos as u64).wrapping_mul(inverse).rotate_right(twos) as usize
-    }
 }
 
 impl Tally {
     pub fn extend(&mut self, values: &[i64]) {
         let mut values = values.iter();
-        // Two loops, so that the inner one keeps the window in registers.
-        while let Some(&outside) = {
-            let (window, base) = (self.window.as_mut_slice(), self.base);
-            let whole_steps = self.grid.whole_steps();
-            values.find(|&&picos| {
-                let count = window.get_mut(whole_steps(picos.wrapping_sub(base)));
-                count.filter(|count| **count < u32::MAX).map(|count| *count += 1).is_none()
-            })
-        } {
-            self.add_outside(outside);
+        while let Some((picos, count)) = self.window.count_until_left_over(&mut values) {
+            self.add_outside(picos, count);
         }
     }
 
-    fn add_outside(&mut self, picos: i64) {
+    fn add_outside(&mut self, picos: i64, count: u64) {
         if self.is_scattered {
-            return self.add_many(picos, 1);
+            return self.add_many(picos, count);
         }
-        *self.map.entry(picos).or_default() += 1;
-        self.outside += 1;
-        if self.outside == SETTLING && self.window.is_empty() {
-            self.open_window();
+        *self.map.entry(picos).or_default() += count;
+        self.outside += count;
+        if self.outside == SETTLING && self.window.is_unlaid() {
+            self.window = Window::around(&self.map);
         } else if self.map.len() == RUN {
-            self.is_scattered = self.map.values().sum::<u64>() < 2 * RUN as u64;
+            self.make_room();
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self) {
+        if self.window.widen_for(&self.map) {
+            let before: u64 = self.map.values().sum();
+            self.map.retain(|&picos, &mut count| !self.window.takes(picos, count));
+            self.outside -= before - self.map.values().sum::<u64>();
+        }
+        if self.map.len() > RUN / 2 {
+            self.is_scattered = self.map.values().sum::<u64>() < 2 * self.map.len() as u64;
             self.list.extend(self.map.drain());
             self.spill();
         }
@@ -102,23 +72,6 @@ impl Tally {
         self.outside += count;
         if self.list.len() >= RUN {
             self.spill();
-        }
-    }
-
-    #[cold]
-    fn open_window(&mut self) {
-        let mut passed = 0;
-        let median = self.map.iter().sorted_unstable().find(|(_, count)| {
-            passed += *count;
-            2 * passed >= self.outside
-        });
-        let Some((&median, _)) = median else { return };
-        let grid = Grid::of(self.map.keys().copied(), median);
-        // Times have their long tail above.
-        let span = WINDOW as i64 * grid.step();
-        let base = median.checked_sub(span / 4).filter(|base| base.checked_add(span).is_some());
-        if let Some(base) = base {
-            (self.base, self.grid, self.window) = (base, grid, vec![0; WINDOW]);
         }
     }
 
@@ -142,12 +95,8 @@ impl Tally {
         self.list.extend(self.map.drain());
         self.list.sort_unstable_by_key(|bin| bin.0);
         let spill = self.spilled().transpose()?;
-        let filled = self.window.iter().enumerate().filter(|(_, count)| **count > 0);
-        let (window_bins, in_window) =
-            filled.clone().fold((0, 0), |(bins, sum), (_, &n)| (bins + 1, sum + u64::from(n)));
-        let step = self.grid.step();
-        let window = filled.map(|(place, &n)| (self.base + place as i64 * step, u64::from(n)));
-        let mut sources = vec![source(window), source(self.list.iter().copied())];
+        let (window_bins, in_window) = self.window.bins_and_total();
+        let mut sources = vec![source(self.window.bins()), source(self.list.iter().copied())];
         sources.extend(spill.iter().flat_map(Spill::sources));
         let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.list.len() };
         merged(sources).process_results(|slabs| {
@@ -206,6 +155,20 @@ mod tests {
             tally.finish_with(|value, _| merged.push(value)).unwrap();
             assert!(merged.into_iter().eq(values.into_iter().sorted()));
         }
+    }
+
+    #[test]
+    fn a_wide_spread_and_many_repeats_need_no_file() {
+        let spread = (0..1_500_000i64).map(|n| (n * 2_654_435_761 % 9_000_011 - 3_000_000) * 1_000);
+        let mut values = Vec::from_iter(spread.interleave([7_000; 70_000]));
+        let mut tally = Tally::default();
+        tally.extend(&values);
+        assert!(tally.spill.is_none());
+        let mut merged = Vec::new();
+        let summary = tally.finish_with(|value, count| merged.push((count as usize, value)));
+        values.sort_unstable();
+        assert!(merged.into_iter().eq(values.iter().copied().dedup_with_count()));
+        assert_eq!(summary.unwrap().unwrap().distribution.count, values.len() as u64);
     }
 
     #[test]

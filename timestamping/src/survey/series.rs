@@ -22,6 +22,8 @@ const MOST_MISSING_FOR_EACH: u64 = 1_000;
 pub trait Intended {
     /// When packet `sequence` was due. Asked with numbers that never fall.
     fn due(&mut self, sequence: u64) -> Time;
+    /// The gaps before the packets that follow the one last asked about.
+    fn draw_gaps(&mut self, gaps: &mut [Time]);
     /// Whether `due` is each packet's own time, and not just right on average.
     fn is_exact(&self) -> bool;
     fn mean_gap(&self) -> Time;
@@ -52,6 +54,7 @@ pub(super) struct Series<I> {
     waiting: Vec<Packet>,
     added: u64,
     values: Vec<i64>,
+    drawn: Vec<Time>,
     counter: Option<SequenceCounter>,
     first: Option<Seen>,
     /// The highest so far.
@@ -123,6 +126,7 @@ impl<I: Intended> Series<I> {
             waiting: Vec::new(),
             added: 0,
             values: Vec::new(),
+            drawn: Vec::new(),
             counter: None,
             first: None,
             last: Seen::default(),
@@ -244,12 +248,13 @@ impl<I: Intended> Series<I> {
         self.last = Seen { sequence, time: latest.time, ..before };
         let Some(intended) = &mut self.intended else { return packets.len() };
         if intended.is_exact() && self.even_gap_ps.is_none() {
-            let (Seen { mut time, mut due, .. }, mut bursts) = (before, 0);
-            let errors = (before.sequence + 1..).zip(packets).map(|(sequence, packet)| {
+            self.drawn.resize(packets.len(), Time::ZERO);
+            intended.draw_gaps(&mut self.drawn);
+            let (mut time, mut bursts) = (before.time, 0);
+            let errors = packets.iter().zip(&self.drawn).map(|(packet, &meant)| {
                 let gap = packet.time - mem::replace(&mut time, packet.time);
-                let earlier = mem::replace(&mut due, intended.due(sequence));
-                bursts += u64::from(gap + gap < due - earlier);
-                (gap - (due - earlier)).picos().unwrap_or(i64::MIN)
+                bursts += u64::from(gap + gap < meant);
+                (gap - meant).picos().unwrap_or(i64::MIN)
             });
             self.gap_errors.extend(fill(&mut self.values, errors), |place| packets[place].time);
             self.micro_bursts += bursts;
