@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gaplab_timestamping::Time;
 use rand::{RngExt, SeedableRng};
-use rand_distr::{Exp1, Gamma, Pareto, StandardNormal, Weibull};
+use rand_distr::{Distribution, Exp1, Gamma, Pareto, StandardNormal, Weibull};
 use rand_xoshiro::Xoshiro256PlusPlus;
 use serde::Deserialize;
 
@@ -124,16 +124,24 @@ impl Gaps {
         Some(Gaps { state, mean, mean_ns: nanos, random })
     }
 
-    #[inline]
+    /// The two usual patterns cost no call.
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Time {
-        if matches!(self.state, State::Even) { self.mean } else { self.draw() }
+        match self.state {
+            State::Even => self.mean,
+            State::Exponential { least } => {
+                let share: f64 = Exp1.sample(&mut self.random);
+                Time::from_nanos_f64(least + (self.mean_ns - least) * share)
+            }
+            _ => self.draw(),
+        }
     }
 
-    #[inline]
+    #[inline(never)]
     fn draw(&mut self) -> Time {
         let (mean, random) = (self.mean_ns, &mut self.random);
         Time::from_nanos_f64(match &mut self.state {
-            State::Even => return self.mean,
+            State::Even | State::Exponential { .. } => unreachable!("`next` has these"),
             State::Burst { frames, sent } => {
                 *sent = if *sent + 1 == *frames { 0 } else { *sent + 1 };
                 return if *sent == 0 { self.mean * *frames } else { Time::ZERO };
@@ -145,9 +153,6 @@ impl Gaps {
                 return *spacing + *off * ended;
             }
             State::SelfSimilar(sources) => return sources.next_gap(random),
-            State::Exponential { least } => {
-                *least + (mean - *least) * random.sample::<f64, _>(Exp1)
-            }
             State::Uniform(spread) => mean * (1.0 + *spread * random.random_range(-1.0..1.0)),
             State::Normal(deviation) => loop {
                 let offset = *deviation * random.sample::<f64, _>(StandardNormal);
