@@ -59,11 +59,15 @@ fn read_batches(
     let (mut source, mut more) = (open(path, reading)?, true);
     // A pipe may fall silent, so what it has given is passed on at once.
     let least = if path.is_file() { BATCH } else { 1 };
+    // A spent batch lies in the other core's cache. Small writes would wait for each line of it,
+    // which halves the speed where the cores share no cache; one large copy does not.
+    let mut fresh = Vec::new();
     while more {
         let mut batch = spent.try_recv().unwrap_or_default();
         batch.clear();
         while more && batch.len() < least {
-            more = source.read_some(&mut batch)?;
+            more = source.read_some(&mut fresh)?;
+            batch.append(&mut fresh);
         }
         more &= full.send(Ok((batch, source.facts()))).is_ok();
     }
