@@ -131,10 +131,12 @@ class Host:
     @contextmanager
     def scratch_folder(self, parent: str = "", if_killed: Sequence[str] = ()) -> Iterator[str]:
         """It goes with the block, or with us. Then the scripts `if_killed` run first, with it as $0."""
+        # If we are gone already, printing the name fails, and the folder must still go.
         script = (
-            'folder=$(mktemp -d -p "${0:-${TMPDIR:-/tmp}}" gaplab-XXXXXXXX) && realpath "$folder" && '
-            '{ read -r _ || for one; do sh -ec "$one" "$folder"; done >/dev/null 2>&1; '
-            'rm -rf -- "$folder"; }'
+            'folder=$(mktemp -d -p "${0:-${TMPDIR:-/tmp}}" gaplab-XXXXXXXX) || exit; '
+            'realpath "$folder" && '
+            '{ read -r _ || for one; do sh -ec "$one" "$folder"; done >/dev/null 2>&1; }; '
+            'rm -rf -- "$folder"'
         )
         with subprocess.Popen(
             self.command(["sh", "-c", script, parent, *if_killed]),

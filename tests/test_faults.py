@@ -27,6 +27,7 @@ import gaplab
 from gaplab import Traffic
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.guest import IGB_PAIR
+from gaplab.generators.hosts import Host
 from gaplab.generators.nics import borrowed
 from gaplab.generators.process import Engine
 
@@ -94,6 +95,17 @@ def test_a_kill_at_any_moment_loses_no_finished_trial_and_leaves_nothing(seed, t
         for trial in run.trials:
             assert len(run.samples(trial)) == trial.packets.received
             assert not (trial.valid and trial.packets.lost)
+
+
+def test_a_temporary_folder_goes_even_if_nobody_hears_its_name(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    unheard = Host(prefix=("sh", "-c", 'exec "$@" >/dev/full', "sh"))
+    with (
+        pytest.raises(gaplab.GaplabError, match="temporary folder"),
+        unheard.scratch_folder(str(scratch)),
+    ):
+        pass
+    assert not list(scratch.iterdir())
 
 
 def test_a_full_disk_is_named_and_the_finished_trials_open():
