@@ -73,12 +73,16 @@ def test_patterns_runs_on_three_containers_which_then_go():
 
 
 @pytest.mark.timeout(600)
-def test_the_containers_go_when_the_command_is_killed():
-    before = containers()
-    with HERE.start("run patterns --testbed docker --duration 60s --out run") as process:
-        wait_until(Path("run/trials/0001").exists, seconds=500)
+@pytest.mark.parametrize("moment", ["start", "trials"])
+def test_the_containers_go_when_the_command_is_killed(moment, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    before, line = containers(), "run patterns --testbed docker --duration 60s --out run"
+    has_come = {"start": lambda: containers() - before, "trials": Path("run/trials/0001").exists}
+    with HERE.start(line, env=os.environ | {"TMPDIR": str(scratch)}) as process:
+        wait_until(has_come[moment], seconds=500)
         process.send_signal(signal.SIGKILL)
-    wait_until(lambda: containers() == before)
+    wait_until(lambda: not list(scratch.iterdir()), seconds=90)
+    assert containers() == before
 
 
 @pytest.mark.timeout(900)

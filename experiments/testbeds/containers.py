@@ -6,11 +6,10 @@ import shlex
 import shutil
 import subprocess
 import sysconfig
-import tempfile
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
@@ -84,8 +83,9 @@ def compose_command() -> list[str]:
 def composed(file: Path) -> Iterator[dict[str, str]]:
     """Yields each service's container. They go however we end."""
     project = f"gaplab-{uuid4().hex[:8]}"
-    with ExitStack() as stack:
-        folder, image = Path(stack.enter_context(tempfile.TemporaryDirectory())), ""
+    # Compose needs the folder to take the containers down, and locks it until then.
+    with LOCAL.scratch_folder(if_killed=['flock "$0" true']) as name:
+        folder, image = Path(name), ""
         if file.resolve().parent == _RECIPES.resolve():
             write_context(folder, with_lab=False)
             recipe = b"".join(one.read_bytes() for one in sorted(folder.iterdir()))
@@ -99,19 +99,30 @@ def composed(file: Path) -> Iterator[dict[str, str]]:
             [*compose_command(), "-p", project, "-f", str(file.absolute())]
         )
         ready = folder / "ready"
-        script = (
-            f"down() {{ trap '' TERM; {compose} down -t 0 >/dev/null 2>&1 || :\n"
-            f"rm -rf {shlex.quote(str(folder))}; }}\n"
-            f"trap down EXIT; trap exit TERM\n"
-            f"{compose} up -d\n: >{shlex.quote(str(ready))}\nsleep infinity & wait"
-        )
+        ours, mark = f"label=com.docker.compose.project={project}", shlex.quote(str(ready))
+        script = f"""
+            exec 9<{shlex.quote(name)}; flock 9
+            down() {{
+                trap '' TERM
+                for attempt in 1 2 3 4 5; do
+                    {compose} down -t 0 >/dev/null 2>&1 || :
+                    # Docker still carries out what an interrupted start has asked for.
+                    [ ! -e {mark} ] && sleep 2 || break
+                    [ "$(docker ps -aqf {ours}; docker network ls -qf {ours})" ] || break
+                done
+            }}
+            trap down EXIT; trap exit TERM
+            {compose} up -d
+            : >{mark}
+            sleep infinity & wait
+        """
         with LOCAL.running(script, title="docker compose up") as process:
             while not ready.exists():
                 if process.poll() is not None:
                     raise GaplabError("The containers do not start.")
                 time.sleep(0.05)
             listed = LOCAL.run(
-                *("docker", "ps", "--filter", f"label=com.docker.compose.project={project}"),
+                *("docker", "ps", "--filter", ours),
                 *("--format", '{{.Label "com.docker.compose.service"}} {{.ID}}'),
             )
             yield dict(line.split() for line in listed.splitlines())
