@@ -98,7 +98,8 @@ impl Tally {
         let (window_bins, in_window) = self.window.bins_and_total();
         let mut sources = vec![source(self.window.bins()), source(self.list.iter().copied())];
         sources.extend(spill.iter().flat_map(Spill::sources));
-        let most_bins = if spill.is_some() { usize::MAX } else { window_bins + self.list.len() };
+        let others = self.list.iter().map(|bin| bin.0).dedup().filter(|&v| !self.window.holds(v));
+        let most_bins = if spill.is_some() { usize::MAX } else { window_bins + others.count() };
         merged(sources).process_results(|slabs| {
             let joined = slabs
                 .flatten()
@@ -169,6 +170,14 @@ mod tests {
         values.sort_unstable();
         assert!(merged.into_iter().eq(values.iter().copied().dedup_with_count()));
         assert_eq!(summary.unwrap().unwrap().distribution.count, values.len() as u64);
+    }
+
+    #[test]
+    fn often_repeated_values_keep_their_own_bins() {
+        let (values, mut tally) = (Vec::from_iter(0..140_000), Tally::default());
+        (0..258).for_each(|_| tally.extend(&values));
+        let bins = tally.finish().unwrap().unwrap().histogram.0;
+        assert!(bins.into_iter().eq(values.into_iter().map(|value| (value, 258))));
     }
 
     #[test]

@@ -92,6 +92,10 @@ impl Window {
         })
     }
 
+    pub(super) fn holds(&self, picos: i64) -> bool {
+        self.counts.get(self.grid.places_from(self.base)(picos)).is_some_and(|&count| count > 0)
+    }
+
     pub(super) fn takes(&mut self, picos: i64, more: u64) -> bool {
         let count = self.counts.get_mut(self.grid.places_from(self.base)(picos));
         count
