@@ -30,6 +30,7 @@ FORMAT_VERSION = 1
 SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])
 _UNKNOWN = -(2**63)
 _DEFAULT_PARENT = Path("gaplab-runs")
+_NAMES_OF_A_RUN = ["trials", "summaries/*.json", "calibration.json", "cables.json"]
 
 
 class RunInfo(Record):
@@ -71,7 +72,7 @@ class Summary(Record):
 
 def write_json(path: Path, record: Record) -> None:
     """The file appears whole or not at all."""
-    partial = path.with_suffix(".partial")
+    partial = path.with_name(f".{path.name}.gaplab-partial")
     write_anew(partial, f"{json.dumps(record.to_dict(), indent=1)}\n".encode())
     partial.replace(path)
 
@@ -104,6 +105,7 @@ class Run:
     info: RunInfo
     trials: list[Trial] = field(default_factory=list)
     summaries: list[Summary] = field(default_factory=list)
+    made_its_folder: bool = field(default=False, compare=False)
 
     def __repr__(self) -> str:
         valid = sum(trial.valid for trial in self.trials)
@@ -184,11 +186,12 @@ class Run:
     def discard(self) -> None:
         """Takes back what `create_run` made, for a run that never finished a trial."""
         assert not self.trials
-        for folder in ("trials", "summaries"):
-            shutil.rmtree(self.path / folder, ignore_errors=True)
+        # `create_run` refuses a folder that has this one already, so all in it is ours.
+        shutil.rmtree(self.path / "trials", ignore_errors=True)
         (self.path / "run.json").unlink()
-        with suppress(OSError):
-            self.path.rmdir()
+        if self.made_its_folder:
+            with suppress(OSError):
+                self.path.rmdir()
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -213,6 +216,11 @@ def _taken(out: str | Path) -> InputError:
 def require_unused(out: str | Path) -> None:
     if Path(out, "run.json").exists() or Path(out, "report.html").exists():
         raise _taken(out)
+    for pattern in _NAMES_OF_A_RUN:
+        for file in Path(out).glob(pattern):
+            raise InputError(
+                f"{file} is in the way of a run, which overwrites nothing: choose another --out."
+            )
 
 
 def _is_ours(folder: Path) -> bool:
@@ -228,6 +236,7 @@ def create_run(
     out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts, seed: int
 ) -> Run:
     started = datetime.now(UTC).astimezone()
+    is_new = out is None or not Path(out).exists()
     if out is None:
         stem = f"{started:%Y-%m-%d-%H%M%S}-{name}"
         names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
@@ -252,7 +261,7 @@ def create_run(
         host=host,
     )
     write_json(path / "run.json", info)
-    return Run(path, info)
+    return Run(path, info, made_its_folder=is_new)
 
 
 def open_run(folder: str | Path) -> Run:
