@@ -60,6 +60,7 @@ class Series(Record):
     rate_error: float | None
     mean_intended_gap_ns: float | None
     gaps_left_out: int
+    longest_silence_ns: float | None = None
     has_departures: bool
     fit: Fit | None
     quantities: dict[str, Quantity]

@@ -14,6 +14,7 @@ def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
     if not (series := survey.series):
         return
     trial.rate_error, trial.gaps_ns = series.rate_error, series.gaps_ns
+    trial.longest_silence_ns = series.longest_silence_ns
     if series.fit:
         trial.mse_ns2, trial.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
         trial.gap_error_ns = series.fit.gap_error_ns

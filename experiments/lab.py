@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from ..analysis.flows import add_flow_latencies, back_file, join_samples
 from ..analysis.runs import Run, Setup, Summary, write_json
@@ -223,7 +224,13 @@ class Lab:
                 correct = partial(self._correction, path, plan) if wants_latency else _uncorrected
                 offset, origin = correct(plan.mean_size)
                 sampled = stamps if stamps.samples and wants_latency else None
-                fields = parameters | {"calibration": origin, "key": key}
+                shape = traffic.model_dump(exclude={"seed", "rate", "duration", "count"})
+                fields = parameters | {
+                    "calibration": origin,
+                    "key": key,
+                    "labels": to_jsonable_python(parameters, fallback=str),
+                    "traffic_key": sha256(repr(shape).encode()).hexdigest()[:16],
+                }
                 self.bench.await_passage(plan)
                 trial, done = self._attempt(path, plan, sampled, fields, counts_only)
                 assert done.receive

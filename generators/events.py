@@ -56,6 +56,7 @@ class Probed(Record):
 
 class Arrivals(Record):
     received: int
+    corrupt: int = 0
     duplicates: int
     reordered: int
     stale: int

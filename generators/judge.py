@@ -185,7 +185,7 @@ def batched_stamps(received: Received) -> Reason | None:
 
 
 def account(sent: int, received: Arrivals, counters: Counters) -> Accounting:
-    missing = max(0, sent - received.received)
+    missing = max(0, sent - received.received - received.corrupt)
     dropped = min(missing, counters.missed)
     return Accounting(
         sent=sent,

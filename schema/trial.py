@@ -2,7 +2,7 @@
 
 import math
 
-from pydantic import ConfigDict, Field, computed_field
+from pydantic import ConfigDict, Field, JsonValue, computed_field
 
 from .model import Record
 from .source import Source
@@ -45,10 +45,12 @@ class Estimate(Record):
 
 
 class Accounting(Record):
-    """Every packet of a trial. `sent` = `received` + `lost` + `dropped_by_receiver`."""
+    """Every packet of a trial. `sent` = `received` + `corrupt` + `lost` + `dropped_by_receiver`."""
 
     sent: int
     received: int
+    corrupt: int = 0
+    """Arrived, but not as a device may make of what was sent. They are in no other figure."""
     lost: int
     dropped_by_receiver: int
     duplicates: int
@@ -65,6 +67,8 @@ class Tail(Record):
     touched: int
     """Samples whose stamps a stall could have moved. They stay in all other figures."""
     untouched_ns: Distribution | None
+    least_ns: Distribution | None = None
+    """Of all samples, each less the most that stalls and their catch-up could have added to it."""
     slowest: int
     slowest_touched: int
 
@@ -111,6 +115,10 @@ class Trial(Judged):
     key: str = ""
     """The same for trials that were asked the same, by which a resumed run knows them."""
     repeat: int = 1
+    labels: dict[str, JsonValue] = {}
+    """What the experiment calls this point, such as its load. Each is also a key of the trial."""
+    traffic_key: str = ""
+    """The same for trials with the same frames, flows and patterns, whatever their seed or length."""
     generator: str = "gaplab"
     rate_control: str
     stamps: str
@@ -121,6 +129,11 @@ class Trial(Judged):
     rate_pps: float | None
     """As asked; None for `max`."""
     achieved_rate_pps: float | None = None
+    """As it was offered, by the sender's clock."""
+    offered_distance: float | None = None
+    """Kolmogorov–Smirnov, between a random pattern's gaps as they were sent and as they were due."""
+    burst_rate_pps: float | None = None
+    """As it was offered inside bursts."""
     late: int = 0
     stalls: int = 0
     """Of the sender; `stalls.csv` lists them."""
@@ -142,6 +155,8 @@ class Trial(Judged):
     rate_error: float | None = None
     """Of the arrivals against the schedule, relatively."""
     gaps_ns: Distribution | None = None
+    longest_silence_ns: float | None = None
+    """The longest time between two arrivals, whether packets are missing between them or not."""
     gap_error_ns: Distribution | None = None
     """Of |gap − intended gap|."""
     mse_ns2: float | None = None

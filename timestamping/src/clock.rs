@@ -20,6 +20,12 @@ pub trait Clock {
     /// As `idle`, where polling may wait for a fraction of a millisecond.
     fn doze(&self, deadline: Time);
 
+    /// How much time `idle` has skipped so far. A loop that looks for its own stalls leaves it out.
+    #[inline]
+    fn skipped(&self) -> Time {
+        Time::ZERO
+    }
+
     /// Virtual time passes only through calls, so one thread must do all and never block.
     fn is_virtual(&self) -> bool {
         false
