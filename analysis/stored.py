@@ -1,6 +1,7 @@
 """Results that lie on disk, as the findings that comparisons and figures take."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -52,9 +53,10 @@ def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> Analysis:
     return analysis
 
 
-def save_findings(folder: Path, results: list[Findings]) -> None:
+def save_findings(folder: Path, results: Sequence[Findings]) -> Path:
     text = json.dumps({"results": [one.to_dict() for one in results]}, indent=1)
     write_anew(folder / FINDINGS_FILE, f"{text}\n".encode())
+    return folder / FINDINGS_FILE
 
 
 def _load_findings(file: Path) -> list[Result]:

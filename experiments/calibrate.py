@@ -37,14 +37,22 @@ class LoopbackResult(Record):
     granularity_ns: float | None
     calibration: Calibration | None
     file: Path | None
-    """Where experiments will find it."""
+    """Where experiments will find it, or else the run's own copy."""
+    notes: list[str] = []
     path: Path = Field(alias="out")
     trials: list[Trial]
 
 
-def _store(lab: Lab, calibration: Calibration) -> Path:
-    write_json(lab.run.path / FILE_NAME, calibration)
-    return keep(calibration)
+def _store(lab: Lab, calibration: Calibration, notes: list[str]) -> Path:
+    write_json(own := lab.run.path / FILE_NAME, calibration)
+    try:
+        return keep(calibration)
+    except OSError as error:
+        notes.append(
+            f"The calibration could not be kept for later runs ({error.filename}: {error.strerror}). "
+            f"Give them --calibration {own}, or set XDG_DATA_HOME to a folder that you can write to."
+        )
+        return own
 
 
 def calibrate_loopback(
@@ -59,6 +67,7 @@ def calibrate_loopback(
 ) -> LoopbackResult:
     """Measures the offset and noise floor of a testbed's loopback, and keeps them for experiments."""
     call = bind_parameters(loopback.experiment, parameters)
+    notes: list[str] = []
     with (
         open_lab(
             "loopback",
@@ -73,7 +82,7 @@ def calibrate_loopback(
         lab.named("loopback"),
     ):
         calibration = call(lab)
-        file = _store(lab, calibration) if calibration else None
+        file = _store(lab, calibration, notes) if calibration else None
     trials = lab.run.trials
     # The last attempt is the one that counts.
     first = [
@@ -86,6 +95,7 @@ def calibrate_loopback(
         source=lab.run.source,
         calibration=calibration,
         file=file,
+        notes=notes,
         path=lab.run.path,
         trials=trials,
         **figures,
@@ -184,7 +194,7 @@ def calibrate_cables(
         result, calibration = measure_cables(lab, guided, load, control, granularity_ns, tolerance)
         write_json(lab.run.path / "cables.json", result)
         if result.valid:
-            result.file, result.calibration = _store(lab, calibration), calibration
+            result.file, result.calibration = _store(lab, calibration, result.notes), calibration
     return result
 
 

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 from support import HERE, Machine, probe_frame, write_pcap
 
 import gaplab
+from gaplab.analysis.report.saving import save_all
 
 
 def probes(latencies, gap_ns=1000):
@@ -53,10 +54,10 @@ def test_all_cores_draw_what_one_does_and_a_fault_on_any_is_told():
     for file in files:
         assert Path("all", *file.parts[1:]).read_bytes() == file.read_bytes()
     # The first two figures mostly go to different processes.
-    for kind in ("histogram", "cdf"):
-        Path(f"{kind}/figures/gaps-{kind}.pdf").mkdir(parents=True)
-        assert f"gaps-{kind}.pdf" in HERE.refusal(f"analyze gaps.txt --out {kind}")
-        assert not Path(kind, "report.html").exists()
+    first, second, *_ = gaplab.figures("gaps.txt").values()
+    for stems in (["good", "missing/bad"], ["missing/bad", "good"]):
+        with pytest.raises(FileNotFoundError, match="missing/bad"):
+            save_all(dict(zip(map(Path, stems), (first, second), strict=True)))
 
 
 def test_a_new_analysis_replaces_an_old_one_with_its_figures():

@@ -42,11 +42,11 @@ def test_a_report_shows_names_as_text_and_keeps_its_files_apart_and_inside():
     assert "<script>" not in page.read_text()
     assert Path("precious").read_text() == "data"
     assert {str(file) for file in Path().rglob("*.svg")} == {
-        "out/figures/up.svg",
         "out/figures/up-2.svg",
+        "out/figures/up-3.svg",
     }
-    assert not list(ElementTree.parse("out/figures/up.svg").iterfind(".//{*}script"))
-    (row, _) = csv.DictReader(Path("out/figures/up.csv").read_text().splitlines())
+    assert not list(ElementTree.parse("out/figures/up-2.svg").iterfind(".//{*}script"))
+    (row, _) = csv.DictReader(Path("out/figures/up-2.csv").read_text().splitlines())
     assert row["x_axis"].startswith("'=$")
     assert float(row["y"]) == 0.005
 
@@ -54,8 +54,9 @@ def test_a_report_shows_names_as_text_and_keeps_its_files_apart_and_inside():
 def test_a_report_never_goes_through_a_linked_folder():
     Path("out").mkdir()
     Path("out/figures").symlink_to("..")
-    with pytest.raises(gaplab.InputError, match="is a link"):
-        write_page(Path("out"), "title", [])
+    page = write_page(Path("out"), "title", [[section("up")]])
+    assert "figures-2/up.pdf" in page.read_text()
+    assert (Path("up.pdf").exists(), Path("out/figures-2/up.pdf").exists()) == (False, True)
 
 
 def test_a_legend_has_a_name_with_an_underscore_and_a_log_axis_keeps_its_powers():

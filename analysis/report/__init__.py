@@ -7,7 +7,7 @@ from ...schema.errors import InputError
 from ..comparison import Comparison, compare
 from ..findings import Findings
 from ..runs import Run
-from ..stored import Result, name_of, open_results, save_findings
+from ..stored import Result, name_of, open_results
 from ..tables import Table
 from .capture_section import capture_section
 from .comparison_section import comparison_section, load_sections
@@ -47,10 +47,8 @@ def report(*results: Result | str | Path, out: str | Path | None = None) -> Path
     author = _author(opened)
     if not (own_folder and folder.resolve() == own_folder.resolve()):
         require_free(folder, author)
-    page = write_page(folder, ", ".join(map(name_of, opened)), _parts(opened), author)
-    if author == ANALYSIS:
-        save_findings(folder, [one for one in opened if isinstance(one, Findings)])
-    return page
+    findings = [one for one in opened if isinstance(one, Findings) and author == ANALYSIS]
+    return write_page(folder, ", ".join(map(name_of, opened)), _parts(opened), author, findings)
 
 
 def figures(*results: Result | str | Path) -> dict[str, Figure]:

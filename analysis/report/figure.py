@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,16 +18,18 @@ from matplotlib.text import Text
 from matplotlib.ticker import AutoLocator
 from numpy.typing import ArrayLike
 
+from ...schema.errors import InputError
 from ...schema.files import write_anew
 from ...schema.source import Source
 from ...schema.text import printable, shortened
 from ..histogram import Floats, Histogram
-from .folder import FIGURE_FORMATS
+from .folder import FIGURE_FORMATS, figure_files
 
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]
 _WIDTH_INCHES = 7.0
 _PANELS_IN_A_ROW = 2
 _LONGEST_LABEL = 120
+_CSV_HEADER = ["panel", "series", "x", "y", "x_axis", "y_axis"]
 _HIDDEN = "\N{ZERO WIDTH SPACE}"
 
 
@@ -78,9 +81,19 @@ class Figure:
         return self._drawn("png", dpi=120)
 
     def save(self, stem: str | Path) -> None:
-        """Writes the figure as PNG, PDF and SVG, and its points as CSV."""
+        """Writes the figure as PNG, PDF and SVG, and its points as CSV.
+
+        It replaces a figure that was saved under this name, and no other file.
+        """
         if Path(stem).suffix.lower()[1:] in FIGURE_FORMATS:
             stem = Path(stem).with_suffix("")
+        if not _holds_points(Path(f"{stem}.csv")):
+            for file in filter(os.path.lexists, figure_files(stem)):
+                raise InputError(f"{file} exists, and is never overwritten: give another name.")
+        self.write(stem)
+
+    def write(self, stem: str | Path) -> None:
+        """As `save`, for a caller who knows that the name is free."""
         write_anew(Path(f"{stem}.png"), self._drawn("png"))
         write_anew(Path(f"{stem}.pdf"), self._drawn("pdf", metadata={"CreationDate": None}))
         write_anew(Path(f"{stem}.svg"), self.as_svg())
@@ -88,13 +101,21 @@ class Figure:
 
     def _as_csv(self) -> str:
         table = csv.writer(text := io.StringIO())
-        table.writerow(["panel", "series", "x", "y", "x_axis", "y_axis"])
+        table.writerow(_CSV_HEADER)
         axes = [(_cell(panel.get_xlabel()), _cell(panel.get_ylabel())) for panel in self.panels]
         names = {name: _cell(name) for name in {row[1] for row in self._rows}}
         table.writerows(
             [f"({chr(97 + p)})", names[name], x, y, *axes[p]] for p, name, x, y in self._rows
         )
         return text.getvalue()
+
+
+def _holds_points(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    header = ",".join(_CSV_HEADER).encode()
+    with file.open("rb") as opened:
+        return opened.read(len(header)) == header
 
 
 def _cell(name: str) -> str:

@@ -1,18 +1,19 @@
 """Puts sections into `report.html`, or into a notebook."""
 
 import base64
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from ...schema.errors import InputError
 from ...schema.files import write_anew
+from ..findings import Findings
+from ..stored import save_findings
 from ..tables import Table
 from .figure import Figure
-from .folder import PAGE, make_ready
+from .folder import checksum, figure_files, make_ready, numbered, page_in
 from .saving import save_all
 
 
@@ -27,46 +28,61 @@ Parts = Sequence[Sequence[Section]]
 """Each is about one run or file."""
 
 
-def by_file_stem(parts: Parts) -> dict[str, Figure]:
-    """Of several parts, the first is the overview, so the results count from 1."""
+def by_file_stem(parts: Parts, folder: Path | None = None) -> dict[str, Figure]:
+    """Of several parts, the first is the overview, so the results count from 1.
+
+    No stem is one that a file in `folder` has.
+    """
     figures: dict[str, Figure] = {}
+
+    def is_free(stem: str) -> bool:
+        is_on_disk = folder and any(map(os.path.lexists, figure_files(folder / stem)))
+        return stem not in figures and not is_on_disk
+
     for number, part in enumerate(parts):
         for figure in (figure for section in part for figure in section.figures):
             # Summaries with different titles may give one name.
-            stem = f"{number}-{figure.name}" if number else figure.name
-            stems = (f"{stem}-{n}" if n > 1 else stem for n in count(1))
-            figures[next(one for one in stems if one not in figures)] = figure
+            wanted = f"{number}-{figure.name}" if number else figure.name
+            figures[next(filter(is_free, numbered(wanted)))] = figure
     return figures
 
 
-def _render(parts: Parts, folder: Path | None, title: str = "", author: str = "") -> str:
-    stems = {id(figure): stem for stem, figure in by_file_stem(parts).items()}
+def _render(parts: Parts, figures: dict[str, Figure], folder: Path | None, **head: object) -> str:
+    """`folder` holds the figures of a whole page. A fragment has none."""
+    stems = {id(figure): stem for stem, figure in figures.items()}
     sections = []
     for section in (section for part in parts for section in part):
         shown = []
         for figure in section.figures:
             stem = stems[id(figure)]
-            svg = (folder / f"figures/{stem}.svg").read_bytes() if folder else figure.as_svg()
+            svg = (folder / f"{stem}.svg").read_bytes() if folder else figure.as_svg()
             shown.append((figure, stem, base64.b64encode(svg).decode()))
         sections.append((section, shown))
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     return template.render(
-        is_page=bool(folder), title=title, author=author, stems=stems.values(), sections=sections
+        is_page=bool(folder), folder=folder, stems=stems.values(), sections=sections, **head
     )
 
 
 def fragment(parts: Parts) -> str:
-    return _render(parts, None)
+    return _render(parts, by_file_stem(parts), None)
 
 
-def write_page(folder: Path, title: str, parts: Parts, author: str = "") -> Path:
-    """The caller has seen to it that the folder is free. A page with no `author` stays for good."""
-    if (folder / "figures").is_symlink():
-        raise InputError(
-            f"{folder / 'figures'} is a link, through which gaplab never writes: remove it."
-        )
-    make_ready(folder)
-    save_all({folder / "figures" / stem: figure for stem, figure in by_file_stem(parts).items()})
-    write_anew(folder / PAGE, _render(parts, folder, title, author).encode(errors="replace"))
-    return folder / PAGE
+def write_page(
+    folder: Path, title: str, parts: Parts, author: str = "", findings: Sequence[Findings] = ()
+) -> Path:
+    """The caller has seen to it that an earlier report there may go, with its `findings`.
+
+    Where anything else is in the way, the page or figure takes another name.
+    """
+    page = page_in(folder)
+    figure_folder = make_ready(page)
+    figures = by_file_stem(parts, figure_folder)
+    save_all({figure_folder / stem: figure for stem, figure in figures.items()})
+    files = [file for stem in figures for file in figure_files(figure_folder / stem)]
+    if findings:
+        files.append(save_findings(folder, findings))
+    head = {"title": title, "author": author, "checksums": [*map(checksum, files)]}
+    write_anew(page, _render(parts, figures, figure_folder, **head).encode(errors="replace"))
+    return page

@@ -20,7 +20,7 @@ def _save_in_child(unclaimed: Iterator[_Task]) -> int:
     try:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for stem, figure in unclaimed:
-            figure.save(stem)
+            figure.write(stem)
             if os.getppid() != parent:
                 break
         os._exit(0)
@@ -49,11 +49,11 @@ def save_all(figures: dict[Path, Figure]) -> None:
         try:
             children.extend(_save_in_child(unclaimed) for _ in range(min(cores, len(tasks)) - 1))
             for stem, figure in unclaimed:
-                figure.save(stem)
+                figure.write(stem)
         finally:
             tickets.seek(0, os.SEEK_END)
             successes = [_has_succeeded(child) for child in children]
     if not all(successes):
         # Here the fault raises its error.
         for stem, figure in tasks:
-            figure.save(stem)
+            figure.write(stem)
