@@ -297,8 +297,18 @@ pub struct ReceiveJob {
     #[serde(default)]
     pub answer: Vec<AddressRange>,
     pub limit: Limit,
-    /// Ends after this long without a wanted packet. With a sender, counts from its end.
+    /// Ends after this long without a wanted packet. With a sender, it counts from that one's end,
+    /// and grows with the latency that the path has shown.
     pub quiet_ns: Option<Time>,
+    /// In its place, while none of the sender's packets has come.
+    pub first_quiet_ns: Option<Time>,
+    /// In its place, once the sender's last packet has come and none was reordered.
+    pub in_order_quiet_ns: Option<Time>,
+    /// Another engine sends, and the `drain` command will say when it has ended.
+    #[serde(default)]
+    pub awaits_drain: bool,
+    /// Where to write its stalls, if this job has no sender with a log.
+    pub log: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -49,6 +49,10 @@ pub enum Command {
         job: Box<Job>,
     },
     Start,
+    /// The sender on another engine has ended, after so many packets.
+    Drain {
+        sent: u64,
+    },
     Stop,
     Heartbeat,
     /// The same as the end of the input, for a channel that cannot be half closed.

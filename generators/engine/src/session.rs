@@ -110,7 +110,13 @@ impl Session {
                 controller.events.emit(&Event::Done(&report));
             }
             // These may cross with the end of their job.
-            Ok(Command::Start | Command::Stop | Command::Heartbeat | Command::Quit) => {}
+            Ok(
+                Command::Start
+                | Command::Drain { .. }
+                | Command::Stop
+                | Command::Heartbeat
+                | Command::Quit,
+            ) => {}
             Err(error) => return refuse!("The engine does not understand its command: {error}."),
         }
         Ok(())
@@ -199,6 +205,7 @@ impl Controller {
                     match command {
                         Ok(Command::Heartbeat) => {}
                         Ok(Command::Start) => signals.start(),
+                        Ok(Command::Drain { sent }) => signals.ways[0].end_sending(sent),
                         _ => signals.stop(),
                     }
                 }

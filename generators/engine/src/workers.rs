@@ -19,7 +19,7 @@ use crate::job::{
 };
 use crate::neighbours::{Mac, Neighbour};
 use crate::playlist::Contents;
-use crate::receive::{Post, ReceiveReport, Receiver, Stamping};
+use crate::receive::{Origin, Post, ReceiveReport, Receiver, Stamping};
 use crate::send::{Role, Seat, SendReport, Sender};
 use crate::signals::{Signals, Way};
 use crate::stamps::{Departures, Prober, Sampling};
@@ -129,15 +129,15 @@ impl<'a> Crew<'a> {
         Crew { core, way, is_standby: false, sender: None, receiver: None, forwarder: None }
     }
 
-    /// `has_sender` is for the whole direction.
-    fn worker(self, has_sender: bool, clock: &'a (impl Clock + Sync)) -> Worker<'a> {
+    /// `origin` is for the whole direction.
+    fn worker(self, origin: Origin, clock: &'a (impl Clock + Sync)) -> Worker<'a> {
         let Crew { core, way, is_standby, sender, receiver, forwarder } = self;
         let is_urgent = sender.is_some() || forwarder.is_some();
         let work = move || {
             let mut others = (receiver, forwarder);
             let sent = sender.map(|sender| sender.run(clock, &mut others));
             let (receiver, mut forwarder) = others;
-            let received = receiver.map(|receiver| receiver.run(clock, has_sender, &mut forwarder));
+            let received = receiver.map(|receiver| receiver.run(clock, origin, &mut forwarder));
             let alone = sent.is_none() && received.is_none();
             let forwarded = forwarder.map(|one| if alone { one.run(clock) } else { one.report });
             let reports = [
@@ -288,7 +288,15 @@ pub fn plan<'a>(
             sharing.zip(receivers).for_each(|(crew, receiver)| crew.receiver = Some(receiver));
             crews.extend(apart);
         }
-        workers.extend(crews.into_iter().map(|crew| crew.worker(send.is_some(), clock)));
+        let origin = if send.is_some() {
+            Origin::ThisJob
+        } else if receive.is_some_and(|receive| receive.awaits_drain) {
+            signals.ways[way].add_sender();
+            Origin::OtherEngine
+        } else {
+            Origin::Unknown
+        };
+        workers.extend(crews.into_iter().map(|crew| crew.worker(origin, clock)));
     }
     Ok(workers)
 }

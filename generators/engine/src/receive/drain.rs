@@ -6,55 +6,111 @@ use gaplab_timestamping::clock::Clock;
 
 use super::{Purpose, ReceiveReport, Receiver};
 use crate::background::Background;
-use crate::send::log::{Kind, STALL};
+use crate::send::log::StallWatch;
 use crate::spool::Spool;
 
 /// With every packet in, only duplicates can still come.
 const WAIT_FOR_DUPLICATES: Time = Time::from_millis(5);
+
+/// Where the frames come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// Not from gaplab, or from a sender whose end nobody reports.
+    Unknown,
+    /// A sender in this job.
+    ThisJob,
+    /// Another engine, whose end the `drain` command reports.
+    OtherEngine,
+}
+
+/// The time after the sender's end.
+struct Drain {
+    sent: u64,
+    began: Time,
+    /// For how long frames had been coming by then.
+    sending: Time,
+}
 
 impl Receiver<'_> {
     /// Receives until the limit, a `stop` or a silence. With a sender, drains after its end.
     pub fn run(
         mut self,
         clock: &impl Clock,
-        has_sender: bool,
+        origin: Origin,
         background: &mut impl Background,
     ) -> ReceiveReport {
-        let (mut active, mut looked) = (clock.now(), clock.now());
-        let end = active + self.job.limit.duration();
-        let (way, mut received) = (&self.signals.ways[self.way], self.report.counts.received);
+        let (way, mut stalls) = (&self.signals.ways[self.way], StallWatch::new(clock));
+        let (mut now, mut accounted, mut drain) = (clock.now(), self.accounted(), None);
+        let (mut active, end) = (now, now + self.job.limit.duration());
+        let mut warm_up = self.report.warm_up;
+        let began = self.began.unwrap_or(now);
         // After a stop, what is in flight must still come in, or it would count as lost.
-        while received < self.job.limit.count() && (has_sender || !self.signals.is_stopped()) {
+        while self.report.counts.received < self.job.limit.count()
+            && (origin == Origin::ThisJob || !self.signals.is_stopped())
+        {
             let busy = background.poll(clock) | self.poll(clock);
-            let (now, sent) = (clock.now(), way.final_sent().filter(|_| has_sender));
-            let away = now - std::mem::replace(&mut looked, now);
-            if away > STALL && sent.is_some() && !clock.is_virtual() {
-                self.report.log.add(Kind::Stall, received, away, clock);
+            // Only a poll that began after the deadline shows that nothing more has come.
+            let polled = std::mem::replace(&mut now, clock.now());
+            stalls.look(now, accounted, &mut self.report.log, clock);
+            if drain.is_none() && origin != Origin::Unknown {
+                drain =
+                    way.final_sent().map(|sent| Drain { sent, began: now, sending: now - began });
+                active = now;
             }
             // After the sender's end, what other cores receive counts too.
-            let by_all = sent
-                .map_or(self.report.counts.received, |_| self.signals.received.of_way(self.way));
-            if by_all > received || (has_sender && sent.is_none()) {
-                (received, active) = (by_all, now);
+            let by_all = match drain {
+                Some(_) => self.signals.received.of_way(self.way),
+                None => self.accounted(),
+            };
+            if by_all > accounted || self.report.warm_up > warm_up {
+                (accounted, warm_up, active) = (by_all, self.report.warm_up, now);
             }
-            let quiet = match sent {
-                Some(sent) if received >= sent => WAIT_FOR_DUPLICATES,
-                _ => self.job.quiet_ns.unwrap_or(Time::NEVER),
+            let quiet = match &drain {
+                Some(drain) => self.quiet_time(drain, accounted, active),
+                None if origin == Origin::Unknown => self.job.quiet_ns.unwrap_or(Time::NEVER),
+                None => Time::NEVER,
             };
             let deadline = end.min(active + quiet);
             match self.stamps_by_polling() {
-                _ if now >= deadline => break,
-                _ if busy => {}
+                _ if polled >= deadline => break,
+                _ if busy || now >= deadline => {}
                 _ if !clock.is_virtual() && sleep_until_interrupt(self.queues.iter_mut()) => {}
                 true => clock.idle(deadline.min(self.next_work())),
                 false => clock.doze(deadline.min(self.next_work())),
             }
         }
+        self.finish(drain.map(|drain| drain.sent), clock)
+    }
+
+    /// After how long a silence the path counts as empty. The latest packet came at `active`.
+    fn quiet_time(&self, drain: &Drain, accounted: u64, active: Time) -> Time {
+        let (job, counts) = (self.job, &self.report.counts);
+        if accounted >= drain.sent && counts.duplicates == 0 {
+            return WAIT_FOR_DUPLICATES;
+        }
+        let missing = self.missing.as_ref();
+        let least = match (job.first_quiet_ns, job.in_order_quiet_ns) {
+            (Some(quiet), _) if accounted + self.report.warm_up == 0 => quiet,
+            (_, Some(quiet)) if missing.is_some_and(|runs| runs.ended_in_order(drain.sent)) => {
+                quiet
+            }
+            _ => job.quiet_ns.unwrap_or(Time::NEVER),
+        };
+        // Two lower bounds on the path's longest latency, neither of which needs a timestamp.
+        let after_the_end = active - drain.began;
+        let depth = missing.map_or(0, |runs| runs.reordering_depth);
+        let overtaken_for = drain.sending / drain.sent.max(1) * depth;
+        least.max(after_the_end).max(overtaken_for * 2)
+    }
+
+    fn finish(mut self, sent: Option<u64>, clock: &impl Clock) -> ReceiveReport {
         if let Purpose::Trial(accounts) = &self.purpose {
             self.report.flows = accounts.by_flow();
         }
-        let sent = way.final_sent().unwrap_or(0);
-        self.report.probes = self.stamping.prober.map(|prober| prober.finish(sent, clock));
+        self.report.pace.finish();
+        self.report.missing = self.missing.zip(sent).map(|(mut runs, sent)| runs.finish(sent));
+        let prober = self.stamping.prober;
+        self.report.probes = prober.map(|prober| prober.finish(sent.unwrap_or(0), clock));
         if let Some(Err(error)) = self.spool.map(Spool::finish) {
             self.report.failure = Some(error.to_string());
         }

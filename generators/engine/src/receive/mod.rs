@@ -1,6 +1,8 @@
 //! The receiving loop: accounts for a trial's packets, or captures all frames.
 
 mod drain;
+mod missing;
+mod pace;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -23,6 +25,9 @@ use crate::send::log::Log;
 use crate::signals::Signals;
 use crate::spool::Spool;
 use crate::stamps::{Departures, Prober, ProbesReport};
+pub use drain::Origin;
+use missing::{MissingRun, MissingRuns};
+use pace::ArrivalPace;
 
 const BATCH: usize = 128;
 
@@ -47,7 +52,11 @@ pub struct ReceiveReport {
     /// Frames with no software or kernel stamp of their departure.
     pub undated: u64,
     pub probes: Option<ProbesReport>,
-    /// Stalls after the sender's end.
+    /// None where several queues share the packets, or nobody has said how many were sent.
+    pub missing: Option<Vec<MissingRun>>,
+    /// Of the first receiver.
+    pub pace: ArrivalPace,
+    /// Stalls while no sender had this core.
     #[serde(skip)]
     pub log: Log,
     /// The date from which the samples' times count.
@@ -111,6 +120,9 @@ pub struct Receiver<'a> {
     index: usize,
     neighbour: Option<Arc<Mutex<Neighbour<'a>>>>,
     purpose: Purpose,
+    missing: Option<MissingRuns>,
+    /// When it first found a frame.
+    began: Option<Time>,
     spool: Option<Spool>,
     records: Vec<u8>,
     epoch: Time,
@@ -147,7 +159,8 @@ impl<'a> Receiver<'a> {
         };
         let records = Vec::with_capacity(BATCH * (2 * MAX_SIZE + CaptureFormat::MAX_OVERHEAD));
         let is_trial = matches!(purpose, Purpose::Trial(_));
-        let log = Log::new(is_trial && port.rx_stamps == StampOrigin::Software);
+        let log = Log::of_receiver(is_trial && port.rx_stamps == StampOrigin::Software);
+        let has_one_queue = matches!(job.keep, Keep::Trial { queues: None | Some(..=1), .. });
         let report = ReceiveReport { epoch_ns: epoch.nanos(), log, ..ReceiveReport::default() };
         let epoch = stamping.nic_epoch.unwrap_or(epoch);
         let stamps = port.rx_stamps;
@@ -161,6 +174,8 @@ impl<'a> Receiver<'a> {
             index,
             neighbour,
             purpose,
+            missing: has_one_queue.then(MissingRuns::default),
+            began: None,
             spool,
             records,
             epoch,
@@ -171,6 +186,12 @@ impl<'a> Receiver<'a> {
     /// Whether a frame's stamp is the moment at which we take it.
     fn stamps_by_polling(&self) -> bool {
         matches!(self.stamps, StampOrigin::Software | StampOrigin::Latch)
+    }
+
+    /// How many of the sender's packets no longer need waiting for.
+    #[inline]
+    fn accounted(&self) -> u64 {
+        self.report.counts.received
     }
 
     /// Takes one batch, and returns how many frames it had.
@@ -188,8 +209,10 @@ impl<'a> Receiver<'a> {
             }
         };
         let (now, taken, mut unstamped) = (clock.stamp(), frames.len(), 0);
+        self.began.get_or_insert_with(|| clock.now());
+        let stamp_of = |frame: &Incoming| if by_polling { Some(now) } else { frame.stamp() };
         let mut arrival = |frame: &Incoming| {
-            let stamp = if by_polling { Some(now) } else { frame.stamp() };
+            let stamp = stamp_of(frame);
             unstamped += u64::from(stamp.is_none());
             stamp
         };
@@ -241,6 +264,9 @@ impl<'a> Receiver<'a> {
                         continue;
                     }
                     let Some((sequence, name)) = accounts.record(queue, &probe) else { continue };
+                    if let Some(missing) = &mut self.missing {
+                        missing.arrived(sequence);
+                    }
                     let kernel = departures.as_mut();
                     let sent = kernel.map_or(probe.sent, |all| all.of(probe.sequence, probe.sent));
                     self.report.undated += u64::from(sent.is_none());
@@ -267,6 +293,11 @@ impl<'a> Receiver<'a> {
             }
         }
         let fresh = self.report.counts.received - before;
+        if let (1.., Some(first), Some(last)) =
+            (fresh, stamp_of(&frames[0]), stamp_of(&frames[taken - 1]))
+        {
+            self.report.pace.add(before + fresh, first - self.epoch, last - self.epoch);
+        }
         self.report.unstamped += unstamped;
         if by_polling {
             self.report.batched += fresh.saturating_sub(1);
@@ -277,7 +308,7 @@ impl<'a> Receiver<'a> {
                 self.signals.stop();
             }
         }
-        self.signals.received.0[self.way][self.index].set(self.report.counts.received);
+        self.signals.received.0[self.way][self.index].set(self.accounted());
         taken
     }
 }

@@ -146,7 +146,7 @@ impl<'a> Sender<'a> {
             return refuse!("A batch of {} is out of range: give 1 to {MAX_BATCH}.", job.batch);
         }
         let mut frames = Frames::new(job, port, lane)?;
-        let log = Log::new(job.log.is_some());
+        let log = Log::of_sender(job.log.is_some());
         let mut sender = Sender {
             job,
             port,
