@@ -1,5 +1,9 @@
 //! A lab in virtual time. Its NICs are register-level models that the real ixgbe driver runs.
 
+mod device;
+mod faults;
+pub mod impair;
+mod log;
 mod memory;
 mod nic;
 mod osnt;
@@ -16,7 +20,7 @@ use gaplab_driver::{fail, refuse};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::probe::Source;
-pub use spec::{LabSpec, PortSpec, Stage};
+pub use spec::{Fault, FaultKind, LabSpec, PortSpec, Stage};
 pub use world::Tap;
 use world::World;
 
@@ -90,6 +94,17 @@ impl Lab {
         }
     }
 
+    /// The tester's faults and the log are for trials, and not for jobs that only try the ports.
+    pub fn begin_job(&self, is_trial: bool) {
+        self.world().begin_job(is_trial);
+    }
+
+    /// Ends the tester's faults, completes the log, and fails as `check` does.
+    pub fn end_job(&self) -> Result<()> {
+        let logged = self.world().end_job();
+        self.check().and(logged)
+    }
+
     /// Shows `tap` every frame that a port puts on the wire. Returns the previous one.
     pub fn set_tap(&self, port: usize, tap: Option<Box<dyn Tap>>) -> Option<Box<dyn Tap>> {
         self.world().set_tap(port, tap)
@@ -107,23 +122,33 @@ impl Clock for Lab {
 
     fn spin_until(&self, deadline: Time) -> Time {
         let mut world = self.world();
-        let readings = (deadline - world.now()).max(Time::ZERO).steps_of(CLOCK_READING) + 1;
-        world.spend(CLOCK_READING * readings as u64)
+        loop {
+            let wait = deadline.min(world.next_stall()) - world.now();
+            let readings = wait.max(Time::ZERO).steps_of(CLOCK_READING) + 1;
+            let now = world.spend(CLOCK_READING * readings as u64);
+            if now >= deadline {
+                return now;
+            }
+        }
     }
 
     fn idle(&self, deadline: Time) {
         let mut world = self.world();
-        let wait = deadline.min(world.next_event()) - world.now();
+        let wait = deadline.min(world.next_event()).min(world.next_stall()) - world.now();
         if wait > Time::NEVER / 2 {
             // Nothing will ever happen, and only a stop can end this.
             drop(world);
             return std::thread::sleep(std::time::Duration::from_millis(1));
         }
-        world.spend(wait.max(Time::ZERO));
+        world.skip(wait.max(Time::ZERO));
     }
 
     fn doze(&self, deadline: Time) {
         self.idle(deadline);
+    }
+
+    fn skipped(&self) -> Time {
+        self.world().skipped()
     }
 
     fn is_virtual(&self) -> bool {
@@ -147,9 +172,7 @@ impl Hardware for SimulatedNic {
     }
 
     fn write(&self, register: u32, value: u32) {
-        let mut world = self.lab.world();
-        let now = world.spend(REGISTER_WRITE);
-        world.nic(self.index).write(register, value, now);
+        self.lab.world().write_register(self.index, register, value, REGISTER_WRITE);
     }
 
     fn pause(&self, time: Time) {

@@ -1,10 +1,12 @@
-//! What lies between two ports. Each stage keeps frames in order, and knows at once when one leaves.
+//! What lies between two ports. Frames enter and leave each stage in the order of their times.
 
 use std::collections::VecDeque;
 
 use gaplab_timestamping::Time;
 
 use crate::Stage;
+use crate::device::Device;
+use crate::impair::Damage;
 
 const METRES_PER_NANO: f64 = 0.299_792_458;
 
@@ -15,6 +17,23 @@ pub(crate) struct Passing<'a> {
     pub wire_time: Time,
     pub bytes: &'a [u8],
     pub is_good: bool,
+    /// What the log calls it. Only a trial's measured frames have one.
+    pub number: Option<u64>,
+    pub damage: Option<Damage>,
+}
+
+impl<'a> Passing<'a> {
+    pub fn new(first_bit: Time, wire_time: Time, bytes: &'a [u8], is_good: bool) -> Passing<'a> {
+        Passing { first_bit, wire_time, bytes, is_good, number: None, damage: None }
+    }
+}
+
+pub(crate) enum Fate {
+    /// With the time of its first bit.
+    Leaves(Time),
+    /// A later frame may overtake it, so it comes out only when its time has come.
+    Held,
+    Dropped,
 }
 
 pub(crate) enum Running {
@@ -26,10 +45,11 @@ pub(crate) enum Running {
         leaving: VecDeque<Time>,
     },
     Tap(usize),
+    Device(Box<Device>),
 }
 
 impl Running {
-    pub fn new(stage: &Stage) -> Running {
+    pub fn new(stage: &Stage, seed: u64) -> Running {
         match *stage {
             Stage::Cable { length_m, velocity_factor } => {
                 Running::Delay(Time::from_nanos_f64(length_m / (velocity_factor * METRES_PER_NANO)))
@@ -38,24 +58,38 @@ impl Running {
                 Running::Queue { service_time, buffer, leaving: VecDeque::new() }
             }
             Stage::Tap { to } => Running::Tap(to),
+            Stage::Impair { ref impairments } => {
+                Running::Device(Box::new(Device::new(impairments, seed)))
+            }
         }
     }
 
-    /// When the frame's first bit comes out, unless it is dropped.
-    pub fn pass(&mut self, frame: &Passing) -> Option<Time> {
+    pub fn device(&mut self) -> Option<&mut Device> {
+        if let Running::Device(device) = self { Some(device) } else { None }
+    }
+
+    pub fn pass(&mut self, frame: &Passing) -> Fate {
         match self {
-            Running::Delay(delay) => Some(frame.first_bit + *delay),
-            Running::Tap(_) => Some(frame.first_bit),
+            Running::Delay(delay) => Fate::Leaves(frame.first_bit + *delay),
+            Running::Tap(_) => Fate::Leaves(frame.first_bit),
+            Running::Device(device) => {
+                if frame.is_good && device.take(frame) {
+                    Fate::Held
+                } else {
+                    Fate::Dropped
+                }
+            }
             Running::Queue { service_time, buffer, leaving } => {
                 while leaving.front().is_some_and(|&left| left <= frame.first_bit) {
                     leaving.pop_front();
                 }
                 if !frame.is_good || leaving.len() >= *buffer {
-                    return None;
+                    return Fate::Dropped;
                 }
                 let start = leaving.back().copied().unwrap_or(frame.first_bit);
-                leaving.push_back(start + frame.wire_time.max(*service_time));
-                leaving.back().copied()
+                let end = start + frame.wire_time.max(*service_time);
+                leaving.push_back(end);
+                Fate::Leaves(end)
             }
         }
     }

@@ -2,11 +2,16 @@
 
 use gaplab_driver::{Result, refuse};
 use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::FCS_LEN;
+use gaplab_timestamping::probe::Probe;
 
-use crate::nic::Nic82599;
+use crate::device::Device;
+use crate::faults::Faults;
+use crate::log::Log;
+use crate::nic::{Nic82599, is_doorbell};
 use crate::osnt::Card;
-use crate::stages::{Passing, Running};
-use crate::{LabSpec, PortSpec, Stage};
+use crate::stages::{Fate, Passing, Running};
+use crate::{Fault, LabSpec, PortSpec, Stage};
 
 /// Sees each frame whole, with its FCS, at the time of its first bit.
 pub trait Tap: Send {
@@ -32,11 +37,24 @@ struct Link {
 pub(crate) struct World {
     pub card: Card,
     now: Time,
+    skipped: Time,
     seed: u64,
     specs: Vec<PortSpec>,
     nodes: Vec<Node>,
     links: Vec<Link>,
+    /// The link and the stage of each faulty device.
+    device_places: Vec<(usize, usize)>,
     frame: Vec<u8>,
+    fault_specs: Vec<Fault>,
+    faults: Faults,
+    log: Log,
+    /// Whether faults or the log need to know a trial's measured frames.
+    is_watched: bool,
+    /// How many trials have begun, and how many measured frames they have sent.
+    trials: usize,
+    numbered: u64,
+    /// During a trial that is watched, the number of its first measured frame.
+    first_of_trial: Option<u64>,
 }
 
 impl World {
@@ -53,29 +71,38 @@ impl World {
                 "Each simulated link must end at an open port that no other link ends at."
             );
         }
-        let impossible = |stage: &Stage| {
-            matches!(*stage, Stage::Cable { length_m, velocity_factor }
-                if !(0.0..=1e8).contains(&length_m) || !(0.01..=1.0).contains(&velocity_factor))
-        };
-        if stages().any(impossible) {
-            return refuse!(
-                "A simulated cable needs a length from 0 m, and a velocity factor up to 1."
-            );
+        if let Some(problem) = spec.problem() {
+            return refuse!("{problem}");
         }
         let links = specs.iter().enumerate().map(|(index, port)| Link {
-            stages: port.stages.iter().map(Running::new).collect(),
+            stages: port.stages.iter().map(|stage| Running::new(stage, spec.seed)).collect(),
             to: port.to.or((!fed.contains(&index)).then_some(index)),
             tap: None,
         });
-        let links = links.collect();
+        let links: Vec<_> = links.collect();
+        let mut device_places = Vec::new();
+        for (index, link) in links.iter().enumerate() {
+            let stages = link.stages.iter().enumerate();
+            let devices = stages.filter(|(_, stage)| matches!(stage, Running::Device(_)));
+            device_places.extend(devices.map(|(stage, _)| (index, stage)));
+        }
         Ok(World {
             card: Card::default(),
             now: Time::ZERO,
+            skipped: Time::ZERO,
             seed: spec.seed,
             specs,
             nodes: Vec::new(),
             links,
             frame: Vec::new(),
+            fault_specs: spec.faults.clone(),
+            faults: Faults::default(),
+            log: spec.log.as_deref().map(Log::append_to).transpose()?.unwrap_or_default(),
+            is_watched: spec.log.is_some() || !spec.faults.is_empty() || !device_places.is_empty(),
+            device_places,
+            trials: 0,
+            numbered: 0,
+            first_of_trial: None,
         })
     }
 
@@ -121,42 +148,142 @@ impl World {
         self.now
     }
 
+    pub fn skipped(&self) -> Time {
+        self.skipped
+    }
+
+    pub fn begin_job(&mut self, is_trial: bool) {
+        if is_trial {
+            self.faults = Faults::of_trial(&self.fault_specs, self.trials, self.now);
+            self.trials += 1;
+            self.first_of_trial = self.is_watched.then_some(self.numbered);
+            self.log.trial(self.now);
+            self.hang_nics();
+        }
+    }
+
+    pub fn end_job(&mut self) -> Result<()> {
+        (self.faults, self.first_of_trial) = (Faults::default(), None);
+        let now = self.now;
+        self.nics().for_each(|nic| nic.recover(now));
+        self.devices().for_each(|device| device.impairer.stop());
+        self.log.flush()
+    }
+
+    fn nics(&mut self) -> impl Iterator<Item = &mut Nic82599> {
+        self.nodes
+            .iter_mut()
+            .filter_map(|node| if let Node::Nic(nic) = node { Some(&mut **nic) } else { None })
+    }
+
+    fn devices(&mut self) -> impl Iterator<Item = &mut Device> {
+        self.links.iter_mut().flat_map(|link| &mut link.stages).filter_map(Running::device)
+    }
+
+    fn hang_nics(&mut self) {
+        let hangs = (self.faults.transmit_hang, self.faults.receive_hang);
+        self.nics().for_each(|nic| (nic.transmit_hang, nic.receive_hang) = hangs);
+    }
+
     /// When software can next see something change.
-    pub fn next_event(&self) -> Time {
+    pub fn next_event(&mut self) -> Time {
         let next = |node: &Node| match node {
             Node::Nic(nic) => nic.next_fetch().min(nic.next_write_back()),
             Node::Card(_) => self.card.next_event(),
         };
-        self.nodes.iter().map(next).min().unwrap_or(Time::NEVER)
+        let at_ports = self.nodes.iter().map(next).min().unwrap_or(Time::NEVER);
+        self.devices().map(|device| device.next_due()).fold(at_ports, Time::min)
     }
 
-    /// Lets time pass, and returns the new present.
+    pub fn next_stall(&self) -> Time {
+        self.faults.next_stall()
+    }
+
+    /// The CPU works for this long, and stalls if that is due. Returns the new present.
     pub fn spend(&mut self, time: Time) -> Time {
-        self.now += time;
-        let mut frame = std::mem::take(&mut self.frame);
-        // Nothing that arrives makes a NIC send, so all sending can be settled first.
-        for index in 0..self.nodes.len() {
-            while let Some(passing) = match &mut self.nodes[index] {
-                Node::Nic(nic) => nic.fetch(self.now, &mut frame),
-                Node::Card(port) => self.card.fetch(*port, self.now, &mut frame),
-            } {
-                self.carry(index, passing);
-            }
-        }
-        self.frame = frame;
-        for node in &mut self.nodes {
-            if let Node::Nic(nic) = node {
-                nic.write_back(self.now);
-            }
+        self.advance(time);
+        self.stall(false)
+    }
+
+    /// The CPU has nothing to do for this long.
+    pub fn skip(&mut self, time: Time) {
+        self.skipped += time;
+        self.advance(time);
+    }
+
+    #[inline]
+    fn stall(&mut self, is_sending: bool) -> Time {
+        let began = self.now;
+        while let Some(duration) = self.faults.take_stall(began, is_sending) {
+            self.log.stall(self.now, duration);
+            self.advance(duration);
         }
         self.now
     }
 
-    fn carry(&mut self, from: usize, mut frame: Passing) {
-        let Link { stages, to, tap } = &mut self.links[from];
-        if let Some(tap) = tap {
+    /// The write takes the CPU `time`, and a slow receiver more for each buffer that it returns.
+    pub fn write_register(&mut self, nic: usize, register: u32, value: u32, mut time: Time) {
+        if let Some((_, cost)) = self.faults.receive_cost.filter(|&(since, _)| since <= self.now) {
+            time += cost * self.nic(nic).buffers_given(register, value).into();
+        }
+        self.advance(time);
+        let now = self.stall(is_doorbell(register));
+        self.nic(nic).write(register, value, now);
+    }
+
+    fn advance(&mut self, time: Time) {
+        self.now += time;
+        let (now, mut frame) = (self.now, std::mem::take(&mut self.frame));
+        // Nothing that arrives makes a NIC send, so all sending can be settled first.
+        for index in 0..self.nodes.len() {
+            while let Some(passing) = match &mut self.nodes[index] {
+                Node::Nic(nic) => nic.fetch(now, &mut frame),
+                Node::Card(port) => self.card.fetch(*port, now, &mut frame),
+            } {
+                self.send(index, passing);
+            }
+        }
+        // No frame that is still to be sent can overtake what is due by now.
+        for place in 0..self.device_places.len() {
+            let (link, stage) = self.device_places[place];
+            while let Some(passing) = self.links[link].stages[stage]
+                .device()
+                .and_then(|device| device.release(now, &mut frame))
+            {
+                self.carry(link, stage + 1, passing);
+            }
+        }
+        self.frame = frame;
+        self.nics().for_each(|nic| nic.write_back(now));
+    }
+
+    fn send(&mut self, from: usize, mut frame: Passing) {
+        if let Some(tap) = &mut self.links[from].tap {
             tap.see(frame.first_bit, frame.bytes);
         }
+        if let Some(first) = self.first_of_trial.filter(|_| frame.is_good) {
+            self.watch(&mut frame, first);
+        }
+        self.carry(from, 0, frame);
+    }
+
+    /// Numbers and logs a measured frame, and begins the faults that count from it.
+    fn watch(&mut self, frame: &mut Passing, first_of_trial: u64) {
+        let probe = Probe::read(&frame.bytes[..frame.bytes.len() - FCS_LEN]);
+        let Some(probe) = probe.filter(|probe| !probe.warm_up) else { return };
+        frame.number = Some(self.numbered);
+        self.log.sent(frame, probe.flow);
+        self.faults.reach(Some(self.numbered - first_of_trial), frame.first_bit);
+        self.hang_nics();
+        if self.numbered == first_of_trial {
+            self.devices().for_each(|device| device.impairer.start(frame.first_bit));
+        }
+        self.numbered += 1;
+    }
+
+    /// Takes a frame through a link's stages, from this one on.
+    fn carry(&mut self, from: usize, first_stage: usize, mut frame: Passing) {
+        let Link { stages, to, .. } = &mut self.links[from];
         let mut deliver = |to: usize, frame: &Passing| match self.nodes.get_mut(to) {
             Some(Node::Nic(nic)) => nic.arrive(frame),
             Some(Node::Card(port)) => {
@@ -165,13 +292,17 @@ impl World {
             }
             None => {}
         };
-        for stage in stages {
+        for stage in &mut stages[first_stage..] {
             if let Running::Tap(to) = stage {
                 deliver(*to, &frame);
             }
-            let Some(first_bit) = stage.pass(&frame) else { return };
-            frame.first_bit = first_bit;
+            match stage.pass(&frame) {
+                Fate::Leaves(first_bit) => frame.first_bit = first_bit,
+                Fate::Held => return,
+                Fate::Dropped => return self.log.dropped(&frame),
+            }
         }
+        self.log.arrived(&frame);
         to.inspect(|&to| deliver(to, &frame));
     }
 }

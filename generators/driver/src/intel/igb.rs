@@ -18,6 +18,7 @@ static FAMILY: Family = Family {
     features: FEATURES,
     silence,
     take_counters,
+    frame_counters: None,
 };
 
 static LATCH: LatchRegisters = LatchRegisters {

@@ -9,7 +9,7 @@ use super::descriptor::{ONE_BUFFER, QUEUE_CONTROL};
 use super::ixgbe_link as link;
 use super::ixgbe_registers::*;
 use super::latch::{Counting, Latch, LatchRegisters};
-use super::nic::{Family, Nic, Queues};
+use super::nic::{Family, FrameCounters, Nic, Queues};
 use crate::{Counters, Error, Feature, Hardware, NicOptions, Port, Result};
 
 pub const FEATURES: &[Feature] =
@@ -38,6 +38,7 @@ static FAMILY: Family = Family {
     features: FEATURES,
     silence,
     take_counters,
+    frame_counters: Some(FrameCounters { arrived: GPRC, stored: QPRC }),
 };
 
 static LATCH: LatchRegisters = LatchRegisters {

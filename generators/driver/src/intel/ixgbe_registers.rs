@@ -101,8 +101,10 @@ pub const TXPBSIZE: u32 = 0x0CC00;
 pub const TX_BUFFER_KB: u32 = 160;
 
 // Counters, which clear on reading
+pub const QPRC: u32 = 0x01030;
 pub const QPRDC: u32 = 0x01430;
 pub const MPC: u32 = 0x03FA0;
+pub const GPRC: u32 = 0x04074;
 pub const CRCERRS: u32 = 0x04000;
 pub const MSPDC: u32 = 0x04010;
 pub const RFC: u32 = 0x040A8;

@@ -45,6 +45,14 @@ pub(super) struct Family {
     pub silence: fn(&dyn Hardware),
     /// Reading clears them.
     pub take_counters: fn(&dyn Hardware, usize) -> Counters,
+    pub frame_counters: Option<FrameCounters>,
+}
+
+/// Two registers that clear on reading. A frame that has `arrived` is `stored` or missed, unless
+/// the receive DMA hangs: then it stays on the chip, and no error counter moves until that is full.
+pub(super) struct FrameCounters {
+    pub arrived: u32,
+    pub stored: u32,
 }
 
 /// The queues share it, so that DMA stops when the last of them goes, and before their memory does.
@@ -191,6 +199,11 @@ impl Queues {
         limit_rate: Option<LimitRate>,
     ) -> Port {
         (nic.family.take_counters)(nic.hardware(), self.rx.len());
+        if let Some(FrameCounters { arrived, stored }) = nic.family.frame_counters {
+            // In this order, a frame that comes meanwhile does not look stuck.
+            nic.hardware().read(stored);
+            nic.hardware().read(arrived);
+        }
         let info = PortInfo {
             driver: driver.to_owned(),
             mac: nic.mac(),
@@ -207,7 +220,14 @@ impl Queues {
             info,
             tx: self.tx.into_iter().map(|ring| Box::new(ring) as _).collect(),
             rx: self.rx.into_iter().map(|ring| Box::new(ring) as _).collect(),
-            control: Box::new(NicControl { nic, link_bps, totals, interrupts, limit_rate }),
+            control: Box::new(NicControl {
+                nic,
+                link_bps,
+                totals,
+                unstored: 0,
+                interrupts,
+                limit_rate,
+            }),
             latch: Some(latch),
         }
     }
@@ -217,16 +237,50 @@ struct NicControl {
     nic: Arc<Nic>,
     link_bps: u64,
     totals: Counters,
+    /// Frames that have arrived, less those that have reached a ring.
+    unstored: i64,
     interrupts: Vec<Interrupt>,
     limit_rate: Option<LimitRate>,
 }
 
-impl Control for NicControl {
-    fn counters(&mut self) -> Result<Counters> {
+impl NicControl {
+    fn take_counters(&mut self) {
         let Nic { family, options, .. } = &*self.nic;
         let fresh = (family.take_counters)(self.nic.hardware(), options.port.rx_queues);
         self.totals = self.totals.plus(fresh);
-        Ok(Counters { interrupts: Interrupt::total(&self.interrupts), ..self.totals })
+    }
+
+    /// Takes the counters. Returns how many frames have reached no ring, whether the NIC has
+    /// missed them or they are stuck in it.
+    fn count_missed(&mut self) -> u64 {
+        /// A working chip empties its buffer in far less.
+        const SETTLING: Time = Time::from_millis(2);
+        let nic = Arc::clone(&self.nic);
+        let registers = nic.family.frame_counters.as_ref();
+        let Some(registers) = registers.filter(|_| nic.options.port.rx_queues > 0) else {
+            self.take_counters();
+            return self.totals.missed;
+        };
+        let hw = nic.hardware();
+        self.unstored += i64::from(hw.read(registers.arrived));
+        for is_second_look in [false, true] {
+            if is_second_look {
+                hw.pause(SETTLING);
+            }
+            self.unstored -= i64::from(hw.read(registers.stored));
+            self.take_counters();
+            if self.unstored <= self.totals.missed as i64 {
+                return self.totals.missed;
+            }
+        }
+        self.unstored as u64
+    }
+}
+
+impl Control for NicControl {
+    fn counters(&mut self) -> Result<Counters> {
+        let missed = self.count_missed();
+        Ok(Counters { missed, interrupts: Interrupt::total(&self.interrupts), ..self.totals })
     }
 
     fn limit_rate(&mut self, queue: usize, bps: Option<f64>) -> Result<Option<f64>> {

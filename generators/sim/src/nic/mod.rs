@@ -7,6 +7,7 @@ mod transmit;
 
 use std::collections::VecDeque;
 use std::fs::File;
+use std::mem::take;
 
 use gaplab_driver::intel::descriptor::*;
 use gaplab_driver::intel::ixgbe_registers::*;
@@ -60,8 +61,13 @@ pub(crate) struct Nic82599 {
     pub vectors: Vec<File>,
     /// The first thing that a driver did wrong. After it, the chip is dead.
     pub fault: Option<String>,
+    /// From when it sends no more, and stores no more.
+    pub transmit_hang: Option<Time>,
+    pub receive_hang: Option<Time>,
     index: usize,
+    /// What it says, and what is true.
     link_bps: u64,
+    wire_bps: u64,
     phy_delay: Time,
     random: Xoshiro256PlusPlus,
     registers: FxHashMap<u32, u32>,
@@ -75,6 +81,10 @@ pub(crate) struct Nic82599 {
     /// The wire has been busy without a break for so many bytes since this time.
     burst: (Time, u64),
     arrivals: VecDeque<Arrival>,
+    bytes_on_chip: usize,
+    /// GPRC and QPRC, which change too often to be looked up.
+    good_frames: u32,
+    stored_frames: u32,
 }
 
 fn locate(register: u32) -> Option<(Direction, usize, u32)> {
@@ -87,6 +97,10 @@ fn locate(register: u32) -> Option<(Direction, usize, u32)> {
     )
 }
 
+pub(crate) fn is_doorbell(register: u32) -> bool {
+    matches!(locate(register), Some((Direction::Tx, _, TAIL)))
+}
+
 impl Nic82599 {
     pub fn new(index: usize, link_bps: u64, spec: &PortSpec, seed: u64) -> Nic82599 {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed ^ (index as u64) << 56);
@@ -94,8 +108,11 @@ impl Nic82599 {
             memory: Memory::default(),
             vectors: Vec::new(),
             fault: None,
+            transmit_hang: None,
+            receive_hang: None,
             index,
             link_bps,
+            wire_bps: (link_bps as f64 * spec.wire_speed).round() as u64,
             phy_delay: spec.phy_delay_ns,
             stamps: Stamps::new(link_bps, spec.drift_ppm, random.random()),
             random,
@@ -108,6 +125,9 @@ impl Nic82599 {
             tx_in_use: 0,
             burst: (Time::ZERO, 0),
             arrivals: VecDeque::new(),
+            bytes_on_chip: 0,
+            good_frames: 0,
+            stored_frames: 0,
         };
         nic.reset(-Time::from_seconds(1));
         nic.registers.insert(EIMS, 0xFFFF);
@@ -128,6 +148,24 @@ impl Nic82599 {
             (RAL, u32::from_le_bytes([0x02, 0x67, 0x61, 0x70])),
             (RAH, 1 << 31 | (self.index as u32) << 8 | 0x51),
         ]);
+    }
+
+    /// Ends its hangs. What it kept on the chip is gone, and what is in its ring leaves from `now`.
+    pub fn recover(&mut self, now: Time) {
+        if self.transmit_hang.take().is_some() && self.wire_free_at() < now {
+            self.burst = (now, 0);
+        }
+        (self.receive_hang, self.bytes_on_chip) = (None, 0);
+    }
+
+    /// How many buffers this write would give to a receive ring.
+    pub fn buffers_given(&self, register: u32, value: u32) -> u32 {
+        match locate(register) {
+            Some((Direction::Rx, index, TAIL)) if self.rx[index].size > 0 => {
+                value.wrapping_sub(self.rx[index].tail) % self.rx[index].size
+            }
+            _ => 0,
+        }
     }
 
     fn get(&self, register: u32) -> u32 {
@@ -167,7 +205,7 @@ impl Nic82599 {
         self.check_access(now);
         let bit = |bits: u32, on: bool| if on { bits } else { 0 };
         let (stored, ready) = (self.get(register), now >= self.reset_at + EEPROM_TIME);
-        if let Some((direction, index, offset)) = locate(register) {
+        if let Some((direction, index, offset)) = locate(register).filter(|_| register != QPRC) {
             let queue = self.queue(direction, index);
             let is_on = queue.on_since.is_some_and(|since| now >= since);
             return match offset {
@@ -177,6 +215,8 @@ impl Nic82599 {
             };
         }
         match register {
+            GPRC => take(&mut self.good_frames),
+            QPRC => take(&mut self.stored_frames),
             STATUS => bit(STATUS_MASTERING, !self.has(CTRL, CTRL_STOP_MASTERING)),
             ESDP => bit(ESDP_LASER_OFF, self.laser_on_since.is_none()),
             EEC => bit(EEC_AUTO_READ_DONE, ready),

@@ -50,12 +50,23 @@ impl Nic82599 {
             match frame {
                 Err(counter) => self.count(counter),
                 Ok(frame) if self.may_use_memory() && self.is_for_us(&frame) => {
-                    if self.store(&frame, at_mac).is_none() {
+                    self.good_frames = self.good_frames.saturating_add(1);
+                    if self.receive_hang.is_some_and(|since| at_mac >= since) {
+                        self.keep_on_chip(frame.len());
+                    } else if self.store(&frame, at_mac).is_none() {
                         self.complain("it was told to write to memory that is not mapped");
                     }
                 }
                 Ok(_) => {}
             }
+        }
+    }
+
+    /// With its DMA hung, the chip counts a frame as missed only once its own buffer is full.
+    fn keep_on_chip(&mut self, size: usize) {
+        self.bytes_on_chip += size;
+        if self.bytes_on_chip > self.get(RXPBSIZE) as usize {
+            self.count(MPC);
         }
     }
 
@@ -94,6 +105,7 @@ impl Nic82599 {
         let status = RX_DONE | RX_END_OF_PACKET | if latched { RX_STAMP_LATCHED } else { 0 };
         let word = status | (frame.len() as u64) << RX_LENGTH_SHIFT;
         self.memory.write(at, [0, word].map(u64::to_le_bytes).as_flattened())?;
+        self.stored_frames = self.stored_frames.saturating_add(1);
         self.raise_interrupt(index as u32);
         Some(())
     }

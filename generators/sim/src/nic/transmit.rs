@@ -36,10 +36,10 @@ impl Limiter {
 
 impl Nic82599 {
     fn bytes_time(&self, bytes: u64) -> Time {
-        Time::from_ticks(8 * bytes, self.link_bps)
+        Time::from_ticks(8 * bytes, self.wire_bps)
     }
 
-    fn wire_free_at(&self) -> Time {
+    pub(super) fn wire_free_at(&self) -> Time {
         self.burst.0 + self.bytes_time(self.burst.1)
     }
 
@@ -55,6 +55,9 @@ impl Nic82599 {
     /// A frame is fetched once the on-chip buffer has room for it.
     pub fn next_fetch(&self) -> Time {
         let Some((ready, _)) = self.next_ready() else { return Time::NEVER };
+        if self.transmit_hang.is_some_and(|since| ready.max(self.wire_free_at()) >= since) {
+            return Time::NEVER;
+        }
         ready.max(self.wire_free_at() - self.bytes_time(self.get(TXPBSIZE).into()))
     }
 
@@ -85,12 +88,8 @@ impl Nic82599 {
         if word & TX_TIMESTAMP != 0 {
             self.stamps.latch_sent(self.get(TSYNCTXCTL), start);
         }
-        Some(Passing {
-            first_bit: start + self.phy_delay,
-            wire_time: self.wire_free_at() - start,
-            is_good: appends_fcs || has_good_fcs(frame),
-            bytes: frame,
-        })
+        let is_good = appends_fcs || has_good_fcs(frame);
+        Some(Passing::new(start + self.phy_delay, self.wire_free_at() - start, frame, is_good))
     }
 
     /// Returns the descriptor's second word.

@@ -217,6 +217,6 @@ impl Card {
         let wire_time = wire_time(out.len(), LINK_BPS);
         let gap = wire_time.max(Time::from_nanos_f64(f64::from(ticks) * DELAY_TICK_NS));
         *replay = Some((index + 1, first_bit + gap));
-        Some(Passing { first_bit, wire_time, bytes: out, is_good: true })
+        Some(Passing::new(first_bit, wire_time, out, true))
     }
 }
