@@ -12,6 +12,8 @@ use crate::stages::Passing;
 
 const MAC_CONTROL: [u8; 2] = [0x88, 0x08];
 const IPV4: [u8; 2] = [0x08, 0x00];
+const VLAN: [u8; 2] = [0x81, 0x00];
+const VLAN_TAG_LEN: usize = 4;
 
 pub(super) struct Arrival {
     at_mac: Time,
@@ -25,7 +27,9 @@ impl Nic82599 {
         if !self.has(RXCTRL, RXCTRL_ENABLE) || !self.link_is_up(passing.first_bit) {
             return;
         }
-        let (size, largest) = (passing.bytes.len(), (self.get(MAXFRS) >> 16) as usize);
+        // The largest size leaves out a VLAN tag.
+        let tag = if passing.bytes[12..14] == VLAN { VLAN_TAG_LEN } else { 0 };
+        let (size, largest) = (passing.bytes.len(), (self.get(MAXFRS) >> 16) as usize + tag);
         let frame = match passing.is_good {
             false if size < MIN_SIZE => Err(RFC),
             false => Err(CRCERRS),
