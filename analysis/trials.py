@@ -2,14 +2,29 @@
 
 import math
 
-from ..schema.trial import COVERAGE_95, Estimate, Trial
-from .intervals import mean_of
+from ..schema.trial import COVERAGE_95, Estimate, Tail, Trial
+from .flows import set_flow_latencies
+from .latencies import Latencies, analyse_latencies, less_offset
 from .runs import Run
-from .stalls import tail_of
-from .survey import Survey
+from .stalls import latency_options
 
 
 def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
+    """Needs only the trial and its stored files, and may be repeated."""
+    if run.samples_file(trial.number).exists():
+        _add_gaps(run, trial)
+    if not (file := run.latency_file(trial)).exists():
+        return
+    options = latency_options(run, trial) | {"offset_ns": offset.value if offset else 0}
+    if found := analyse_latencies(file, options):
+        _add_latency(trial, found, offset)
+        flows = [flow for flow in trial.flows if not flow.reverse]
+        if len(flows) == 1:
+            flows[0].offset_ns = offset
+        set_flow_latencies(flows, found)
+
+
+def _add_gaps(run: Run, trial: Trial) -> None:
     survey = run.survey(trial)
     if not (series := survey.series):
         return
@@ -20,28 +35,30 @@ def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
         trial.gap_error_ns = series.fit.gap_error_ns
     if expected := run.expected(trial):
         trial.distance = survey.distance_from(expected)
-    raw = run.latency_survey(trial) if trial.probes else survey
-    if raw.series and raw.series.latency_ns:
-        _add_latency(run, trial, raw, offset)
 
 
-def _add_latency(run: Run, trial: Trial, raw: Survey, offset: Estimate | None) -> None:
-    series = run.latency_survey(trial, offset.value).series if offset else raw.series
-    assert series and series.latency_ns and raw.series
-    trial.raw_latency_ns, trial.offset_ns = raw.series.latency_ns, offset
+def _add_latency(trial: Trial, found: Latencies, offset: Estimate | None) -> None:
+    trial.raw_latency_ns, trial.offset_ns = found.measured, offset
+    trial.latency_ns = less_offset(found.measured, offset)
     meant = sum(trial.probes.outcomes.values()) if trial.probes else trial.packets.received
-    trial.latency_ns, trial.stamp_yield = series.latency_ns, series.latency_ns.count / meant
+    trial.stamp_yield = found.measured.count / meant
     if not trial.probes:
-        trial.granularity_ns = raw.histogram("latency").step_ns
-        trial.stamp_uncertainty_ns = rounding_ns(trial.granularity_ns)
-    if mean := mean_of(run.raw_latencies_ns(trial)):
-        mean = mean.widened(trial.stamp_uncertainty_ns)
+        trial.granularity_ns, trial.stamp_uncertainty_ns = found.step_ns, rounding_ns(found.step_ns)
+    if found.mean:
+        mean = found.mean.widened(trial.stamp_uncertainty_ns)
         unknown_ns = trial.probes.clock_bound_ns if trial.probes else 0
         trial.mean_latency_ns = mean.less(offset) if offset else mean.widened(unknown_ns)
-    trial.negative_latencies = series.negative_latencies
-    trial.tail = tail_of(run, trial, offset.value if offset else 0)
-    if series.negative_latencies:
-        trial.notes.append(f"{series.negative_latencies:,} latencies are negative, and kept.")
+    trial.tail = Tail(
+        touched=found.measured.count - (found.untouched.count if found.untouched else 0),
+        untouched_ns=found.untouched and less_offset(found.untouched, offset),
+        least_ns=less_offset(found.least, offset),
+        slowest=found.slowest,
+        slowest_touched=found.slowest_touched,
+    )
+    trial.negative_latencies = found.negative
+    note = f"{found.negative:,} latencies are negative, and kept."
+    if found.negative and note not in trial.notes:
+        trial.notes.append(note)
 
 
 def rounding_ns(step_ns: float) -> float:

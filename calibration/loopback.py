@@ -1,17 +1,15 @@
 """The offset and the noise floor of a tester, from the latency of a path with no device."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
-import numpy as np
-
-from ..analysis.histogram import Floats
-from ..analysis.intervals import mean_of
+from ..analysis import _native
+from ..analysis.latencies import native_errors
 from ..analysis.trials import rounding_ns
 from ..schema.trial import Estimate
 
 MIN_SAMPLES = 100
-# Beyond this many central spreads from the median, a sample is a stall and no part of the offset.
-_FENCE = 5
 
 
 @dataclass(frozen=True)
@@ -22,17 +20,13 @@ class Loopback:
 
 
 def estimate_loopback(
-    latencies_ns: Floats, stamp_step_ns: float, stamp_uncertainty_ns: float | None = None
+    samples: Path, stamp_step_ns: float, stamp_uncertainty_ns: float | None = None
 ) -> Loopback:
-    """Takes at least `MIN_SAMPLES` latencies, in time order. Rounding is not taken to average out,
+    """Takes a file with at least `MIN_SAMPLES` latencies. Rounding is not taken to average out,
     unless the stamps' own uncertainty is given."""
-    low, median, high = np.percentile(latencies_ns, [10, 50, 90])
-    reach = _FENCE * max(high - low, stamp_step_ns)
-    kept = latencies_ns[np.abs(latencies_ns - median) <= reach]
-    mean = mean_of(kept)
-    assert mean
+    with native_errors():
+        found = json.loads(_native.estimate_loopback(samples, stamp_step_ns))
     if stamp_uncertainty_ns is None:
         stamp_uncertainty_ns = rounding_ns(stamp_step_ns)
-    return Loopback(
-        mean.widened(stamp_uncertainty_ns), float(kept.std(ddof=1)), len(latencies_ns) - len(kept)
-    )
+    offset = Estimate(**found["mean_ns"]).widened(stamp_uncertainty_ns)
+    return Loopback(offset, found["noise_ns"], found["outliers"])

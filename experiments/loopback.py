@@ -57,8 +57,8 @@ def add_offset(lab: Lab, cables: Sequence[Cable], trial: Trial) -> None:
         remedy = "check the loopback, or raise the rate or duration"
         trial.reasons.append(Reason(code="no-packets", problem=problem, remedy=remedy))
         return
-    latencies = lab.run.raw_latencies_ns(trial)
-    found = estimate_loopback(latencies, trial.granularity_ns or 0, trial.stamp_uncertainty_ns)
+    samples = lab.run.latency_file(trial)
+    found = estimate_loopback(samples, trial.granularity_ns or 0, trial.stamp_uncertainty_ns)
     trial.offset_ns = found.offset_ns.less(delay_ns(cables))
     trial.noise_ns, trial.cable_m = found.noise_ns, sum(cable.length_m for cable in cables)
     if found.outliers:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.signal import lfilter
+from stored_trials import write_latencies
 
 import gaplab
 from gaplab.analysis.histogram import Histogram
@@ -101,13 +102,14 @@ def test_no_period_is_found_in_noise_wander_bursts_or_rounding():
 def test_stalls_do_not_move_the_offset():
     latencies = np.random.default_rng(1).normal(800, 20, 10_000)
     latencies[::1000] = 1e6
-    found = estimate_loopback(latencies, stamp_step_ns=1)
+    found = estimate_loopback(write_latencies(latencies), stamp_step_ns=1)
     assert abs(found.offset_ns.value - 800) < found.offset_ns.uncertainty < 2
     assert (round(found.noise_ns), found.outliers) == (20, 10)
 
 
 def test_constant_samples_still_have_the_stamps_uncertainty():
-    assert estimate_loopback(np.full(500, 320.0), stamp_step_ns=12.8).offset_ns.uncertainty > 6.4
+    samples = write_latencies(np.full(500, 320.0))
+    assert estimate_loopback(samples, stamp_step_ns=12.8).offset_ns.uncertainty > 6.4
 
 
 @pytest.mark.parametrize("step", [1, 6.4, 10.003])

@@ -11,6 +11,7 @@ mod stamps;
 pub mod statistics;
 pub mod survey;
 mod time;
+pub mod trial;
 pub mod tsc;
 
 pub use time::Time;

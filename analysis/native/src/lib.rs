@@ -1,6 +1,7 @@
 //! Lets Python analyse captures with the engine's own code. Settings and results cross as JSON.
 
 mod schedule;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,7 +9,7 @@ use std::path::PathBuf;
 
 use gaplab_timestamping::Time;
 use gaplab_timestamping::formats::{Feed, FileFacts, Packet, Reading, Watch};
-use gaplab_timestamping::statistics::{self, BATCHES};
+use gaplab_timestamping::statistics::{self, BATCHES, Histogram};
 use gaplab_timestamping::survey::matching::{MatchError, Tap, match_taps};
 use gaplab_timestamping::survey::{Choice, Quantities, Survey};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
@@ -81,6 +82,11 @@ fn words(
     })
 }
 
+fn histogram_bytes<'py>(py: Python<'py>, histogram: &Histogram) -> PyResult<Bound<'py, PyBytes>> {
+    let pairs = histogram.0.iter().flat_map(|&(value, count)| [value as u64, count]);
+    words(py, 2 * histogram.0.len(), pairs)
+}
+
 /// Each quantity's histogram is in 64-bit integers, and its course and samples are in floats.
 fn reply<'py>(
     py: Python<'py>,
@@ -89,9 +95,8 @@ fn reply<'py>(
 ) -> PyResult<Reply<'py>> {
     let mut arrays = BTreeMap::new();
     for (name, quantity) in quantities.into_iter().flatten() {
-        let bins = &quantity.summary.histogram.0;
-        let pairs = bins.iter().flat_map(|&(value, count)| [value as u64, count]);
-        arrays.insert(format!("{name}.histogram"), words(py, 2 * bins.len(), pairs)?);
+        arrays
+            .insert(format!("{name}.histogram"), histogram_bytes(py, &quantity.summary.histogram)?);
         let (course, samples) = (quantity.course.as_flattened(), quantity.samples.as_flattened());
         for (part, floats) in [("course", course), ("samples", samples)] {
             let bits = floats.iter().map(|float| float.to_bits());
@@ -173,5 +178,10 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(intended_gaps, module)?)?;
     module.add_function(wrap_pyfunction!(match_files, module)?)?;
     module.add_function(wrap_pyfunction!(survey, module)?)?;
+    module.add_function(wrap_pyfunction!(trial::attribute_each, module)?)?;
+    module.add_function(wrap_pyfunction!(trial::estimate_loopback, module)?)?;
+    module.add_function(wrap_pyfunction!(trial::forget_departures, module)?)?;
+    module.add_function(wrap_pyfunction!(trial::merge_by_arrival, module)?)?;
+    module.add_function(wrap_pyfunction!(trial::trial_latencies, module)?)?;
     module.add_function(wrap_pyfunction!(uncertainty_of_mean, module)?)
 }

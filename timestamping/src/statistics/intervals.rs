@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
+
 use super::summary::{PERCENTILES, WHOLE};
 use super::{PICOS_PER_NANO, Summary, Track, nanos};
 
@@ -20,6 +22,49 @@ pub fn uncertainty_of_mean(means: [f64; BATCHES]) -> f64 {
     let mean = means.iter().sum::<f64>() / BATCHES as f64;
     let squares: f64 = means.iter().map(|one| (one - mean).powi(2)).sum();
     COVERAGE * (squares / (BATCHES * (BATCHES - 1)) as f64).sqrt()
+}
+
+/// In nanoseconds, with half the width of the 95 % interval.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    pub uncertainty: f64,
+}
+
+/// The mean of a known number of values in picoseconds, which come in their order in time.
+pub struct BatchMeans {
+    lengths: [u64; BATCHES],
+    sums: [i128; BATCHES],
+    batch: usize,
+    room: u64,
+}
+
+impl BatchMeans {
+    pub fn new(count: u64) -> BatchMeans {
+        let (length, longer) = (count / BATCHES as u64, count as usize % BATCHES);
+        let lengths = std::array::from_fn(|batch| length + u64::from(batch < longer));
+        BatchMeans { lengths, sums: [0; BATCHES], batch: 0, room: lengths[0] }
+    }
+
+    #[inline]
+    pub fn add(&mut self, picos: i64) {
+        if self.room == 0 {
+            self.batch += 1;
+            self.room = self.lengths[self.batch];
+        }
+        self.room -= 1;
+        self.sums[self.batch] += i128::from(picos);
+    }
+
+    /// None for fewer values than batches.
+    pub fn finish(&self) -> Option<Estimate> {
+        let mean = |sum: i128, count: u64| sum as f64 / count as f64 / PICOS_PER_NANO;
+        let means = std::array::from_fn(|batch| mean(self.sums[batch], self.lengths[batch]));
+        (self.lengths[BATCHES - 1] > 0).then(|| Estimate {
+            value: mean(self.sums.iter().sum(), self.lengths.iter().sum()),
+            uncertainty: uncertainty_of_mean(means),
+        })
+    }
 }
 
 fn batch(index: u64, count: u64) -> usize {

@@ -19,6 +19,12 @@ const MOST_BINS: usize = 1 << 18;
 /// A shared bin holds at most this part of the values beyond it, so both tails keep their detail.
 const THINNING: u64 = 1 << 13;
 
+/// Of each percentile among `count` values. The lowest value has rank 1.
+pub(super) fn ranks(count: u64) -> [u64; PERCENTILES.len()] {
+    PERCENTILES
+        .map(|(_, part)| (u128::from(count) * u128::from(part)).div_ceil(WHOLE.into()) as u64)
+}
+
 /// In nanoseconds. Percentiles are nearest-rank.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Distribution {
@@ -85,8 +91,7 @@ impl Summary {
         count: u64,
         most_bins: usize,
     ) -> Option<Summary> {
-        let rank = |(_, part)| (u128::from(count) * u128::from(part)).div_ceil(WHOLE.into()) as u64;
-        let (ranks, mut percentiles) = (PERCENTILES.map(rank), [0; PERCENTILES.len()]);
+        let (ranks, mut percentiles) = (ranks(count), [0; PERCENTILES.len()]);
         let (mut passed, mut negative, mut sum, mut mean, mut squares) = (0, 0, 0, 0.0, 0.0);
         let (is_thinned, mut kept, mut is_round) = (most_bins > MOST_BINS, Vec::new(), true);
         let mut found = 0;

@@ -1,0 +1,198 @@
+"""The analysis of a stored trial, against numpy on seeded samples."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from stored_trials import UNKNOWN, samples, store, write_log
+
+from gaplab.analysis import _native
+from gaplab.analysis.flows import add_flow_latencies, join_samples
+from gaplab.analysis.intervals import mean_of
+from gaplab.analysis.stalls import added_ns, touched
+from gaplab.analysis.trials import add_statistics
+from gaplab.schema.errors import GaplabError, InputError
+from gaplab.schema.trial import Estimate, Probes
+
+PERCENTILES = {"p50": 50_000, "p90": 90_000, "p99": 99_000, "p99_9": 99_900, "p99_999": 99_999}
+
+
+def draw(count, flows=1, step_ns=1.0, seed=1):
+    """With a tail that reaches seconds."""
+    random = np.random.default_rng(seed)
+    sent = random.integers(1000, 9000, count).cumsum().astype(float)
+    latencies = step_ns * np.rint((3000 + 2000 * random.pareto(0.9, count)) / step_ns)
+    return samples(sent, sent + latencies, flows=random.integers(0, flows, count))
+
+
+def latencies_of(rows):
+    return (rows["received_ps"] - rows["sent_ps"]) / 1e3
+
+
+def assert_describes(found, values):
+    ranked = np.sort(values).round(3)
+    assert (found.count, found.min, found.max) == (len(values), ranked[0], ranked[-1])
+    for name, part in PERCENTILES.items():
+        assert getattr(found, name) == ranked[-(-len(values) * part // 100_000) - 1], name
+    assert found.mean == pytest.approx(values.mean(), rel=1e-9)
+    assert found.std == (pytest.approx(values.std(ddof=1), rel=1e-9) if len(values) > 1 else None)
+
+
+def stall_log(rows, count=300):
+    random = np.random.default_rng(2)
+    ends = random.choice(rows["sent_ps"] // 1000, count) + (
+        lengths := random.integers(1000, 90_000, count)
+    )
+    return [
+        (random.choice(["stall", "slow-send"]), 0, *pair)
+        for pair in zip(ends, lengths, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("count", "step_ns"), [(1, 1), (9, 1), (100_003, 1), (30_000, 0.001)])
+def test_every_figure_of_the_latency_is_numpy_s(count, step_ns):
+    rows = draw(count, step_ns=step_ns)
+    rows["sent_ps"][5::100] = UNKNOWN
+    run, trial = store(
+        rows, stall_log(rows[:1] if count < 10 else rows[::100]), "software out, software in"
+    )
+    add_statistics(run, trial, offset := Estimate(value=3100.25, uncertainty=0))
+    raw, marks, tail = run.raw_latencies_ns(trial), touched(run, trial), trial.tail
+    corrected = raw - offset.value
+    assert_describes(trial.raw_latency_ns, raw)
+    assert_describes(trial.latency_ns, corrected)
+    assert_describes(tail.untouched_ns, corrected[~marks])
+    assert_describes(tail.least_ns, corrected - added_ns(run, trial))
+    assert trial.negative_latencies == (corrected < 0).sum()
+    assert tail.touched == marks.sum()
+    assert tail.slowest_touched == marks[np.argsort(raw)[-tail.slowest :]].sum()
+    if mean := mean_of(corrected):
+        assert tail.touched
+        expected = mean.widened(trial.stamp_uncertainty_ns).model_dump()
+        assert trial.mean_latency_ns.model_dump() == pytest.approx(expected)
+    else:
+        assert trial.mean_latency_ns is None
+
+
+@pytest.mark.parametrize(
+    ("stamps", "expected"),
+    [
+        ("software out, software in", [0, 50, 0, 100, 0, 0]),
+        ("software out, kernel in", [0, 50, 0, 0, 0, 0]),
+        ("hardware out, hardware in", [0] * 6),
+    ],
+)
+def test_a_stall_moves_only_the_stamps_that_wait_for_the_engine(stamps, expected):
+    sent_us = np.array([0, 100, 200, 990, 2000, 3000])
+    received_us = sent_us + np.array([5, 60, 5, 115, 5, 900])
+    # The last one is in the device during the third stall, and long after it.
+    log = [("slow-send", 1, 150e3, 50e3), ("stall", 4, 1100e3, 100e3), ("stall", 6, 3200e3, 100e3)]
+    run, trial = store(samples(1e3 * sent_us, 1e3 * received_us), log, stamps)
+    assert list(added_ns(run, trial) / 1e3) == expected
+
+
+@pytest.mark.parametrize("flows", [1, 3, 1024])
+def test_each_flow_s_latency_is_numpy_s_in_both_directions(flows):
+    there, back = draw(60_000, flows), draw(3000, flows, seed=2)
+    run, trial = store(there, stall_log(there), flows=flows, flows_back=flows)
+    np.save(run.folder(1) / "samples-back.npy", back)
+    write_log(run.folder(1) / "stalls-back.csv", [("unlogged", 0, 0, 100)])
+    trial.flows[0].offset_ns = offset = Estimate(value=10, uncertainty=1)
+    add_statistics(run, trial, offset)
+    add_flow_latencies(run, trial)
+    added_back = np.minimum(100, latencies_of(back) - latencies_of(back).min())
+    ways = {False: (there, added_ns(run, trial)), True: (back, added_back)}
+    for place, flow in enumerate(trial.flows):
+        rows, _ = ways[flow.reverse]
+        if (own := rows["sequence"] >> 48 == place % flows).any():
+            values = latencies_of(rows[own]) - (10 if place == 0 else 0)
+            assert_describes(flow.latency_ns, values)
+        else:
+            assert flow.latency_ns is None
+
+
+@pytest.mark.parametrize("flows", [1, 4])
+def test_probes_carry_only_a_number_and_need_the_samples_only_for_their_flow(flows):
+    rows = draw(50_000, flows)
+    probes, probed_flows = rows[::7].copy(), rows["sequence"][::7] >> 48
+    probes["sequence"] &= 2**48 - 1
+    rows["sent_ps"] = UNKNOWN
+    run, trial = store(rows, stamps="hardware out, hardware in", flows=flows)
+    trial.probes = Probes(outcomes={"stamped": len(probes)}, difference="")
+    np.save(run.latency_file(trial), probes)
+    if flows == 1:
+        run.samples_file(1).unlink()
+    add_statistics(run, trial, None)
+    assert_describes(trial.latency_ns, latencies_of(probes))
+    for place, flow in enumerate(trial.flows):
+        assert_describes(flow.latency_ns, latencies_of(probes[probed_flows == place]))
+
+
+def test_an_analysis_that_is_repeated_gives_the_same_trial():
+    run, trial = store(draw(1000, 2), flows=2)
+    add_statistics(run, trial, offset := Estimate(value=4000, uncertainty=1))
+    first = trial.model_copy(deep=True)
+    add_statistics(run, trial, offset)
+    assert trial == first
+    assert len(trial.notes) == 1
+
+
+def test_damaged_files_are_refused_by_name():
+    run, trial = store(draw(100))
+    (run.folder(1) / "stalls.csv").write_text("kind,sequence,end_ns,length_ns\nstall,1,2\n")
+    with pytest.raises(InputError, match=r"stalls\.csv is damaged"):
+        add_statistics(run, trial, None)
+    run.samples_file(1).write_bytes(run.samples_file(1).read_bytes()[:-24])
+    with pytest.raises(InputError, match=r"samples\.npy is damaged"):
+        add_statistics(run, trial, None)
+
+
+def test_only_latencies_that_hardly_repeat_need_a_temporary_file(monkeypatch):
+    usual = store(draw(600_000, 8), flows=8)
+    sent = 2e9 * np.arange(600_000)
+    scattered = store(samples(sent, sent + np.random.default_rng(1).integers(0, 10**9, len(sent))))
+    monkeypatch.setenv("TMPDIR", "no-such-folder")
+    add_statistics(*usual, None)
+    assert usual[1].tail.least_ns.count == 600_000
+    with pytest.raises(GaplabError, match="point TMPDIR at a larger disk"):
+        add_statistics(*scattered, None)
+
+
+@pytest.fixture
+def parts():
+    rows, files = draw(30_000), [Path(f"samples{end}.npy") for end in ("", ".1", ".2", ".3")]
+    receivers = np.random.default_rng(1).integers(0, 3, len(rows))
+    for receiver, file in enumerate(files):
+        np.save(file, rows[receivers == receiver])
+    return files, rows[np.lexsort([receivers, rows["received_ps"]])]
+
+
+@pytest.mark.parametrize("failing", range(1, 9))
+def test_receivers_samples_are_joined_by_arrival_wherever_it_was_cut_short(parts, failing):
+    (files, expected), steps = parts, iter(range(1, 99))
+
+    def killed_at_that_step(change):
+        def step(*paths, **options):
+            if next(steps) >= failing:
+                raise KeyboardInterrupt
+            return change(*paths, **options)
+
+        return step
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("unlink", "replace"):
+            patch.setattr(Path, name, killed_at_that_step(getattr(Path, name)))
+        try:
+            join_samples(files)
+        except KeyboardInterrupt:
+            assert failing < 8
+    join_samples(files)
+    assert list(Path().glob("samples*")) == files[:1]
+    assert np.array_equal(np.load(files[0]), expected)
+
+
+def test_departures_can_be_forgotten():
+    np.save("samples.npy", rows := draw(20_000))
+    _native.forget_departures(Path("samples.npy"))
+    rows["sent_ps"] = UNKNOWN
+    assert np.array_equal(np.load("samples.npy"), rows)

@@ -1,0 +1,16 @@
+//! A search in a sorted list that is asked about nearly the same place again and again.
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cursor(usize);
+
+impl Cursor {
+    /// As `partition_point`: the number of items at the start that are `is_before`.
+    #[inline(always)]
+    pub(super) fn seek<T>(&mut self, items: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+        let has_passed = items.get(self.0).is_some_and(&is_before);
+        if has_passed || items[..self.0].last().is_some_and(|item| !is_before(item)) {
+            self.0 = items.partition_point(is_before);
+        }
+        self.0
+    }
+}

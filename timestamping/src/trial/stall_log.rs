@@ -1,0 +1,63 @@
+//! Reads the engine's log of its own stalls, and of how far it was behind its schedule.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::catch_up::Knot;
+use super::{Result, Tester, TrialError};
+
+/// What a full log had no room for.
+#[derive(Clone, Copy)]
+pub(super) struct Unlogged {
+    pub since: i64,
+    pub longest: i64,
+}
+
+#[derive(Default)]
+pub(super) struct StallLog {
+    /// Those that can move a stamp of this tester.
+    pub stalls: Vec<Range<i64>>,
+    /// For each queue, in order of number.
+    pub knots: Vec<Vec<Knot>>,
+    pub unlogged: Option<Unlogged>,
+}
+
+impl StallLog {
+    pub(super) fn read(path: &Path, tester: &Tester) -> Result<StallLog> {
+        let mut log = StallLog { knots: vec![Vec::new(); tester.queues.get()], ..Self::default() };
+        let file = File::open(path).map_err(TrialError::reading(path))?;
+        for line in BufReader::new(file).lines().skip(1) {
+            let added = log.add(&line.map_err(TrialError::reading(path))?, tester);
+            added.ok_or_else(|| TrialError::Damaged(path.to_owned(), "stall log"))?;
+        }
+        log.knots.iter_mut().for_each(|knots| knots.sort_by_key(|knot| knot.number));
+        Ok(log)
+    }
+
+    /// None if the line is no entry.
+    fn add(&mut self, line: &str, tester: &Tester) -> Option<()> {
+        let (kind, sequence, end_ns, length_ns) = line.split(',').collect_tuple()?;
+        let end = end_ns.parse::<i64>().ok()?.saturating_sub(tester.epoch_ns).saturating_mul(1_000);
+        let length = length_ns.parse::<i64>().ok()?.max(0).checked_mul(1_000)?;
+        match kind {
+            "behind" => {
+                let (queue, number) = tester.queue_and_number(sequence.parse().ok()?);
+                self.knots[queue].push(Knot { number, lateness: length });
+            }
+            "unlogged" => {
+                let unlogged = self.unlogged.get_or_insert(Unlogged { since: end, longest: 0 });
+                unlogged.since = unlogged.since.min(end);
+                unlogged.longest = unlogged.longest.max(length);
+            }
+            _ if tester.stamps.are_moved_by(kind) => {
+                self.stalls.push(end.checked_sub(length)?..end)
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}
