@@ -21,22 +21,39 @@ _TRIAL_RESOLUTION_NS = 1
 Result = Run | Findings
 
 
-def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> Analysis:
+class TrialAnalysis(Analysis):
+    valid: bool
+    received: int
+    """Of all packets, also where only probes have been analysed."""
+
+
+def is_valid(found: Findings) -> bool:
+    """A file has no verdict, and counts as valid."""
+    return not isinstance(found, TrialAnalysis) or found.valid
+
+
+def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> TrialAnalysis:
     """A stored trial as `analyze` gives a capture, with intervals, samples and figures.
 
     With hardware stamps, the `probes` have the latency, and all the packets only the gaps.
     """
     path, expected = run.samples_file(trial.number), run.expected(trial)
-    if not path.exists():
-        raise InputError(f"Trial {trial.number} only counted its packets, and has no samples.")
     if is_sampled := probes and trial.probes:
         path, expected = run.latency_file(trial), None
+    if not path.exists():
+        kept = "has kept only its probes" if trial.probes else "only counted its packets"
+        lack = "has no stamps of its probes" if is_sampled else f"{kept}, and has no samples"
+        raise InputError(f"Trial {trial.number} {lack}.")
     # A loopback's offset is its result, and is not taken off.
     offset = trial.offset_ns if trial.latency_ns != trial.raw_latency_ns else None
     read = partial(survey, path.absolute(), expected, offset_ns=offset.value if offset else 0)
     found = read(seeks_periods=True)
-    step_ns = trial.granularity_ns if is_sampled else None
-    analysis = describe(path, found, expected, step_ns or _TRIAL_RESOLUTION_NS)
+    # Where there are probes, the step is theirs and says nothing of the other packets.
+    step_ns = trial.granularity_ns if is_sampled or not trial.probes else None
+    described = describe(path, found, expected, step_ns or _TRIAL_RESOLUTION_NS)
+    analysis = TrialAnalysis.model_construct(
+        **dict(described), valid=trial.valid, received=trial.packets.received
+    )
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source
     analysis.lost, analysis.first_time, analysis.last_time = trial.packets.lost, None, None
     analysis.notes += [f"NOT VALID. {reason}" for reason in trial.reasons]

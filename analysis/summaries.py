@@ -14,6 +14,15 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "_ns2": lambda value: f"{value:.3g} ns²",
     "_percent": lambda value: f"{value:.4g} %",
 }
+_BOUNDED = {"throughput_pps", "layer_1_bps", "frames"}
+# What `limited_by` says of the tester, in rows that have no `is_lower_bound`.
+_TESTER_LIMITS = ("the generator", "the receiver", "the trial's length")
+
+
+def is_lower_bound(row: dict[str, Any], column: str = "throughput_pps") -> bool:
+    """Whether the tester was the limit, so that the device may do more."""
+    by_tester = any(limit in str(row.get("limited_by")) for limit in _TESTER_LIMITS)
+    return column in _BOUNDED and bool(row.get("is_lower_bound", by_tester))
 
 
 def heading(column: str) -> str:
@@ -47,18 +56,22 @@ def cell(column: str, value: Any) -> str:
     )
 
 
+def _row_cell(row: dict[str, Any], column: str) -> str:
+    text = cell(column, value := row.get(column))
+    return f"≥ {text}" if value is not None and is_lower_bound(row, column) else text
+
+
 def summary_table(summary: Summary) -> Table:
     """Rows that could not be done share a numbered reason below."""
-    columns = list(
-        dict.fromkeys(name for row in summary.rows for name in row if name != "not_done")
-    )
+    names = dict.fromkeys(name for row in summary.rows for name in row)
+    columns = [name for name in names if name not in ("not_done", "is_lower_bound")]
     reasons = list(dict.fromkeys(row["not_done"] for row in summary.rows if "not_done" in row))
-    rows = [
-        [cell(name, row.get(name)) for name in columns]
-        + [f"({reasons.index(row['not_done']) + 1})" if "not_done" in row else ""] * bool(reasons)
-        for row in summary.rows
-    ]
-    header = [*map(heading, columns), *["not done"] * bool(reasons)]
+    header = [*map(heading, columns)]
+    rows = [[_row_cell(row, name) for name in columns] for row in summary.rows]
+    if reasons:
+        header.append("not done")
+        for cells, row in zip(rows, summary.rows, strict=True):
+            cells.append(f"({reasons.index(row['not_done']) + 1})" if "not_done" in row else "")
     remarks = [
         *(f"({place}) {reason}" for place, reason in enumerate(reasons, 1)),
         *summary.remarks,

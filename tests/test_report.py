@@ -110,6 +110,7 @@ def test_repeats_of_a_run_do_not_differ_and_a_slower_one_does(runs, tmp_path):
     same = HERE.gaplab("report --out both", *runs)
     assert same["differ"] is False
     assert len({one["case"] for one in same["comparisons"][0]["differences"]}) == 3
+    assert same["comparisons"][0]["outcome"] == "undecided"
     assert "They do not differ" in Path("both/report.html").read_text()
     slower = gaplab.open_run(runs[1])
     even = next(trial for trial in slower.trials if (trial.pattern, trial.load) == ("cbr", 0.6))
