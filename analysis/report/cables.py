@@ -41,7 +41,7 @@ def draw(result: dict[str, Any]) -> Figure:
         ]
         for panel, (name, quantity, points, fitted) in zip(figure.panels, views, strict=True):
             figure.line(panel, "fit", ends, fitted, color="C1", linewidth=0.9)
-            figure.keep(panel, "cables", lengths, points)
+            figure.keep(panel, "cables", lengths, points, errors)
             panel.errorbar(lengths, points, errors, fmt="o", color="C0", markersize=3)
             panel.set(xlabel="length [m]", ylabel=f"{quantity} [ns]", xlim=ends)
             panel.set_title(name)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, isnan
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +40,23 @@ class Figure:
     drawing: matplotlib.figure.Figure
     panels: list[Axes]
     is_narrow: bool = False
-    _rows: list[tuple[int, str, float, float]] = field(default_factory=list, repr=False)
+    _rows: list[tuple[int, str, float | str, float, float | None]] = field(
+        default_factory=list, repr=False
+    )
 
-    def keep(self, panel: Axes, series: str, x: ArrayLike, y: ArrayLike) -> None:
-        """Notes drawn points for the CSV file."""
-        points = zip(np.ravel(x).tolist(), np.ravel(y).tolist(), strict=True)
-        self._rows += [(self.panels.index(panel), series, x, y) for x, y in points]
+    def keep(
+        self, panel: Axes, series: str, x: ArrayLike, y: ArrayLike, errors: Floats | None = None
+    ) -> None:
+        """Notes drawn points for the CSV file. An `x` that is NaN only breaks a line."""
+        place, count = self.panels.index(panel), np.size(y)
+        uncertainties = [None] * count if errors is None else errors.tolist()
+        for at, value, error in zip(
+            np.ravel(x).tolist(), np.ravel(y).tolist(), uncertainties, strict=True
+        ):
+            if isinstance(at, str) or not isnan(at):
+                self._rows.append(
+                    (place, series, _cell(at) if isinstance(at, str) else at, value, error)
+                )
 
     def line(self, panel: Axes, label: str, x: ArrayLike, y: ArrayLike, **style: Any) -> None:
         """A label that starts with an underscore stays out of the legend."""
@@ -101,11 +112,12 @@ class Figure:
 
     def _as_csv(self) -> str:
         table = csv.writer(text := io.StringIO())
-        table.writerow(_CSV_HEADER)
+        table.writerow([*_CSV_HEADER, "y_uncertainty"])
         axes = [(_cell(panel.get_xlabel()), _cell(panel.get_ylabel())) for panel in self.panels]
         names = {name: _cell(name) for name in {row[1] for row in self._rows}}
         table.writerows(
-            [f"({chr(97 + p)})", names[name], x, y, *axes[p]] for p, name, x, y in self._rows
+            [f"({chr(97 + p)})", names[name], x, y, *axes[p], error]
+            for p, name, x, y, error in self._rows
         )
         return text.getvalue()
 

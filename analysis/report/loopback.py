@@ -8,13 +8,14 @@ from . import plots
 from .figure import Figure, new_figure, note
 
 INTRODUCTION = (
-    "With no device in the path, all latency but the cable's is the tester's own. Its mean is the "
+    "With no device in the path, all latency but any cable's is the tester's own. Its mean is the "
     "offset that later latencies are corrected by, and its spread is the noise floor."
 )
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
-    caption = "Raw latency of the loopback. The offset is its mean, less the time in the cable."
+    caption = "Raw latency of the loopback. The offset is its mean without outliers"
+    caption += ", less the time in the cable." if any(one.cable_m for one in trials) else "."
     with new_figure("loopback", caption, run.source, panels=len(trials)) as figure:
         for panel, trial in zip(figure.panels, trials, strict=True):
             latency = run.latency_survey(trial).histogram("latency")

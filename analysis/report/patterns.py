@@ -8,13 +8,30 @@ from ..runs import Run
 from ..theory import md1_wait_tail, mean_wait
 from .figure import Figure, new_figure, time_unit
 
-INTRODUCTION = (
-    "The same mean rate, in different patterns. A queue with a fixed service time never fills under "
-    "CBR below its capacity, while Poisson arrivals wait as the M/D/1 model says. Latency is "
-    "corrected by the loopback's offset, and includes the device's own forwarding time."
-)
 _MOST_NAMED = 8
+_HIGHEST_THEORY = 0.98
 _THEORY = {"color": "0.25", "linestyle": "--", "linewidth": 0.9, "zorder": 1.9}
+
+
+def _has_theory(trial: Trial) -> bool:
+    """Whether the M/D/1 model says what it should give."""
+    is_stable = trial.load and trial.load < _HIGHEST_THEORY
+    return bool(trial.pattern == "poisson" and trial.service_time_ns and is_stable)
+
+
+def introduction(trials: list[Trial]) -> str:
+    sentences = ["The device's latency by load and pattern, with its own forwarding time."]
+    if any(map(_has_theory, trials)):
+        sentences.append(
+            "A queue with a fixed service time never fills under CBR below its capacity, while "
+            "Poisson arrivals wait as the M/D/1 model says."
+        )
+    corrected = [trial.offset_ns is not None for trial in trials if trial.latency_ns]
+    if corrected and all(corrected):
+        sentences.append("Latency is corrected by the calibration's offset.")
+    elif corrected:
+        sentences.append("Where no calibration applies, latency includes the tester's own.")
+    return " ".join(sentences)
 
 
 def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
@@ -25,11 +42,11 @@ def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
     for pattern, marker in zip(dict.fromkeys(t.pattern for t in trials), "so^vD" * 9, strict=False):
         own = [(load, mean.value, mean.uncertainty) for p, load, mean in points if p == pattern]
         loads, means, intervals = np.array(own).reshape(-1, 3).T
-        figure.keep(panel, pattern, loads, means / scale)
+        figure.keep(panel, pattern, loads, means / scale, intervals / scale)
         figure.keep(panel, f"{pattern} uncertainty", loads, intervals / scale)
         panel.errorbar(loads, means / scale, intervals / scale, fmt=marker, label=pattern)
     stable = [load for _, load, _ in points if load < 1]
-    if stable and (service_time := trials[0].service_time_ns):
+    if stable and any(map(_has_theory, trials)) and (service_time := trials[0].service_time_ns):
         loads = np.linspace(0, max(stable) + (1 - max(stable)) / 6, 100)
         waits = np.array([mean_wait("poisson", load, service_time) for load in loads])
         theory = (trials[0].idle_latency_ns + waits) / scale
@@ -55,12 +72,7 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
         # With many patterns, the left panel's legend serves for the colours.
         name = f"{'_' * (len(trials) > _MOST_NAMED)}{trial.pattern}, ρ = {trial.load or 0:g}"
         figure.line(panel, name, x / scale, shares, **style)
-        if (
-            trial.pattern == "poisson"
-            and trial.load
-            and trial.load < 0.98
-            and trial.service_time_ns
-        ):
+        if _has_theory(trial) and trial.load and trial.service_time_ns:
             waits = np.linspace(0, right_ns, 120)
             theory = md1_wait_tail(waits, trial.load, trial.service_time_ns)
             x = (trial.idle_latency_ns + waits) / scale
@@ -71,7 +83,7 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
         panel.set(
             xscale="log",
             xlim=(lowest_ns / 2 / scale, right_ns / scale),
-            title="Tail; darker is more load",
+            title="Tail; darker is more load" if len(loads) > 1 else "Tail",
         )
     else:
         panel.legend(loc="upper right", fontsize=7)
@@ -86,9 +98,11 @@ def _counter(figure: Figure, panel: Axes, trials: list[Trial], name: str) -> Non
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
-    caption = "Latency by load and pattern. The dashed lines are theory, with no fitted parameter."
     if not (trials := [trial for trial in trials if trial.latency_ns]):
         return []
+    caption = "Latency by load and pattern."
+    if any(map(_has_theory, trials)):
+        caption += " The dashed lines are theory, with no fitted parameter."
     counters = list(trials[0].observed)
     with new_figure("patterns", caption, run.source, 2 + len(counters), 2.9) as figure:
         _means(figure, figure.panels[0], trials)

@@ -5,10 +5,13 @@ from itertools import zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from ..histogram import Floats, Histogram
 from ..survey import Expected, Survey
 from .figure import Figure, time_unit
+
+_HOLE_STEPS, _FINEST_HOLES = 10, 200
 
 
 def _bulk(values: Histogram) -> tuple[float, float]:
@@ -61,6 +64,14 @@ def cdf(figure: Figure, panel: Axes, series: dict[str, Histogram], quantity: str
         panel.legend(loc="lower right")
 
 
+def _after_holes(starts: Floats) -> NDArray[np.intp]:
+    """The stretches that begin far later than is usual, and by enough to be seen."""
+    if not (steps := np.diff(starts)).size:
+        return np.empty(0, np.intp)
+    least = max(_HOLE_STEPS * np.median(steps), np.ptp(starts) / _FINEST_HOLES)
+    return np.flatnonzero(steps > least) + 1
+
+
 def time_series(figure: Figure, panel: Axes, course: Floats, quantity: str) -> None:
     """Each stretch's mean, and its range, so that no outlier is averaged away."""
     starts, counts, lows, means, highs = course
@@ -70,16 +81,24 @@ def time_series(figure: Figure, panel: Axes, course: Floats, quantity: str) -> N
     if not starts.any():
         x, x_label = counts.cumsum() - counts, "packet"
     scale, unit = time_unit(max(abs(lows.min()), abs(highs.max())) / 10)
+    has_outliers = 0 < 50 * np.median(means) < highs.max() and lows.min() > 0
+    holes = _after_holes(starts)
+    # A line is not drawn to or from NaN. Dots show the ends, and what lies alone between holes.
+    x, lows, means, highs = np.insert([x, lows, means, highs], holes, np.nan, axis=1)
     if counts[0] > 1:
+        breaks = np.flatnonzero(np.isnan(x))
+        ends = {"marker": ".", "markersize": 2, "markevery": [*breaks - 1, *breaks + 1]}
         figure.keep(panel, "minimum", x, lows / scale)
         figure.keep(panel, "maximum", x, highs / scale)
         panel.fill_between(x, lows / scale, highs / scale, color="C5", linewidth=0.5, label="range")
-        figure.line(panel, f"mean of {counts[0]:,.0f}", x, means / scale, color="C0", linewidth=0.6)
+        figure.line(
+            panel, f"mean of {counts[0]:,.0f}", x, means / scale, color="C0", linewidth=0.6, **ends
+        )
         panel.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderaxespad=0)
     else:
         figure.line(panel, quantity, x, means / scale, marker=".", markersize=2, linewidth=0.4)
     panel.set(xlabel=x_label, ylabel=f"{quantity} [{unit}]")
-    if 0 < 50 * np.median(means) < highs.max() and lows.min() > 0:
+    if has_outliers:
         panel.set_yscale("log")
 
 

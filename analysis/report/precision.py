@@ -23,15 +23,17 @@ def _name(trial: Trial) -> str:
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
     # The last attempt at each, in the order of the loads.
-    shown = {(_load(t), contender(t)): t for t in trials if not t.searching}
+    shown = {(_load(t), contender(t)): t for t in trials if t.gaps_ns and not t.searching}
     loads = list(dict.fromkeys(load for load, _ in shown))
     trials = sorted(shown.values(), key=lambda trial: loads.index(_load(trial)))
     if not trials:
         return []
     surveys = {trial.number: run.survey(trial) for trial in trials}
-    caption = (
-        "Gaps at the far end: their error for CBR, and the gaps themselves for other patterns."
-    )
+    kinds = {
+        "their error for CBR" if t.pattern == "cbr" and t.rate_pps else "the gaps themselves"
+        for t in trials
+    }
+    caption = f"Gaps at the far end: {', and else '.join(sorted(kinds, reverse=True))}."
     with new_figure("precision", caption, run.source, panels=len(trials), panel_height=2) as gaps:
         for panel, trial in zip(gaps.panels, trials, strict=True):
             survey, expected = surveys[trial.number], run.expected(trial)

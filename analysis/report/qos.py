@@ -1,6 +1,9 @@
 """The figure of the qos experiment: each flow's latency and loss, by background load."""
 
+import numpy as np
+
 from ...schema.trial import Trial
+from ..percentiles import supported
 from ..runs import Run
 from .figure import Figure, as_label, new_figure, time_unit
 
@@ -16,7 +19,9 @@ def figures(run: Run, trials: list[Trial]) -> list[Figure]:
     if not points:
         return []
     scale, unit = time_unit(max(latency.p99 for *_, latency in points) / 10)
-    caption = "Latency and loss of each flow. Theory, where it is drawn, is for one shared queue."
+    caption = "Latency and loss of each flow."
+    if any(trial.theory_ns for trial in trials):
+        caption += " The dashed line is theory for one shared queue."
     with new_figure("qos", caption, run.source, panels=2, panel_height=2.9) as figure:
         delay, loss = figure.panels
         for number, name in enumerate(dict.fromkeys(flow.name for _, flow, _ in points)):
@@ -26,8 +31,9 @@ def figures(run: Run, trials: list[Trial]) -> list[Figure]:
             style = {"color": f"C{number % 10}", "marker": "os"[number % 2], "fillstyle": "none"}
             means = [latency.mean / scale for *_, latency in own]
             figure.line(delay, f"{name}, mean", loads, means, **style)
-            tails = [latency.p99 / scale for *_, latency in own]
-            figure.line(delay, f"{name}, p99", loads, tails, linestyle=":", **style)
+            tails = [(load, supported(latency, "p99")) for load, _, latency in own]
+            if known := [(load, p99 / scale) for load, p99 in tails if p99 is not None]:
+                figure.line(delay, f"{name}, p99", *np.array(known).T, linestyle=":", **style)
             lost = [100 * flow.packets.lost / max(1, flow.packets.sent) for _, flow, _ in own]
             figure.line(loss, name, loads, lost, **style)
         if theory := [(t.load or 0, t.theory_ns / scale) for t in trials if t.theory_ns]:

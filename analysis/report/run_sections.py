@@ -12,13 +12,14 @@ from . import cables, loopback, patterns, precision, qos, summary, timestamps
 from .figure import Figure
 from .page import Section
 
-_EXPERIMENTS: dict[str, tuple[str, Callable[[Run, list[Trial]], list[Figure]]]] = {
+_Introduction = str | Callable[[list[Trial]], str]
+_EXPERIMENTS: dict[str, tuple[_Introduction, Callable[[Run, list[Trial]], list[Figure]]]] = {
     "loopback": (loopback.INTRODUCTION, loopback.figures),
     "cables": (cables.INTRODUCTION, cables.figures),
     "timestamps": (timestamps.INTRODUCTION, timestamps.figures),
     "precision": (precision.INTRODUCTION, precision.figures),
     "qos": (qos.INTRODUCTION, qos.figures),
-    "patterns": (patterns.INTRODUCTION, patterns.figures),
+    "patterns": (patterns.introduction, patterns.figures),
 }
 
 
@@ -51,7 +52,14 @@ def run_sections(run: Run) -> list[Section]:
         introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
         # Where the generator is what is measured, its failures are results, and are drawn as such.
         excused = {"rate", "late", "dry", "receiver-dropped"} if name == "precision" else set()
-        usable = [t for t in trials if t.gaps_ns and {one.code for one in t.reasons} <= excused]
+        usable = [
+            trial
+            for trial in trials
+            if (trial.gaps_ns or trial.latency_ns)
+            and {one.code for one in trial.reasons} <= excused
+        ]
+        if callable(introduction):
+            introduction = introduction(usable)
         first, *more = trial_tables(trials)
         sections.append(Section(first, introduction, draw(run, usable) if usable else []))
         sections += map(Section, more)

@@ -20,7 +20,7 @@ def _against_load(run: Run, methods: dict[str, list[Trial]]) -> Figure:
     with new_figure("timestamps", caption, run.source, panels=2, panel_height=2.6) as figure:
         middle, spread = figure.panels
         for colour, (name, trials) in enumerate(methods.items()):
-            rates = [trial.rate_pps or trial.achieved_rate_pps or 0 for trial in trials]
+            rates = [trial.achieved_rate_pps or trial.rate_pps or 0 for trial in trials]
             histograms = [run.latency_survey(trial).histogram("latency") for trial in trials]
             low, median, high = np.array(
                 [[one.quantile_ns(share) for one in histograms] for share in (0.01, 0.5, 0.99)]
