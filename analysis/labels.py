@@ -28,4 +28,8 @@ def labels_of(repeats: Sequence[Trial]) -> dict[str, object]:
         }
     if first.load is not None:
         labels["load"] = first.load
-    return {name: value for name, value in labels.items() if name not in _NO_LABELS}
+    return {
+        name: value
+        for name, value in labels.items()
+        if name not in _NO_LABELS and value is not None
+    }

@@ -132,9 +132,11 @@ def pair_points(
     if is_rate_found:
         changed.discard("rate")
     stages: list[set[str] | None] = [changed, None, changed | {_TRAFFIC}]
+    # A load is another rate on a device with another capacity. The runs say which was kept.
+    freed = [changed | {_TRAFFIC, "load"}]
     if all("load" in point.parameters for point in (*ours, *theirs)):
-        # A load is another rate on a device with another capacity.
-        stages += [changed | {_TRAFFIC, "rate"}, changed | {_TRAFFIC, "load"}]
+        freed.insert(0, changed | {_TRAFFIC, "rate"})
+    stages += sorted(freed, key=lambda ignored: -len(_only_matches(ours, theirs, ignored)))
     partners: dict[Point, Point] = {}
     for ignored in stages:
         taken = set(partners.values())

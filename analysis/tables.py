@@ -146,7 +146,7 @@ _FLOOR: Columns = {
 }
 # A column is left out if this is all that it has to say.
 _UNREMARKABLE = {
-    **dict.fromkeys(["in bursts", "KS", "theory"], frozenset([_NONE])),
+    **dict.fromkeys(["load", "in bursts", "KS", "theory"], frozenset([_NONE])),
     "yield": frozenset([_NONE, _ALL]),
     "corrupt": frozenset(["0"]),
 }
@@ -187,7 +187,7 @@ _EXPERIMENTS: dict[str, tuple[str, Columns]] = {
     **dict.fromkeys(["throughput", "driver", "pages", "numa"], ("The trials", _COUNTS)),
     "patterns": (
         "Latency of the device",
-        {"load": lambda trial: f"{trial.load or 0:g}"}
+        {"load": partial(_label, "load")}
         | _LOAD
         | {"theory": lambda trial: _time(trial.theory_ns)}
         | _LATENCY,

@@ -89,6 +89,18 @@ def test_two_devices_meet_at_each_load_and_the_comparison_says_what_else_changed
     assert "A has 3 kpps, device old, and B has 6 kpps, device new" in comparison.notes[0]
 
 
+@pytest.mark.parametrize("capacity", [2e4, None])
+def test_two_devices_meet_at_each_rate_if_the_rates_were_kept(capacity):
+    def device(capacity):
+        return run_of(
+            (pps, {"labels": {"load": capacity and pps / capacity}, "rate_pps": pps})
+            for pps in (3e3, 6e3)
+        )
+
+    rows = means(gaplab.compare(device(1e4), device(capacity))).values()
+    assert [(row.a, row.b) for row in rows] == [pytest.approx((ns, ns), abs=5) for ns in (3e3, 6e3)]
+
+
 @pytest.mark.parametrize("repeats", [1, 2, 5])
 def test_identical_runs_that_wander_rarely_differ(repeats):
     runs = [run_of(rules(1, 20, 300), seed, repeats, wander=0.02) for seed in range(15)]

@@ -147,6 +147,15 @@ def test_a_report_speaks_of_theory_and_corrections_only_where_there_are_some(sto
     assert not any(claim in words_on_patterns(run) for claim in claims)
 
 
+def test_without_loads_latency_is_drawn_against_the_rate(stored):
+    run = gaplab.open_run(stored)
+    trial = run.trials[-1]
+    trial.load, trial.labels = None, {"load": None}
+    first, *_ = points_of(gaplab.figures(run)["patterns"])
+    assert (float(first["x"]), first["x_axis"]) == (50, "rate [kpps]")
+    assert "load" not in trial_tables([trial])[0].header
+
+
 def test_a_trial_that_kept_only_its_probes_is_reported_and_analysed(stored, tmp_path):
     run = gaplab.open_run(shutil.copytree(stored, tmp_path / "run"))
     for trial in run.trials:

@@ -34,10 +34,17 @@ def introduction(trials: list[Trial]) -> str:
     return " ".join(sentences)
 
 
+def _level(trial: Trial) -> float:
+    """Its load or, where the device has no known capacity, its rate in kpps."""
+    return trial.load or (trial.rate_pps or trial.achieved_rate_pps or 0) / 1e3
+
+
+def _level_axis(trials: list[Trial]) -> str:
+    return "load ρ" if trials[0].load else "rate [kpps]"
+
+
 def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
-    points = [
-        (t.pattern, t.load, t.mean_latency_ns) for t in trials if t.load and t.mean_latency_ns
-    ]
+    points = [(t.pattern, _level(t), t.mean_latency_ns) for t in trials if t.mean_latency_ns]
     scale, unit = time_unit(max((mean.value for *_, mean in points), default=0))
     for pattern, marker in zip(dict.fromkeys(t.pattern for t in trials), "so^vD" * 9, strict=False):
         own = [(load, mean.value, mean.uncertainty) for p, load, mean in points if p == pattern]
@@ -51,7 +58,11 @@ def _means(figure: Figure, panel: Axes, trials: list[Trial]) -> None:
         waits = np.array([mean_wait("poisson", load, service_time) for load in loads])
         theory = (trials[0].idle_latency_ns + waits) / scale
         figure.line(panel, "M/D/1 theory", loads, theory, **_THEORY)
-    panel.set(xlabel="load ρ", ylabel=f"mean latency [{unit}]", title="Mean, with 95 % interval")
+    panel.set(
+        xlabel=_level_axis(trials),
+        ylabel=f"mean latency [{unit}]",
+        title="Mean, with 95 % interval",
+    )
     panel.set_xlim(left=0)
     if len(trials) > _MOST_NAMED and all(mean.value > 0 for *_, mean in points):
         panel.set_yscale("log")
@@ -63,14 +74,15 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
     lowest_ns = max(right_ns / 1e4, min(t.latency_ns.p50 for t in trials if t.latency_ns))
     scale, unit = time_unit(right_ns / 10)
     patterns = list(dict.fromkeys(trial.pattern for trial in trials))
-    loads = sorted({trial.load or 0 for trial in trials})
+    loads = sorted(set(map(_level, trials)))
     for trial in trials:
         offset = trial.offset_ns.value if trial.offset_ns else 0
         x, shares = run.latency_survey(trial, offset).histogram("latency").tail()
-        strength = 0.35 + 0.65 * (loads.index(trial.load or 0) + 1) / len(loads)
+        strength = 0.35 + 0.65 * (loads.index(_level(trial)) + 1) / len(loads)
         style = {"color": f"C{patterns.index(trial.pattern)}", "alpha": strength}
         # With many patterns, the left panel's legend serves for the colours.
-        name = f"{'_' * (len(trials) > _MOST_NAMED)}{trial.pattern}, ρ = {trial.load or 0:g}"
+        level = f"ρ = {trial.load:g}" if trial.load else f"{_level(trial):g} kpps"
+        name = f"{'_' if len(trials) > _MOST_NAMED else ''}{trial.pattern}, {level}"
         figure.line(panel, name, x / scale, shares, **style)
         if _has_theory(trial) and trial.load and trial.service_time_ns:
             waits = np.linspace(0, right_ns, 120)
@@ -91,15 +103,17 @@ def _tails(figure: Figure, panel: Axes, run: Run, trials: list[Trial]) -> None:
 
 def _counter(figure: Figure, panel: Axes, trials: list[Trial], name: str) -> None:
     for pattern in dict.fromkeys(trial.pattern for trial in trials):
-        own = sorted((t.load or 0, t.observed[name]) for t in trials if t.pattern == pattern)
+        own = sorted((_level(t), t.observed[name]) for t in trials if t.pattern == pattern)
         figure.line(panel, pattern, *np.array(own).T, marker="o")
-    panel.set(xlabel="load ρ", ylabel="in a second", ylim=(0, None))
+    panel.set(xlabel=_level_axis(trials), ylabel="in a second", ylim=(0, None))
     panel.set_title(f"The device's {name}", parse_math=False)
 
 
 def figures(run: Run, trials: list[Trial]) -> list[Figure]:
     if not (trials := [trial for trial in trials if trial.latency_ns]):
         return []
+    # A flood has no place on an axis of loads.
+    trials = [trial for trial in trials if trial.load] or trials
     caption = "Latency by load and pattern."
     if any(map(_has_theory, trials)):
         caption += " The dashed lines are theory, with no fitted parameter."

@@ -12,6 +12,7 @@ from . import cables, loopback, patterns, precision, qos, summary, timestamps
 from .figure import Figure
 from .page import Section
 
+_GENERATOR_FAULTS = {"rate", "late", "dry", "pattern", "burst", "stall", "receiver-dropped"}
 _Introduction = str | Callable[[list[Trial]], str]
 _EXPERIMENTS: dict[str, tuple[_Introduction, Callable[[Run, list[Trial]], list[Figure]]]] = {
     "loopback": (loopback.INTRODUCTION, loopback.figures),
@@ -51,7 +52,7 @@ def run_sections(run: Run) -> list[Section]:
     for name, trials in by_experiment(run.trials).items():
         introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
         # Where the generator is what is measured, its failures are results, and are drawn as such.
-        excused = {"rate", "late", "dry", "receiver-dropped"} if name == "precision" else set()
+        excused = _GENERATOR_FAULTS if name == "precision" else set()
         usable = [
             trial
             for trial in trials
