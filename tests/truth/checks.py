@@ -171,19 +171,18 @@ def check_latency(case, measured):
             continue
         assert reported.count == len(own), f"{name} has other samples"
         for figure, true_ns in _true_figures(case, trial, truth, own).items():
-            value, error_ns = getattr(reported, figure), _error_ns(case, trial, figure, true_ns)
+            value, error_ns = getattr(reported, figure), _error_ns(case, measured, figure, true_ns)
             assert abs(value - true_ns) <= error_ns, (
                 f"the {figure} of {name} is {value:.1f} ns, for {true_ns:.1f} ± {error_ns:.1f}"
             )
 
 
-def _error_ns(case, trial, figure, true_ns):
-    if trial.probes:
+def _error_ns(case, measured, figure, true_ns):
+    if (trial := measured.trial).probes:
         return 2 * trial.granularity_ns + trial.probes.clock_bound_ns
     if case.tester.fault in ("stalls", "slow receiver"):
         return math.inf if figure == "max" else _material_ns(true_ns)
-    stalled_ns = sum(event.get("duration_ns", 0) for event in case.tester.events)
-    return SOFTWARE_STAMP_ERROR_NS + stalled_ns
+    return SOFTWARE_STAMP_ERROR_NS + measured.truth.stalled_ns
 
 
 def check_undisturbed(case, measured, undisturbed):

@@ -15,6 +15,8 @@ class Truth:
     """A row for each copy that reached the far port while the trial ran, in order of arrival."""
     dropped: np.ndarray
     """The numbers of the frames of which the device has dropped a copy."""
+    stalled_ns: float
+    """For how long in all the tester's CPU stood still."""
 
     @property
     def flows(self):
@@ -58,10 +60,11 @@ class Truth:
 def read_last_trial(file):
     lines = file.read_text().rpartition("trial,")[2].splitlines()[1:]
     rows = np.loadtxt(lines, _ROW, delimiter=",", ndmin=1) if lines else np.empty(0, _ROW)
-    rows = rows[rows["event"] != "stall"]
+    is_stall = rows["event"] == "stall"
+    stalled_ns, rows = rows["detail"][is_stall].sum() / 1e3, rows[~is_stall]
     is_sent = rows["event"] == "sent"
     # Frames are numbered on from trial to trial, and an earlier trial's may still come out.
     rows["frame"] -= rows["frame"][is_sent].min(initial=2**62)
     sent, rows = rows[is_sent], rows[~is_sent & (rows["frame"] >= 0)]
     is_dropped = rows["event"] == "dropped"
-    return Truth(sent, rows[~is_dropped], rows["frame"][is_dropped])
+    return Truth(sent, rows[~is_dropped], rows["frame"][is_dropped], stalled_ns)

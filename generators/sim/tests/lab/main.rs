@@ -1,6 +1,8 @@
 //! The real ixgbe driver on the model: send, and expect at time t.
 
 mod driving;
+mod faults;
+mod impairments;
 mod rules;
 mod stamps;
 
