@@ -153,6 +153,11 @@ impl WireBacklog {
         self.busy_until = Some(busy_until.max(now) + self.shortest_byte * bytes);
     }
 
+    /// Before this, the wire cannot have sent all that it was given.
+    pub fn busy_until(&self) -> Option<Time> {
+        self.busy_until
+    }
+
     /// The port was full at some time after `since`. That keeps the bound from drifting away.
     pub fn found_full(&mut self, since: Time) {
         let waiting = self.shortest_byte * (self.handed_over - self.positions[self.oldest]);

@@ -1,7 +1,7 @@
 //! Software pacing: a deadline for each frame, with a bounded catch-up after a stall.
 
 use gaplab_timestamping::Time;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Departure, Pattern};
 
@@ -10,10 +10,19 @@ const OVERSHOOT: Time = Time::from_nanos(100);
 const INSTALMENT: f64 = 0.125;
 const LEAST_INSTALMENT_NS: f64 = 400.0;
 
+/// A delay of over `after_ns` is paid off with a smaller share of each gap, to spare the device.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LongDelay {
+    pub after_ns: Time,
+    pub catch_up: f64,
+}
+
 #[derive(Clone, Copy)]
 pub struct Pacer {
     /// The share of a gap that catching up may take from it.
     catch_up: f64,
+    long_delay: LongDelay,
     is_gentle: bool,
     /// How far behind the schedule the last frame left.
     pub debt: Time,
@@ -22,8 +31,13 @@ pub struct Pacer {
 impl Pacer {
     /// Uneven gaps make small debts all the time, which must not linger. And whoever allows half
     /// of each gap cares more for the rate than for evenness.
-    pub fn new(catch_up: f64, pattern: &Pattern) -> Pacer {
-        Pacer { catch_up, is_gentle: *pattern == Pattern::Cbr && catch_up < 0.5, debt: Time::ZERO }
+    pub fn new(catch_up: f64, long_delay: Option<LongDelay>, pattern: &Pattern) -> Pacer {
+        Pacer {
+            catch_up,
+            long_delay: long_delay.unwrap_or(LongDelay { after_ns: Time::NEVER, catch_up }),
+            is_gentle: *pattern == Pattern::Cbr && catch_up < 0.5,
+            debt: Time::ZERO,
+        }
     }
 
     /// When to send the frame that is due at `departure`.
@@ -32,7 +46,9 @@ impl Pacer {
         if self.debt == Time::ZERO {
             return departure.at;
         }
-        let most = departure.gap.nanos_f64() * self.catch_up;
+        let long = self.long_delay;
+        let share = if self.debt > long.after_ns { long.catch_up } else { self.catch_up };
+        let most = departure.gap.nanos_f64() * share;
         // Paying a stall off at once would make a second gap as wrong as the first.
         let gently = (self.debt.nanos_f64() * INSTALMENT).max(LEAST_INSTALMENT_NS);
         let repaid = Time::from_nanos_f64(if self.is_gentle { most.min(gently) } else { most });
@@ -102,7 +118,8 @@ mod tests {
     fn pace(rate_pps: f64, count: usize, reading: impl Fn(Time) -> Time) -> (Vec<Time>, u32) {
         let load = Load { pattern: Pattern::Cbr, rate_pps, seed: 0 };
         let mut schedule = Schedule::new(&load, Time::ZERO).unwrap();
-        let (mut pacer, mut now, mut caught_up) = (Pacer::new(0.1, &load.pattern), Time::ZERO, 0);
+        let (mut pacer, mut now, mut caught_up) =
+            (Pacer::new(0.1, None, &load.pattern), Time::ZERO, 0);
         let times = (0..count).map(|_| {
             let departure = schedule.advance();
             let deadline = pacer.deadline(departure);
@@ -120,6 +137,18 @@ mod tests {
         let shortest = times.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap();
         assert_eq!((shortest, caught_up), (Time::from_micros(9), 57));
         assert_eq!(times[99], Time::from_micros(990));
+    }
+
+    #[test]
+    fn a_long_delay_is_paid_off_more_slowly_than_a_short_one() {
+        let long_delay = LongDelay { after_ns: Time::from_micros(100), catch_up: 0.1 };
+        let mut pacer = Pacer::new(0.5, Some(long_delay), &Pattern::Poisson);
+        let departure = Departure { at: Time::from_millis(1), gap: Time::from_micros(40) };
+        let mut deadline_us = |debt_us| {
+            pacer.debt = Time::from_micros(debt_us);
+            pacer.deadline(departure).nanos() / 1_000
+        };
+        assert_eq!([deadline_us(90), deadline_us(110)], [1_070, 1_106]);
     }
 
     #[test]

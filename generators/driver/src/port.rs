@@ -45,6 +45,11 @@ pub trait TxQueue: Send {
 
     /// Whether the port still holds frames that it has not sent.
     fn is_busy(&mut self) -> bool;
+
+    /// Whether `is_busy` only waits long enough, because the port does not say.
+    fn guesses_when_idle(&self) -> bool {
+        false
+    }
 }
 
 pub trait RxQueue: Send {

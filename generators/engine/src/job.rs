@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use gaplab_ratecontrol::Load;
+use gaplab_ratecontrol::{Load, LongDelay};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::probe::PtpForm;
 use serde::{Deserialize, Serialize};
@@ -72,6 +72,12 @@ pub struct SendJob {
     pub limit: Limit,
     pub warm_up_ns: Time,
     pub method: Method,
+    pub long_delay: Option<LongDelay>,
+    /// Measures how far the actual gaps are from a random pattern's.
+    #[serde(default)]
+    pub measures_distance: bool,
+    /// Measures the rate across gaps that are meant to be at most so long.
+    pub burst_gap_ns: Option<Time>,
     /// A frame that leaves later than this is counted late.
     pub late_after_ns: Time,
     /// The most frames in one call to the port.
@@ -302,8 +308,6 @@ pub struct ReceiveJob {
     pub quiet_ns: Option<Time>,
     /// In its place, while none of the sender's packets has come.
     pub first_quiet_ns: Option<Time>,
-    /// In its place, once the sender's last packet has come and none was reordered.
-    pub in_order_quiet_ns: Option<Time>,
     /// Another engine sends, and the `drain` command will say when it has ended.
     #[serde(default)]
     pub awaits_drain: bool,

@@ -11,6 +11,7 @@ mod frames;
 mod host;
 mod inventory;
 pub mod job;
+mod limiters;
 mod neighbours;
 mod playlist;
 mod protocol;

@@ -1,6 +1,7 @@
 //! Runs one job: starts its workers, each on its core, and gathers their reports.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use gaplab_driver::{Context, Control, Counters, Port, Result, fail, refuse};
 use gaplab_sim::Lab;
@@ -11,7 +12,8 @@ use serde::Serialize;
 use crate::clocks::{self, Comparison};
 use crate::cpu::{Cpus, WORKER};
 use crate::forward::ForwardReport;
-use crate::job::{Job, Method, SendJob};
+use crate::job::Job;
+use crate::limiters::Limiters;
 use crate::neighbours::Mac;
 use crate::playlist::Contents;
 use crate::protocol::Event;
@@ -62,13 +64,14 @@ impl Run<'_> {
     }
 
     pub fn in_virtual_time(self, lab: &Lab) -> Result<JobReport> {
+        lab.begin_job(self.job.send.as_ref().is_some_and(|send| send.log.is_some()));
         let record =
             self.job.send.as_ref().and_then(|send| Some((send.port, send.record.as_ref()?)));
         let report = self
             .on(lab, || record.map_or(Ok(()), |(port, path)| Recording::start(lab, port, path)));
         let recorded =
             record.and_then(|(port, _)| lab.set_tap(port, None)).map_or(Ok(()), |tap| tap.finish());
-        lab.check().and(recorded).and(report)
+        lab.end_job().and(recorded).and(report)
     }
 
     /// Calls `accepted` once nothing can refuse the job any more.
@@ -98,15 +101,19 @@ impl Run<'_> {
             }
             _ => workers::plan(job, queues, &signals, clock, cpus)?,
         };
-        let sends = [&job.send, &job.send_back];
-        let [there, back] = sends
-            .map(|send| send.as_ref().map_or(Ok(None), |send| limit_rate(send, &mut controls)));
-        let limited_pps = [there?, back?];
+        let mut limiters = Limiters::set(job, controls)?;
+        let controls = &mut limiters.controls;
         accepted()?;
-        let log = job.send.as_ref().and_then(|send| send.log.as_ref());
-        let log = log.map(|path| create_fresh(path, log::HEADER.as_bytes())).transpose()?;
-        let probes = job.send.as_ref().and_then(|send| send.probes.as_ref()?.path.as_ref());
-        let probes = probes.map(|path| create_fresh(path, PROBES_HEADER.as_bytes())).transpose()?;
+        let create = |path: Option<&PathBuf>, header: &str| {
+            path.map(|path| create_fresh(path, header.as_bytes())).transpose()
+        };
+        let (send, receive) = (job.send.as_ref(), job.receive.as_ref());
+        let log = send.and_then(|send| send.log.as_ref());
+        let log = create(log.or(receive.and_then(|receive| receive.log.as_ref())), log::HEADER)?;
+        let log_back = job.send_back.as_ref().and_then(|send| send.log.as_ref());
+        let log_back = create(log_back, log::HEADER)?;
+        let probes = send.and_then(|send| send.probes.as_ref()?.path.as_ref());
+        let probes = create(probes, PROBES_HEADER)?;
         let mut report = JobReport::default();
         report.cpus.extend(workers.iter().map(|worker| worker.core.cpu));
         // A receiver's core is not among the busy: its file must get written even if none is idle.
@@ -121,7 +128,7 @@ impl Run<'_> {
             spare_cpus: spare.clone(),
         };
 
-        let before = read_counters(&mut controls)?;
+        let before = read_counters(controls)?;
         let outcomes = std::thread::scope(|scope| {
             let threads = workers.into_iter().map(|worker| {
                 let (notice, signals) = (controller.done_notice(), &signals);
@@ -156,7 +163,7 @@ impl Run<'_> {
             threads.into_iter().map(|thread| thread.join()).collect::<Vec<_>>()
         });
         // A port that has vanished has made its worker fail, which says more.
-        let after = read_counters(&mut controls).unwrap_or_else(|_| before.clone());
+        let after = read_counters(controls).unwrap_or_else(|_| before.clone());
         report.counters =
             after.into_iter().zip(before).map(|(now, then)| now.since(then)).collect();
         for outcome in outcomes {
@@ -181,39 +188,32 @@ impl Run<'_> {
                 }
             }
         }
-        for ((send, sent), pps) in
-            sends.into_iter().zip([&mut report.send, &mut report.send_back]).zip(limited_pps)
-        {
-            if let (Some(send), Some(sent), Some(_)) = (send, sent, pps) {
+        for (sent, pps) in [&mut report.send, &mut report.send_back].into_iter().zip(limiters.pps) {
+            if let Some(sent) = sent {
                 sent.limited_pps = pps;
-                (0..send.queues())
-                    .try_for_each(|queue| controls[send.port].limit_rate(queue, None).map(drop))?;
             }
         }
-        if let Some(sent) = &report.send {
-            let received = report.receive.as_ref();
-            let stalls = sent.log.csv() + &received.map(|part| part.log.csv()).unwrap_or_default();
-            let rows = received.and_then(|part| part.probes.as_ref()).map_or("", |all| &all.csv);
-            for (file, text) in [(log, stalls.as_str()), (probes, rows)] {
-                file.map_or(Ok(()), |mut file| file.write_all(text.as_bytes()))
-                    .context("write the trial's records")?;
-            }
+        limiters.switch_off()?;
+        let probe_rows = report.receive.as_ref().and_then(|part| part.probes.as_ref());
+        for (file, text) in [
+            (log, stall_rows(&report.send, &report.receive)),
+            (log_back, stall_rows(&report.send_back, &report.receive_back)),
+            (probes, probe_rows.map(|all| all.csv.clone()).unwrap_or_default()),
+        ] {
+            file.map_or(Ok(()), |mut file| file.write_all(text.as_bytes()))
+                .context("write the trial's records")?;
         }
         Ok(report)
     }
 }
 
-fn merge<R>(all: &mut Option<R>, part: R, merged: fn(R, R) -> R) {
-    *all = all.take().into_iter().chain([part]).reduce(merged);
+fn stall_rows(sent: &Option<SendReport>, received: &Option<ReceiveReport>) -> String {
+    let logs = sent.iter().map(|sent| &sent.log).chain(received.iter().map(|part| &part.log));
+    logs.map(log::Log::csv).collect()
 }
 
-/// Sets the NIC's limiter if the job is to use it. Returns its rate in packets, after rounding.
-fn limit_rate(job: &SendJob, controls: &mut [&mut Box<dyn Control>]) -> Result<Option<f64>> {
-    let (Method::Hardware, Some(load)) = (&job.method, &job.load) else { return Ok(None) };
-    let bits = 8.0 * job.mean_size;
-    let each = Some(load.rate_pps * bits / job.queues() as f64);
-    let limit = |queue| Ok(controls[job.port].limit_rate(queue, each)?.map(|bps| bps / bits));
-    (0..job.queues()).map(limit).sum()
+fn merge<R>(all: &mut Option<R>, part: R, merged: fn(R, R) -> R) {
+    *all = all.take().into_iter().chain([part]).reduce(merged);
 }
 
 fn read_counters(controls: &mut [&mut Box<dyn Control>]) -> Result<Vec<Counters>> {

@@ -150,6 +150,10 @@ impl TxQueue for DpdkTx {
         self.send(ticks.len())
     }
 
+    fn guesses_when_idle(&self) -> bool {
+        true
+    }
+
     fn is_busy(&mut self) -> bool {
         let frame = self.wire_bps.map_or(0, |bps| wire_time(self.capacity, bps).nanos() as u64);
         let wait = LINGER + Duration::from_nanos(frame * self.queue.device.setup.ring_size as u64);

@@ -88,17 +88,11 @@ impl Receiver<'_> {
         if accounted >= drain.sent && counts.duplicates == 0 {
             return WAIT_FOR_DUPLICATES;
         }
-        let missing = self.missing.as_ref();
-        let least = match (job.first_quiet_ns, job.in_order_quiet_ns) {
-            (Some(quiet), _) if accounted + self.report.warm_up == 0 => quiet,
-            (_, Some(quiet)) if missing.is_some_and(|runs| runs.ended_in_order(drain.sent)) => {
-                quiet
-            }
-            _ => job.quiet_ns.unwrap_or(Time::NEVER),
-        };
+        let has_any = accounted + self.report.warm_up > 0;
+        let least = job.first_quiet_ns.filter(|_| !has_any).or(job.quiet_ns).unwrap_or(Time::NEVER);
         // Two lower bounds on the path's longest latency, neither of which needs a timestamp.
         let after_the_end = active - drain.began;
-        let depth = missing.map_or(0, |runs| runs.reordering_depth);
+        let depth = self.missing.as_ref().map_or(0, |runs| runs.reordering_depth);
         let overtaken_for = drain.sending / drain.sent.max(1) * depth;
         least.max(after_the_end).max(overtaken_for * 2)
     }

@@ -74,11 +74,6 @@ impl MissingRuns {
         }
     }
 
-    /// Whether the last of so many `sent` packets has come, and none has overtaken another.
-    pub fn ended_in_order(&self, sent: u64) -> bool {
-        self.expected >= sent && self.reordering_depth == 0
-    }
-
     pub fn finish(&mut self, sent: u64) -> Vec<MissingRun> {
         if sent > self.expected {
             self.skip_to(sent);
@@ -107,7 +102,7 @@ mod tests {
         let mut runs = MissingRuns::default();
         [0, 2, 1, 6, 4].into_iter().for_each(|sequence| runs.arrived(sequence));
         let run = |first, last, missing| MissingRun { first, last, missing };
-        assert!(!runs.ended_in_order(7));
+        assert_eq!(runs.reordering_depth, 3);
         assert_eq!(runs.finish(9), [run(3, 5, 2), run(7, 8, 2)]);
     }
 
@@ -115,7 +110,6 @@ mod tests {
     fn many_runs_are_joined_and_keep_their_count() {
         let mut runs = MissingRuns::default();
         (0..1_000_000).filter(|sequence| sequence % 10 != 3).for_each(|n| runs.arrived(n));
-        assert!(runs.ended_in_order(1_000_000));
         let runs = runs.finish(1_000_000);
         assert_eq!(runs.iter().map(|run| run.missing).sum::<u64>(), 100_000);
     }

@@ -4,10 +4,10 @@ use gaplab_driver::{MAX_BATCH, Marks, Result};
 use gaplab_ratecontrol::{FillerPlanner, Piece, Ticket, Timetable, WireBacklog};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
-use gaplab_timestamping::ethernet::FCS_LEN;
+use gaplab_timestamping::ethernet::{FCS_LEN, WIRE_OVERHEAD};
 use gaplab_timestamping::filler;
 
-use super::Sender;
+use super::{Sender, WireEnd};
 use crate::background::Background;
 use crate::frames::Frames;
 use crate::job::{FillerJob, FillerKind};
@@ -27,6 +27,8 @@ struct Planned {
     planned: (usize, usize),
     taken: (usize, usize),
     first_sequence: u64,
+    /// When the last frame that the port has taken was due, and where on the wire it began.
+    previous: Option<(Time, u64)>,
 }
 
 impl Planned {
@@ -70,7 +72,7 @@ impl Sender<'_> {
         fillers: &FillerJob,
         clock: &impl Clock,
         background: &mut impl Background,
-    ) -> Result<()> {
+    ) -> Result<Option<WireEnd>> {
         let link_bps = self.port.link_bps.expect("`new` has checked it");
         let mut planner = FillerPlanner::new(timetable, link_bps, fillers.shortest);
         let mut backlog = WireBacklog::new(link_bps, self.port.tx_depth);
@@ -88,9 +90,11 @@ impl Sender<'_> {
             planned: (0, 0),
             taken: (0, 0),
             first_sequence: 0,
+            previous: None,
         };
         let start = clock.now();
         let (mut now, mut progressed, give_up) = (start, start, start + self.longest_run());
+        let (mut first_handed_over, mut handed_over) = (None, 0);
         self.report.pacing.get_or_insert_default();
         while !self.must_end(now > give_up) {
             if plan.taken == plan.planned && !plan.plan(&mut planner, self.job.batch) {
@@ -124,19 +128,22 @@ impl Sender<'_> {
                 continue;
             }
             now = clock.now();
-            progressed = now;
+            (progressed, handed_over) = (now, plan.ends[first + taken - 1]);
+            first_handed_over.get_or_insert(now);
             backlog.handed_over(&plan.ends[first..][..taken], now);
             self.count_pieces(&mut plan, taken, source.probe.warm_up);
             (self.report.dry_spells, self.report.misplaced) =
                 (backlog.dry_spells, planner.misplaced);
             background.poll(clock);
         }
-        // A wire that never ran dry has kept the schedule to the byte.
-        let behind = now - start - Time::from_ticks(8 * planner.wire_position(), link_bps);
-        let lost = if backlog.dry_spells > 0 { behind.max(Time::ZERO) } else { Time::ZERO };
-        self.report.elapsed_ns =
-            self.report.pacing.map_or(lost, |pacing| pacing.intended_ns + lost);
-        Ok(())
+        // A wire that never ran dry has kept the schedule to the byte, if it is as fast as it says.
+        self.report.elapsed_ns = self.report.pacing.map_or(Time::ZERO, |pacing| pacing.intended_ns);
+        let on_the_wire = Time::from_ticks(8 * handed_over, link_bps);
+        Ok(Some(WireEnd {
+            not_before: backlog.busy_until().unwrap_or(start),
+            trial_share: self.report.elapsed_ns.nanos_f64() / on_the_wire.nanos_f64().max(1.0),
+            ..WireEnd::due_at(first_handed_over.unwrap_or(start) + on_the_wire)
+        }))
     }
 
     #[inline]
@@ -148,8 +155,22 @@ impl Sender<'_> {
             let (pacing, due) =
                 (self.report.pacing.get_or_insert_default(), &plan.due[frames.clone()]);
             due.first().into_iter().chain(due.last()).for_each(|&due| pacing.add(due, due, 0));
-            self.report.count(&plan.frames[frames]);
+            self.report.count(&plan.frames[frames.clone()]);
             self.gauge.set(self.report.sent);
+            if self.measures_gaps() {
+                self.count_gaps_on_the_wire(plan, frames);
+            }
+        }
+    }
+
+    fn count_gaps_on_the_wire(&mut self, plan: &mut Planned, frames: std::ops::Range<usize>) {
+        let byte_time = Time::from_ticks(8, self.port.link_bps.expect("`new` has checked it"));
+        for frame in frames {
+            let wire_size = u64::from(plan.frames[frame].size) + WIRE_OVERHEAD as u64;
+            let (due, start) = (plan.due[frame], plan.ends[plan.places[frame]] - wire_size);
+            if let Some((due_before, start_before)) = plan.previous.replace((due, start)) {
+                self.count_gap(due - due_before, byte_time * (start - start_before));
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Sending as fast as the port takes frames: at its line rate, or at its limiter's.
 
+use std::collections::VecDeque;
+
 use gaplab_driver::{MAX_BATCH, Result};
 use gaplab_ratecontrol::Source;
 use gaplab_timestamping::Time;
@@ -7,9 +9,27 @@ use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::ethernet::{FCS_LEN, WIRE_OVERHEAD};
 use gaplab_timestamping::probe::Probe;
 
-use super::{FlowReport, Sender};
+use super::{FlowReport, Sender, WireEnd};
 use crate::background::Background;
 use crate::frames::Frames;
+
+/// A port that takes nothing in so much of a run's end, or in its second half, is not just slow.
+const BLOCKED_AT_THE_END: Time = Time::from_millis(100);
+
+/// The bytes that have left a full ring. A limiter keeps bytes, and the sizes may differ.
+struct RingContents {
+    sizes: VecDeque<u16>,
+    depth: usize,
+    bytes_gone: u64,
+}
+
+impl RingContents {
+    fn add(&mut self, sizes: impl Iterator<Item = u16>) {
+        self.sizes.extend(sizes);
+        let gone = self.sizes.drain(..self.sizes.len().saturating_sub(self.depth));
+        self.bytes_gone += gone.map(u64::from).sum::<u64>();
+    }
+}
 
 impl Sender<'_> {
     pub(super) fn flat_out(
@@ -17,7 +37,7 @@ impl Sender<'_> {
         frames: &mut Frames,
         clock: &impl Clock,
         background: &mut impl Background,
-    ) -> Result<()> {
+    ) -> Result<Option<WireEnd>> {
         let (limit, warm_up) = (self.job.limit, self.job.warm_up_ns);
         // Under a limiter, the ring holds a long time's frames, so a duration becomes a count.
         let frames_in = |time: Time| {
@@ -31,29 +51,39 @@ impl Sender<'_> {
                 None => (warm_up, count, duration),
             },
         );
+        let (mut start, depth) = (Time::ZERO, self.port.tx_depth);
+        let mut ring = RingContents {
+            sizes: VecDeque::with_capacity(depth + MAX_BATCH),
+            depth,
+            bytes_gone: 0,
+        };
         for (warm_up, count, duration) in phases {
             frames.probe.warm_up = warm_up;
-            self.flood(frames, count, duration, clock, background)?;
+            start = self.flood(frames, count, duration, &mut ring, clock, background)?;
             if warm_up && self.job.warm_up_ns > Time::ZERO {
                 frames.restart();
             }
         }
-        Ok(())
+        let end = WireEnd::due_at(start + self.report.elapsed_ns);
+        // A limiter's rate is measured as it goes.
+        Ok(self.job.load.is_none().then_some(WireEnd { began_full: warm_up > Time::ZERO, ..end }))
     }
 
+    /// Returns when it began.
     fn flood(
         &mut self,
         frames: &mut Frames,
         count: u64,
         duration: Time,
+        ring: &mut RingContents,
         clock: &impl Clock,
         background: &mut impl Background,
-    ) -> Result<()> {
+    ) -> Result<Time> {
         let (start, is_limited) = (clock.now(), self.job.load.is_some());
         let (mut sent, mut now, mut progressed) = (0, start, start);
-        // The first and the last time that a full port made room, with the count by then.
+        // The first and the last time that a full port made room, with the bytes gone by then.
         let (mut was_full, mut steady) = (false, None::<[(Time, u64); 2]>);
-        let mut waiting = Vec::with_capacity(MAX_BATCH);
+        let (mut waiting, mut blocked) = (Vec::with_capacity(MAX_BATCH), Time::ZERO);
         while sent < count
             && (is_limited || now - start < duration)
             && !self.must_end(now - start > duration)
@@ -76,13 +106,15 @@ impl Sender<'_> {
             let claimed = batch.len();
             let taken = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
             if taken == 0 {
+                blocked = now - progressed;
                 self.wait_for_port(progressed, clock, background)?;
                 (was_full, now) = (true, clock.now());
                 continue;
             }
             now = clock.now();
             if std::mem::take(&mut was_full) {
-                steady.get_or_insert([(now, sent); 2])[1] = (now, sent);
+                let mark = (now, ring.bytes_gone);
+                steady.get_or_insert([mark; 2])[1] = mark;
             }
             (sent, progressed) = (sent + taken as u64, now);
             match &frames.plain {
@@ -93,10 +125,22 @@ impl Sender<'_> {
                 }
                 None => self.report.count(&waiting[..taken]),
             }
+            if is_limited {
+                match &frames.plain {
+                    Some(plain) => {
+                        ring.bytes_gone += (taken * (plain.template.len() + FCS_LEN)) as u64
+                    }
+                    None => ring.add(waiting[..taken].iter().map(|frame| frame.size)),
+                }
+            }
             waiting.drain(..taken.min(waiting.len()));
             self.gauge.set(self.report.sent);
             // Whoever shares this core must keep up with what is sent.
             _ = (0..self.job.batch).all(|_| background.poll(clock));
+        }
+        if was_full && (blocked > BLOCKED_AT_THE_END || blocked > duration / 2) && !is_limited {
+            self.report.elapsed_ns = now - start;
+            return self.blocked();
         }
         // The ring takes the last frames before the wire has time for them.
         let bytes =
@@ -108,13 +152,15 @@ impl Sender<'_> {
             if frames.probe.warm_up { Time::ZERO } else { on_the_wire.max(progressed - start) };
         if is_limited && !frames.probe.warm_up {
             self.flush(clock, background)?;
+            let bytes: u64 = self.report.flows.iter().map(|flow| flow.bytes).sum();
             self.report.elapsed_ns = match steady {
-                Some([first, last]) if last.1 - first.1 > sent / 2 => {
-                    (last.0 - first.0) * sent / (last.1 - first.1)
+                Some([first, last]) if last.1 - first.1 > bytes / 2 => {
+                    let scale = bytes as f64 / (last.1 - first.1) as f64;
+                    Time::from_nanos_f64((last.0 - first.0).nanos_f64() * scale)
                 }
                 _ => clock.now() - start,
             };
         }
-        Ok(())
+        Ok(start)
     }
 }

@@ -6,7 +6,7 @@ use gaplab_ratecontrol::{Pacer, Timetable, Turn};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 
-use super::Sender;
+use super::{Sender, WireEnd};
 use crate::background::Background;
 use crate::frames::Frames;
 
@@ -23,10 +23,11 @@ impl Sender<'_> {
         catch_up: f64,
         clock: &impl Clock,
         background: &mut impl Background,
-    ) -> Result<()> {
+    ) -> Result<Option<WireEnd>> {
         let soon = self.queue.launch_clock()? + HORIZON;
         let start = *self.way.relay.start.get_or_init(|| soon);
         let (mut pacer, mut progressed) = (self.pacer(catch_up), clock.now());
+        let mut previous = Time::ZERO;
         let mut turns = ArrayVec::<Turn, MAX_BATCH>::new();
         self.report.pacing.get_or_insert_default();
         while let Some(first) = turns.first().copied().or(timetable.upcoming()) {
@@ -61,19 +62,20 @@ impl Sender<'_> {
                 turns[..batch.len()].iter().map(|turn| start + launch(&mut trial, turn)).collect();
             let taken = if times.is_empty() { 0 } else { self.queue.send_at(&times)? };
             for turn in turns.drain(..taken) {
-                self.count_departure(
-                    turn,
-                    &[turn.frame],
-                    turn.departure.at,
-                    launch(&mut pacer, &turn),
-                    clock,
-                );
+                let late_before = pacer.debt;
+                let actual = launch(&mut pacer, &turn);
+                let (due, frames) = (turn.departure.at, [turn.frame]);
+                self.count_departure(turn, &frames, due, actual, late_before, clock);
+                if !turn.warm_up && turn.sequence > 0 {
+                    self.count_gap(turn.departure.gap, actual - previous);
+                }
+                previous = actual;
             }
             if taken > 0 {
                 progressed = clock.now();
             }
             self.wait_for_port(progressed, clock, background)?;
         }
-        Ok(())
+        Ok(None)
     }
 }

@@ -6,10 +6,12 @@ mod launched;
 pub mod log;
 mod paced;
 mod relay;
+mod wire;
 
 use gaplab_driver::{MAX_BATCH, PortInfo, Result, TxQueue, fail, refuse};
 use gaplab_ratecontrol::{
-    FillerPlanner, Lane, Pacer, Punctuality, Source, Ticket, Timetable, Turn, WireTimes,
+    BurstGaps, FillerPlanner, GapDistance, Lane, LatenessCurve, Pacer, Punctuality, Source, Ticket,
+    Timetable, Turn, WireTimes,
 };
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
@@ -20,8 +22,9 @@ use crate::background::Background;
 use crate::frames::Frames;
 use crate::job::{Method, SendJob};
 use crate::signals::{Gauge, Signals, Way};
-use log::{Kind, Log};
+use log::{Kind, Log, STALL};
 pub use relay::{Relay, Role};
+use wire::WireEnd;
 
 /// Time to settle between `start` and the first departure.
 const LEAD_IN: Time = Time::from_millis(1);
@@ -53,7 +56,13 @@ pub struct SendReport {
     pub ending: Ending,
     /// From the first departure to the last.
     pub elapsed_ns: Time,
+    /// How much later the port fell idle than its link speed allows, or earlier if negative.
+    pub wire_lag_ns: Time,
     pub pacing: Option<Punctuality>,
+    pub distance: Option<GapDistance>,
+    pub bursts: BurstGaps,
+    /// Spent in handing paced frames to the port.
+    pub in_send_calls_ns: Time,
     /// Frames that the standby core sent.
     pub covered: u64,
     pub fillers: u64,
@@ -96,7 +105,11 @@ impl SendReport {
             ending: self.ending.max(other.ending),
             elapsed_ns: pacing
                 .map_or(self.elapsed_ns.max(other.elapsed_ns), |pacing| pacing.elapsed()),
+            wire_lag_ns: self.wire_lag_ns.max(other.wire_lag_ns),
             pacing,
+            distance: self.distance.zip(other.distance).map(|(ours, theirs)| ours.merged(theirs)),
+            bursts: self.bursts.merged(other.bursts),
+            in_send_calls_ns: self.in_send_calls_ns + other.in_send_calls_ns,
             covered: self.covered + other.covered,
             log: self.log.merged(other.log),
             failure: self.failure.or(other.failure),
@@ -119,6 +132,16 @@ impl Seat {
     pub const ONLY: Seat = Seat { role: Role::Alone, way: 0, lane: Lane::ONLY };
 }
 
+/// What the log's curve of lateness is made from.
+#[derive(Default)]
+struct Lateness {
+    curve: LatenessCurve,
+    /// A smaller delay is no episode.
+    threshold: Time,
+    /// Its catch-up may have left a queue in the device, which the first frames then meet.
+    most_in_warm_up: Time,
+}
+
 pub struct Sender<'a> {
     job: &'a SendJob,
     port: &'a PortInfo,
@@ -131,6 +154,9 @@ pub struct Sender<'a> {
     /// Until it runs.
     frames: Option<Frames<'a>>,
     wire: WireTimes,
+    lateness: Lateness,
+    /// The start of a wait for the port that has reached its limit.
+    overdue_since: Option<Time>,
     report: SendReport,
 }
 
@@ -147,6 +173,8 @@ impl<'a> Sender<'a> {
         }
         let mut frames = Frames::new(job, port, lane)?;
         let log = Log::of_sender(job.log.is_some());
+        let mean_gap = job.load.as_ref().map_or(0.0, |load| lane.of as f64 * 1e9 / load.rate_pps);
+        let threshold = STALL.max(Time::from_nanos_f64(mean_gap / 10.0));
         let mut sender = Sender {
             job,
             port,
@@ -158,6 +186,8 @@ impl<'a> Sender<'a> {
             lane,
             frames: None,
             wire: WireTimes::new(port.link_bps),
+            lateness: Lateness { threshold, ..Lateness::default() },
+            overdue_since: None,
             report: SendReport { log, ..SendReport::default() },
         };
         if let (Method::CrcGap(fillers), Some(_)) = (&job.method, &job.load) {
@@ -196,6 +226,7 @@ impl<'a> Sender<'a> {
         self.queue.claim(1);
         // Made by this thread, so that it shares no cache line with another's.
         self.report.flows = vec![FlowReport::default(); self.job.flows.len().max(1)];
+        self.report.distance = self.job.measures_distance.then(GapDistance::default);
         let mut frames = self.frames.take().expect("`new` has set them");
         let outcome = match (&self.job.load, &self.job.method) {
             (None, _) | (_, Method::Hardware) => self.flat_out(&mut frames, clock, background),
@@ -213,7 +244,9 @@ impl<'a> Sender<'a> {
             self.report.unmade = Some(error.to_string());
             self.signals.stop();
         }
-        if let Err(error) = outcome.and_then(|()| self.flush(clock, background)) {
+        let (log, lane) = (&mut self.report.log, self.lane);
+        self.lateness.curve.finish(|point| log_lateness(log, lane, point, clock));
+        if let Err(error) = outcome.and_then(|end| self.check_wire(end, clock, background)) {
             self.report.failure = Some(error.to_string());
             self.signals.stop();
         }
@@ -221,16 +254,9 @@ impl<'a> Sender<'a> {
         self.report
     }
 
-    fn flush(&mut self, clock: &impl Clock, background: &mut impl Background) -> Result<()> {
-        let since = clock.now();
-        while self.queue.is_busy() {
-            self.wait_for_port(since, clock, background)?;
-        }
-        Ok(())
-    }
-
     fn pacer(&self, catch_up: f64) -> Pacer {
-        Pacer::new(catch_up, &self.job.load.as_ref().expect("a timetable has a load").pattern)
+        let load = self.job.load.as_ref().expect("a timetable has a load");
+        Pacer::new(catch_up, self.job.long_delay, &load.pattern)
     }
 
     /// How long after its start a run that is behind gives up.
@@ -250,7 +276,8 @@ impl<'a> Sender<'a> {
         self.report.ending != Ending::Complete
     }
 
-    /// Counts `frames`, the first of which has `turn` and left `actual` after the start.
+    /// Counts `frames`, the first of which has `turn` and left `actual` after the start. The frame
+    /// before them left `late_before` after its time.
     #[inline]
     fn count_departure(
         &mut self,
@@ -258,13 +285,22 @@ impl<'a> Sender<'a> {
         frames: &[Ticket],
         last_due: Time,
         actual: Time,
+        late_before: Time,
         clock: &impl Clock,
     ) {
+        let lateness = actual - turn.departure.at;
         if turn.warm_up {
+            self.lateness.most_in_warm_up = self.lateness.most_in_warm_up.max(lateness);
             return;
         }
+        if turn.sequence == 0 {
+            self.note_warm_up(lateness, clock);
+        }
+        if self.lateness.curve.concerns(lateness, self.lateness.threshold) {
+            self.follow_lateness(turn.sequence, lateness, late_before, clock);
+        }
         let (due, pacing) = (turn.departure.at, self.report.pacing.get_or_insert_default());
-        let (is_late, count) = (actual - due > self.job.late_after_ns, frames.len() as u64);
+        let (is_late, count) = (lateness > self.job.late_after_ns, frames.len() as u64);
         pacing.add(due, actual, if is_late { count } else { 0 });
         if let Some((_, earlier @ [_, ..])) = frames.split_last() {
             pacing.add(last_due, earlier.iter().fold(actual, |at, &one| at + self.wire.of(one)), 0);
@@ -273,13 +309,52 @@ impl<'a> Sender<'a> {
         self.report.count(frames);
         self.gauge.set(turn.sequence + count);
         for sequence in (turn.sequence..turn.sequence + count).filter(|_| is_late) {
-            self.report.log.add(Kind::Late, sequence, actual - due, clock);
+            self.report.log.add(Kind::Late, sequence, lateness, clock);
+        }
+    }
+
+    /// Begins the curve with a fall from the warm-up's greatest lateness to the `first` frame's.
+    #[cold]
+    fn note_warm_up(&mut self, first: Time, clock: &impl Clock) {
+        let Lateness { most_in_warm_up, threshold, .. } = self.lateness;
+        if most_in_warm_up.max(first) > threshold {
+            log_lateness(&mut self.report.log, self.lane, (0, most_in_warm_up.max(first)), clock);
+            if first <= threshold {
+                log_lateness(&mut self.report.log, self.lane, (0, Time::ZERO), clock);
+            }
+        }
+    }
+
+    #[cold]
+    fn follow_lateness(&mut self, sequence: u64, lateness: Time, before: Time, clock: &impl Clock) {
+        let (log, lane, curve) = (&mut self.report.log, self.lane, &mut self.lateness.curve);
+        let threshold = self.lateness.threshold * log.scarcity_of_points();
+        if curve.concerns(lateness, threshold) {
+            let give = |point| log_lateness(log, lane, point, clock);
+            curve.add((sequence, lateness), before, threshold, give);
+        }
+    }
+
+    /// Whether `count_gap` has anything to do.
+    #[inline]
+    fn measures_gaps(&self) -> bool {
+        self.job.measures_distance || self.job.burst_gap_ns.is_some()
+    }
+
+    /// Compares the gap before a frame of the trial with the schedule's.
+    #[inline]
+    fn count_gap(&mut self, intended: Time, actual: Time) {
+        if let Some(distance) = &mut self.report.distance {
+            distance.add(intended, actual);
+        }
+        if self.job.burst_gap_ns.is_some_and(|longest| intended <= longest) {
+            self.report.bursts.add(intended, actual);
         }
     }
 
     #[cold]
     fn wait_for_port(
-        &self,
+        &mut self,
         since: Time,
         clock: &impl Clock,
         background: &mut impl Background,
@@ -296,9 +371,19 @@ impl<'a> Sender<'a> {
         if !background.poll(clock) {
             clock.idle(limit);
         }
-        if clock.now() < limit {
+        // The time may have gone by in a stall of ours, so the port gets one more look.
+        if clock.now() < limit || self.overdue_since.replace(since) != Some(since) {
             return Ok(());
         }
+        self.blocked()
+    }
+
+    fn blocked<T>(&self) -> Result<T> {
         fail!("{} has stopped taking frames: check its link and the far end.", self.port.name)
     }
+}
+
+/// The log calls a frame what the samples do.
+fn log_lateness(log: &mut Log, lane: Lane, (number, lateness): (u64, Time), clock: &impl Clock) {
+    log.add(Kind::Behind, number * lane.of as u64 + lane.index as u64, lateness, clock);
 }

@@ -1,13 +1,15 @@
 //! Software pacing: spin until each frame's deadline, and then hand it to the port.
 
+use std::ops::Range;
+
 use arrayvec::ArrayVec;
 use gaplab_driver::{MAX_BATCH, Result};
 use gaplab_ratecontrol::{Departure, Load, Pattern, Ticket, Timetable, Turn, quietest_phase};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 
-use super::log::STALL;
-use super::{Kind, LEAD_IN, Role, Sender};
+use super::log::{STALL, StallWatch};
+use super::{Kind, LEAD_IN, Role, Sender, WireEnd};
 use crate::background::Background;
 use crate::frames::Frames;
 
@@ -18,6 +20,24 @@ const STANDBY_DELAY: Time = Time::from_nanos(700);
 /// Several of the slowest timer ticks.
 const LISTENING: Time = Time::from_millis(60);
 
+/// Frames that go to the port in one call.
+#[derive(Default)]
+struct Group {
+    frames: ArrayVec<Ticket, MAX_BATCH>,
+    /// The intended gap before each but the first.
+    inner_gaps: ArrayVec<Time, MAX_BATCH>,
+}
+
+/// The last frame that this core has sent.
+#[derive(Clone, Copy)]
+struct Previous {
+    /// The number of the turn after it.
+    next_turn: u32,
+    left: Time,
+    /// When a wire has room for the next.
+    wire_free: Time,
+}
+
 impl Sender<'_> {
     pub(super) fn paced(
         &mut self,
@@ -26,40 +46,40 @@ impl Sender<'_> {
         batches: bool,
         clock: &impl Clock,
         background: &mut impl Background,
-    ) -> Result<()> {
+    ) -> Result<Option<WireEnd>> {
         let relay = (self.role != Role::Alone).then_some(&self.way.relay);
         let start = self.agree_on_start(clock);
         let own_start = start + if self.role == Role::Standby { STANDBY_DELAY } else { Time::ZERO };
         let (mut pacer, give_up) = (self.pacer(catch_up), start + self.longest_run());
         let (mut now, mut quickest_send, mut unpolled) = (clock.now(), Time::NEVER, 0);
         self.report.pacing.get_or_insert_default();
-        let mut group = ArrayVec::new();
+        let mut next = Group::default();
+        let mut previous = Previous { next_turn: 0, left: start, wire_free: start };
         for number in (0..=u32::MAX).cycle() {
             // Two cores must agree on the groups, so theirs cannot depend on the time.
             let overdue = if batches && relay.is_none() { now - start } else { -Time::NEVER };
-            let Some((turn, last)) = self.next_group(&mut timetable, overdue, &mut group) else {
+            let Some((turn, last)) = self.next_group(&mut timetable, overdue, &mut next) else {
                 break;
             };
-            let (source, frames) = (&mut *timetable.source, group.len());
+            let (source, group, frames) = (&mut *timetable.source, &next.frames, next.frames.len());
             let baton = relay
                 .map(|relay| if self.role == Role::First { relay.hold() } else { relay.look() });
             if baton.is_some_and(|baton| baton.turn() != number) {
                 continue;
             }
             pacer.debt = baton.map_or(pacer.debt, |baton| baton.debt());
-            let deadline = pacer.deadline(turn.departure);
+            let (deadline, late_before) = (pacer.deadline(turn.departure), pacer.debt);
 
             unpolled += 1;
             let quiet_from = own_start + deadline - background.margin();
+            let mut stalls = StallWatch::since(now, clock);
             while (now < quiet_from || unpolled > MAX_FRAMES_UNPOLLED) && !self.signals.is_stopped()
             {
                 if !background.poll(clock) {
                     clock.idle(quiet_from.min(background.next_work()));
                 }
-                let before = std::mem::replace(&mut now, clock.now());
-                if now - before > STALL && !clock.is_virtual() {
-                    self.report.log.add(Kind::Stall, turn.sequence, now - before, clock);
-                }
+                now = clock.now();
+                stalls.look(now, turn.sequence, &mut self.report.log, clock);
                 unpolled = 0;
             }
             if self.must_end(now > give_up) {
@@ -68,7 +88,7 @@ impl Sender<'_> {
 
             source.probe.warm_up = turn.warm_up;
             let mut batch = self.queue.claim(frames);
-            source.fill(&mut batch, &group, turn.sequence, None, &self.way.gate);
+            source.fill(&mut batch, group, turn.sequence, None, &self.way.gate);
             let free_from = now.max(own_start + deadline);
             now = clock.spin_until(own_start + deadline);
             let caught_up = pacer.departed(
@@ -78,18 +98,28 @@ impl Sender<'_> {
             );
             let stalled = now - free_from;
             if relay.zip(baton).is_none_or(|(relay, baton)| relay.take(baton, pacer.debt)) {
-                source.stamp(&mut batch, &group, clock.stamp(), &self.wire);
-                let claimed = batch.len();
+                source.stamp(&mut batch, group, clock.stamp(), &self.wire);
+                let (claimed, mut handed_over) = (batch.len(), now);
                 let sent = if claimed > 0 { self.queue.send(claimed)? } else { 0 };
                 if sent < frames {
                     let sequence = turn.sequence + sent as u64;
                     now =
                         self.send_rest(source, &group[sent..], sequence, now, clock, background)?;
+                    handed_over = if sent == 0 { now } else { handed_over };
                 }
-                self.count_departure(turn, &group, last.at, now - start, clock);
+                self.count_departure(turn, group, last.at, now - start, late_before, clock);
                 self.count_pacing(turn, frames, caught_up);
                 let took = clock.now() - now;
                 now += took;
+                if previous.next_turn != number {
+                    // The other core has sent since. Its debt says when.
+                    let its_start =
+                        if self.role == Role::First { start + STANDBY_DELAY } else { start };
+                    let left = its_start + turn.departure.at - turn.departure.gap + late_before;
+                    previous = Previous { left, wire_free: left, ..previous };
+                }
+                previous.next_turn = number.wrapping_add(1);
+                self.follow_group(turn, &next, handed_over..now, &mut previous);
                 quickest_send = quickest_send.min(took);
                 if took > quickest_send * (2 * frames as u64) + STALL {
                     self.report.log.add(Kind::SlowSend, turn.sequence, took, clock);
@@ -105,7 +135,39 @@ impl Sender<'_> {
                 );
             }
         }
-        Ok(())
+        Ok(Some(WireEnd::due_at(previous.wire_free)))
+    }
+
+    /// Works out when each frame of a group left during its send `call`, and counts their gaps.
+    #[inline]
+    fn follow_group(
+        &mut self,
+        turn: Turn,
+        group: &Group,
+        call: Range<Time>,
+        previous: &mut Previous,
+    ) {
+        let took = call.end - call.start;
+        if !turn.warm_up {
+            self.report.in_send_calls_ns += took;
+        }
+        let counts = self.measures_gaps() && !turn.warm_up;
+        let mut leave = |sender: &mut Self, frame: Ticket, intended: Option<Time>, ready: Time| {
+            let left = ready.max(previous.wire_free);
+            if let Some(intended) = intended.filter(|_| counts) {
+                sender.count_gap(intended, left - previous.left);
+            }
+            let on_the_wire = if sender.port.has_wire { sender.wire.of(frame) } else { Time::ZERO };
+            (previous.left, previous.wire_free) = (left, left + on_the_wire);
+        };
+        leave(self, group.frames[0], (turn.sequence > 0).then_some(turn.departure.gap), call.start);
+        if !group.inner_gaps.is_empty() {
+            let (step, mut ready) = (took / group.frames.len() as u64, call.start);
+            for (&frame, &gap) in group.frames[1..].iter().zip(&group.inner_gaps) {
+                ready += step;
+                leave(self, frame, Some(gap), ready);
+            }
+        }
     }
 
     fn agree_on_start(&self, clock: &impl Clock) -> Time {
@@ -135,22 +197,24 @@ impl Sender<'_> {
         &self,
         timetable: &mut Timetable<Frames>,
         overdue: Time,
-        group: &mut ArrayVec<Ticket, MAX_BATCH>,
+        group: &mut Group,
     ) -> Option<(Turn, Departure)> {
         let first = timetable.next()?;
         let mut last = first;
-        group.clear();
-        group.push(first.frame);
+        group.frames.clear();
+        group.inner_gaps.clear();
+        group.frames.push(first.frame);
         while let Some(next @ Turn { departure, warm_up, .. }) = timetable.upcoming() {
             let follows = self.port.has_wire && departure.gap <= self.wire.of(last.frame);
-            if group.len() == self.job.batch
+            if group.frames.len() == self.job.batch
                 || warm_up != first.warm_up
                 || !(follows || departure.at <= overdue)
             {
                 break;
             }
             timetable.next();
-            group.push(next.frame);
+            group.frames.push(next.frame);
+            group.inner_gaps.push(departure.gap);
             last = next;
         }
         Some((first, last.departure))
