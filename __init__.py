@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .experiments.runner import demo as demo
     from .experiments.runner import run as run
     from .experiments.starters import init as init
+    from .experiments.trials.analyse import finish_analysis as finish_analysis
     from .generators.capture import capture as capture
     from .generators.forward import forward as forward
     from .generators.nics import bind as bind
@@ -50,6 +51,7 @@ _HOMES = {
     "demo": "experiments.runner",
     "run": "experiments.runner",
     "init": "experiments.starters",
+    "finish_analysis": "experiments.trials.analyse",
     "capture": "generators.capture",
     "forward": "generators.forward",
     "bind": "generators.nics",

@@ -1,10 +1,12 @@
 """Stored runs: a folder that is written as the run goes, and never overwritten."""
 
+import fcntl
 import glob
 import json
 import shutil
-import tempfile
-from contextlib import suppress
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -22,8 +24,11 @@ from ..schema.host import HostFacts, PortInfo
 from ..schema.model import Record
 from ..schema.patterns import Pattern
 from ..schema.source import Source
-from ..schema.trial import Distribution, Trial
+from ..schema.trial import RawTrial, Trial
+from ..schema.verdict import Reason
+from . import _native
 from .histogram import Floats
+from .latencies import native_errors
 from .survey import Expected, Survey, survey
 
 FORMAT_VERSION = 1
@@ -31,6 +36,18 @@ SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8
 _UNKNOWN = -(2**63)
 _DEFAULT_PARENT = Path("gaplab-runs")
 _NAMES_OF_A_RUN = ["trials", "summaries/*.json", "calibration.json", "cables.json"]
+
+
+class Request(Record):
+    """What a run was asked for, with all that is needed to repeat it."""
+
+    device: str
+    set_up: str
+    """A digest of the testbed's ports, paths and this device."""
+    options: dict[str, Any]
+    """Of the command, and of its experiment."""
+    testbed_text: str
+    script_text: str | None = None
 
 
 class RunInfo(Record):
@@ -43,6 +60,7 @@ class RunInfo(Record):
     seed: int
     """Each trial's seed follows from it."""
     host: HostFacts
+    request: Request | None = None
 
 
 class Setup(Record):
@@ -90,13 +108,8 @@ def _mapped(file: Path) -> NDArray[np.void]:
     return rows
 
 
-def latency_of(rows: NDArray[np.void], offset_ns: float) -> Distribution | None:
-    """Of some of a trial's samples. Their file has no name, so that a kill cannot leave it behind."""
-    with tempfile.TemporaryFile() as file:
-        np.save(file, rows)
-        file.flush()
-        series = survey(Path(f"/proc/self/fd/{file.fileno()}"), offset_ns=offset_ns).series
-    return series.latency_ns if series else None
+class StillRunning(InputError):
+    pass
 
 
 @dataclass
@@ -117,8 +130,19 @@ class Run:
 
     @property
     def valid(self) -> bool:
-        """Whether any trial is."""
-        return any(trial.valid for trial in self.trials)
+        """Whether any trial is that was asked for, as an automatic calibration's are not."""
+        asked = {trial.experiment for trial in self.trials} - {"loopback"} | {self.info.name}
+        return any(trial.valid and trial.experiment in asked for trial in self.trials)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For whoever writes trials."""
+        with (self.path / "run.json").open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StillRunning(f"{self.path} is still running: let it end first.") from None
+            yield
 
     def folder(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}"
@@ -126,8 +150,21 @@ class Run:
     def samples_file(self, number: int) -> Path:
         return self.folder(number) / "samples.npy"
 
+    def sample_parts(self, number: int, queues: int) -> list[list[Path]]:
+        """For each direction, the file of each queue's receiver. All end up in the first."""
+        firsts = [self.samples_file(number), self.folder(number) / "samples-back.npy"]
+        return [
+            [first, *(first.with_suffix(f".{queue}.npy") for queue in range(1, queues))]
+            for first in firsts
+        ]
+
     def samples(self, trial: Trial) -> NDArray[np.void]:
         """`sequence`, `sent_ps` and `received_ps` of each packet, in order of arrival."""
+        if trial.probes and not self.samples_file(trial.number).exists():
+            raise InputError(
+                f"Trial {trial.number} has stored only its hardware probes: use `stamped`, or run "
+                "it again with --keep-samples."
+            )
         return _mapped(self.samples_file(trial.number))
 
     def latency_file(self, trial: Trial) -> Path:
@@ -167,9 +204,27 @@ class Run:
         self.folder(number).mkdir(parents=True)
         return number
 
+    def add_raw(self, raw: RawTrial) -> None:
+        """From here on the trial is safe, whatever becomes of its analysis."""
+        write_json(self.folder(raw.trial.number) / "raw.json", raw)
+        self._put(_not_analysed(raw, self.path))
+
+    def raw(self, number: int) -> RawTrial:
+        with reading_json(self.folder(number) / "raw.json") as stored:
+            return RawTrial.model_validate(stored | {"trial": _trial_from(stored["trial"])})
+
+    def unanalysed(self) -> list[RawTrial]:
+        numbers = [trial.number for trial in self.trials]
+        return [self.raw(n) for n in numbers if not (self.folder(n) / "trial.json").exists()]
+
     def add(self, trial: Trial) -> None:
         write_json(self.folder(trial.number) / "trial.json", trial)
-        self.trials.append(trial)
+        self._put(trial)
+
+    def _put(self, trial: Trial) -> None:
+        place = bisect_left(self.trials, trial.number, key=lambda other: other.number)
+        is_known = place < len(self.trials) and self.trials[place].number == trial.number
+        self.trials[place : place + is_known] = [trial]
 
     def add_summary(self, summary: Summary) -> None:
         """It takes the place of one with its title, which a resumed run has from before."""
@@ -181,7 +236,8 @@ class Run:
 
     def forget_departures(self, number: int) -> None:
         """For samples whose two stamps are on different clocks."""
-        np.load(self.samples_file(number), mmap_mode="r+")["sent_ps"] = _UNKNOWN
+        with native_errors():
+            _native.forget_departures(self.samples_file(number))
 
     def discard(self) -> None:
         """Takes back what `create_run` made, for a run that never finished a trial."""
@@ -209,6 +265,23 @@ class Run:
         return as_html(self)
 
 
+def _trial_from(stored: dict[str, Any]) -> Trial:
+    # The verdict follows from the reasons.
+    del stored["valid"]
+    return Trial.model_validate(stored)
+
+
+def _not_analysed(raw: RawTrial, run_folder: Path) -> Trial:
+    reason = Reason(
+        code="not-analysed",
+        problem="It was measured and stored, but its analysis did not finish",
+        remedy=f"run `gaplab report {run_folder}`, or the same command with --resume",
+    )
+    return raw.trial.model_copy(
+        update={"reasons": [*raw.trial.reasons, reason], "is_concluded": False}
+    )
+
+
 def _taken(out: str | Path) -> InputError:
     return InputError(f"{out} already holds results, which are never overwritten: choose another.")
 
@@ -216,6 +289,8 @@ def _taken(out: str | Path) -> InputError:
 def require_unused(out: str | Path) -> None:
     if Path(out, "run.json").exists() or Path(out, "report.html").exists():
         raise _taken(out)
+    if Path(out).exists() and not Path(out).is_dir():
+        raise InputError(f"{out} is a file, and results need a folder: choose another --out.")
     for pattern in _NAMES_OF_A_RUN:
         for file in Path(out).glob(pattern):
             raise InputError(
@@ -233,7 +308,13 @@ def _is_ours(folder: Path) -> bool:
 
 
 def create_run(
-    out: str | Path | None, name: str, testbed: str, source: Source, host: HostFacts, seed: int
+    out: str | Path | None,
+    name: str,
+    testbed: str,
+    source: Source,
+    host: HostFacts,
+    seed: int,
+    request: Request | None = None,
 ) -> Run:
     started = datetime.now(UTC).astimezone()
     is_new = out is None or not Path(out).exists()
@@ -259,13 +340,14 @@ def create_run(
         started=started,
         seed=seed,
         host=host,
+        request=request,
     )
     write_json(path / "run.json", info)
     return Run(path, info, made_its_folder=is_new)
 
 
 def open_run(folder: str | Path) -> Run:
-    """Opens a stored run with all its finished trials."""
+    """Opens a stored run with all the trials that were measured to their end."""
     path = Path(folder)
     if not (file := path / "run.json").is_file():
         raise InputError(f"{path} is no stored run: give a folder that holds a run.json.")
@@ -275,13 +357,14 @@ def open_run(folder: str | Path) -> Run:
         run = Run(path, RunInfo.model_validate(stored))
     for file in (path / "trials").glob("*/trial.json"):
         with reading_json(file) as stored:
-            # The verdict follows from the reasons.
-            del stored["valid"]
-            run.trials.append(trial := Trial.model_validate(stored))
+            run.trials.append(trial := _trial_from(stored))
         if run.folder(trial.number) != file.parent:
             raise InputError(
                 f"{file} is that of trial {trial.number}: restore it, or move it away."
             )
+    for file in (path / "trials").glob("[0-9]*/raw.json"):
+        if file.parent.name.isdecimal() and not file.with_name("trial.json").exists():
+            run.trials.append(_not_analysed(run.raw(int(file.parent.name)), path))
     for file in sorted((path / "summaries").glob("*.json")):
         with reading_json(file) as stored:
             run.summaries.append(Summary.model_validate(stored))
@@ -289,7 +372,30 @@ def open_run(folder: str | Path) -> Run:
     return run
 
 
-def resume_run(out: str | Path | None, name: str, testbed: str) -> Run:
+def _differences(run: Run, request: Request, seed: int | None) -> Iterator[str]:
+    """What would make a resumed run's new trials another measurement than its old ones."""
+    if seed is not None and seed != run.info.seed:
+        yield f"--seed {run.info.seed}"
+    stored = run.info.request
+    # The first format has the device only among some trials' labels.
+    devices = [stored.device] if stored else [getattr(t, "device", None) for t in run.trials]
+    if other := next((name for name in devices if name not in (None, request.device)), None):
+        yield f"--device {other}"
+    if not stored:
+        return
+    for name, value in stored.options.items():
+        # A list names points, and each point has a row of its own.
+        asked = request.options.get(name, value)
+        if asked != value and not isinstance(asked, list) and not isinstance(value, list):
+            option = f"--{name.replace('_', '-')}"
+            yield f"no {option}" if value is None else f"{option} {value}"
+    if stored.set_up != request.set_up:
+        yield "other ports, paths or device settings in its testbed"
+
+
+def resume_run(
+    out: str | Path | None, name: str, testbed: str, request: Request, seed: int | None
+) -> Run:
     """The run in `out`, or else the newest of this name in the default folder."""
     if out is None:
         earlier = (file.parent for file in _DEFAULT_PARENT.glob(f"*-{glob.escape(name)}*/run.json"))
@@ -299,5 +405,10 @@ def resume_run(out: str | Path | None, name: str, testbed: str) -> Run:
     if (run.info.name, run.info.testbed) != (name, testbed):
         raise InputError(
             f"{out} holds {run.info.name} on {run.info.testbed}: resume it with the same command."
+        )
+    for difference in _differences(run, request, seed):
+        raise InputError(
+            f"{out} was measured with {difference}: resume it with the same command, or start a "
+            "new run."
         )
     return run

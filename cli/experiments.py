@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) -> None:
+    from ..analysis.report.folder import page_in
     from ..analysis.summaries import summary_table
     from ..analysis.tables import by_experiment, trial_tables
 
@@ -32,7 +33,8 @@ def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) 
     for table in [*tables, *(summary_table(one) for one in summaries)]:
         print_table(table, left=any(len(cell) > 30 for row in table.rows for cell in row))
         print()
-    print(f"Report: {folder / 'report.html'}")
+    if (page := page_in(folder)).exists():
+        print(f"Report: {page}")
 
 
 def _parameters(context: Context) -> dict[str, Any]:
@@ -81,6 +83,9 @@ def run(
     calibration: Annotated[
         str, Option(metavar="FILE", help="Or auto for the newest that matches, fresh, or none.")
     ] = "auto",
+    keep_samples: Annotated[
+        bool, Option("--keep-samples", help="Store every arrival, also beside hardware probes.")
+    ] = False,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -91,7 +96,7 @@ def run(
                --generators gaplab,sockperf,tcpreplay,trafgen,iperf3,d-itg --command TEMPLATE
                --size 64 --duration 1.5s --filler bad-fcs --min-filler 64 --search no
     patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson,burst:32 --size N --duration 3s
-               --rate-control software
+               --rate-control software; --rates 5kpps,8kpps in place of the loads
     throughput --sizes 64,1518 --losses 0,0.01 --parts throughput,latency,loss,back-to-back
                --duration 2s --width 0.005 --rate-control auto
     driver     --batches 1,32 --rings 64,4096 --interrupts 0us,50us --size 64 --duration 1s
@@ -115,6 +120,7 @@ def run(
             cpu=cpu,
             stamps=stamps,
             calibration=calibration,
+            keep_samples=keep_samples,
             quiet=quiet,
             **_parameters(context),
         ),
@@ -148,6 +154,8 @@ def loopback(
     def show(result: "LoopbackResult") -> None:
         _show_trials(result.trials, result.path)
         _show_calibration(result)
+        for note in result.notes:
+            print(note)
 
     conclude(
         lambda: gaplab.calibrate_loopback(

@@ -35,6 +35,10 @@ def _show_sent(result: "SendResult") -> None:
     print(f"  asked     {asked}, {result.pattern}, seed {result.seed}")
     if result.rate_pps and result.rate_bps:
         print(f"  achieved  {show_pps(result.rate_pps, 7)}, {show_bps(result.rate_bps)} on layer 1")
+    if result.burst_rate_pps:
+        print(f"  in bursts {show_pps(result.burst_rate_pps, 4)}")
+    if result.offered_distance is not None:
+        print(f"  gaps      at a distance of {result.offered_distance:.3f} from the schedule's")
     if result.line_rate_pps:
         print(f"  line rate {show_pps(result.line_rate_pps)}, as the port reports it")
     how = [f"{result.rate_control} on CPU {','.join(map(str, result.cpus))}"]

@@ -24,11 +24,15 @@ from .osnt.rigs import rig_with_card
 from .rigs import Rig, TwoHosts
 from .testbeds.testbed import Path
 
-_DRAIN_S = 0.5
-_TRIED_FRAMES = 8
-_MOST_WAITS = 50
+# As in RFC 2544. The engine waits longer once the path has shown a longer latency.
+_DRAIN_S = 2
+# Until anything has come, nothing is known about the latency.
+_FIRST_DRAIN_S = 5
+# For a few frames, on a path that has let the first ones through at once or has let none through.
+_SHORT_DRAIN_S = 0.5
+_TRIED_FRAMES, _TRYOUTS = 8, 3
 # A switch port whose link has just come up may learn for 30 s. A virtual device has no link to lose.
-_PATIENCE_S, _VIRTUAL_PATIENCE_S = 35, 3
+_PATIENCE_S, _VIRTUAL_PATIENCE_S = 35, _FIRST_DRAIN_S
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Bench:
         self._progress, self._seed, self._tx_queues = progress, seed, tx_queues
         self._engines, self._own = {engine.host: engine}, engine
         self.rig = Rig(engine, engine)
-        self.drain_limit_s: float | None = None
-        """Frames that come later than this after the last departure count as lost."""
+        self._path: Path | None = None
+        self._prompt: list[Path] = []
         self._opened: object = None
         self._purpose: object = None
         self._untried: Path | None = None
@@ -85,7 +89,7 @@ class Bench:
         if (path, requests) != self._opened:
             self.forget_ports()
             simulation = path.simulation and {**path.simulation, "seed": self._seed}
-            self.rig = self._rig_for(path)
+            self.rig, self._path = self._rig_for(path), path
             self.ports = self.rig.open(requests, simulation)
             self._opened, self._untried = (path, requests), None if simulation else path
             self._purpose = (path, max(size, 1518), control.port_options(), needs)
@@ -116,35 +120,26 @@ class Bench:
         """With whatever stamps."""
         return self._purpose == (path, max(size, 1518), control.port_options(), needs)
 
-    def receive_job(self, keep: dict[str, object]) -> dict[str, object]:
-        port = len(self.ports) - 1
-        return {
-            "port": port,
-            "keep": keep,
-            "limit": limit(None, self.drain_limit_s),
-            "quiet_ns": _DRAIN_S * 1e9,
-        }
-
-    def let_empty(self) -> None:
-        """Waits until what is still inside the device has come out."""
-        keep: dict[str, object] = {"what": "arrivals", "udp_port": 0, "samples": None}
-        job = self.receive_job(keep) | {"limit": limit(None, _DRAIN_S / 5)}
-        job["port"] = job["port"] if self.rig.receiver is self.rig.sender else 0
-        for _ in range(_MOST_WAITS):
-            done = self.rig.receiver.run({"receive": job}, self._progress, "")
-            if done.interrupted:
-                raise KeyboardInterrupt
-            if not done.receive or done.receive.foreign <= _TRIED_FRAMES:
-                return
+    def _drain(self, is_tryout: bool) -> dict[str, float]:
+        """How long the receiver waits for what is missing."""
+        assert self._path
+        if self._path in self._dead or (is_tryout and self._path in self._prompt):
+            return {"quiet_ns": _SHORT_DRAIN_S * 1e9}
+        if self._path.drain_s:
+            return {"quiet_ns": self._path.drain_s * 1e9}
+        return {"quiet_ns": _DRAIN_S * 1e9, "first_quiet_ns": _FIRST_DRAIN_S * 1e9}
 
     def job(
         self,
         plan: SendPlan,
         probes: dict[str, object] | None = None,
         samples: Sequence[str] = (),
-        log: str | None = None,
+        logs: Sequence[str | None] = (None, None),
+        receiver_log: str | None = None,
+        is_tryout: bool = False,
     ) -> dict[str, object]:
-        """`samples` has a file for each queue, and then as many for the way back."""
+        """`samples` has a file for each queue, and then as many for the way back. `logs` has one for
+        each direction, and `receiver_log` is for a receiver on another engine."""
         queues = plan.traffic.queues
         paths = [*samples, *[None] * 2 * queues]
         job: dict[str, object] = {}
@@ -154,10 +149,15 @@ class Bench:
             first, *more = paths[way * queues :][:queues]
             counted = {"tag": one.tag, "queues": queues, "flows": len(one.streams)}
             routed = [(stream, "ip.dst") for stream in one.streams if any(stream.gateways)]
-            receive = self.receive_job({"what": "trial", **counted, "samples": first})
-            receive |= {"more_samples": more, "answer": answered(plan.traffic.answer, routed)}
-            job[f"send{suffix}"] = one.job(None if way else log) | {"probes": probes}
-            job[f"receive{suffix}"] = receive | ({"port": 0} if way else {})
+            job[f"send{suffix}"] = one.job(logs[way]) | {"probes": probes}
+            job[f"receive{suffix}"] = self._drain(is_tryout) | {
+                "port": 0 if way else len(self.ports) - 1,
+                "keep": {"what": "trial", **counted, "samples": first},
+                "more_samples": more,
+                "answer": answered(plan.traffic.answer, routed),
+                "limit": limit(None, None),
+                "log": receiver_log,
+            }
         return job
 
     def find_gateways(self, streams: Sequence[Stream]) -> dict[Gateway, int]:
@@ -183,19 +183,37 @@ class Bench:
             warm_up_s=0,
         )
         has_wire = any(port.has_wire for port in self.ports)
-        deadline = time.monotonic() + (_PATIENCE_S if has_wire else _VIRTUAL_PATIENCE_S)
+        patience_s = max(_PATIENCE_S if has_wire else _VIRTUAL_PATIENCE_S, path.drain_s or 0)
+        deadline, tries = time.monotonic() + patience_s, 1
+        # Each try has the same tag, so a slow path passes with the frames of an earlier one.
+        self._prompt.append(path)
         while not self._try(trial, "Waiting for a frame to get through").received:
+            tries += 1
             if time.monotonic() > deadline:
                 # The trials will say so.
                 return self._dead.append(path)
+        if tries > 1:
+            self._prompt = [other for other in self._prompt if other != path]
 
     def _try(self, plan: SendPlan, title: str, probes: dict[str, object] | None = None) -> Received:
         self.await_passage(plan)
-        done = self.rig.run(self.job(plan, probes), self._progress, title, lambda _: None)
+        job = self.job(plan, probes, is_tryout=True)
+        done = self.rig.run(job, self._progress, title, lambda _: None)
         if done.interrupted:
             raise KeyboardInterrupt
         assert done.receive
         return done.receive
+
+    def _try_until_any_arrives(
+        self, plan: SendPlan, title: str, probes: dict[str, object] | None = None
+    ) -> Received:
+        """A lossy device may take all of a few frames, or all the probes among them."""
+        for _ in range(_TRYOUTS):
+            received = self._try(plan, title, probes)
+            fates = set(received.probes.outcomes) if received.probes else set()
+            if (received.received and fates != {"lost"}) or self._path in self._dead:
+                break
+        return received
 
     def fillers_vanish(self, plan: SendPlan) -> bool:
         """Sends a few frames with fillers between them, and sees that only the frames arrive."""
@@ -204,8 +222,8 @@ class Bench:
         few = plan.traffic.model_copy(update=changes | even)
         control = plan.control.model_copy(update={"method": "crc-gap"})
         trial = replace(plan, traffic=few, control=control, cpu=plan.first_cpu, warm_up_s=0)
-        received = self._try(trial, "Checking that fillers are dropped")
-        return received.received == _TRIED_FRAMES and not received.fillers
+        received = self._try_until_any_arrives(trial, "Checking that fillers are dropped")
+        return bool(received.received) and not received.fillers
 
     def choose_stamps(self, path: Path, plan: SendPlan, asked: Stamps | None) -> Stamps:
         """The best that work with real probes on this path, which must be open."""
@@ -234,7 +252,7 @@ class Bench:
             few = {"count": _TRIED_FRAMES * spacing, "duration": None, "seed": 0}
             trial = plan.sending(plan.traffic.model_copy(update=few), warm_up_s=0)
             probes = stamps.job(spacing) if stamps.samples else None
-            received = self._try(trial, f"Trying {stamps} stamps", probes)
+            received = self._try_until_any_arrives(trial, f"Trying {stamps} stamps", probes)
         except InputError as refusal:
             return f"they are refused ({str(refusal).partition(': ')[0]})"
         if stamps.works(received):

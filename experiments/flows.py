@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gaplab import Traffic
+from gaplab.analysis.percentiles import supported
 from gaplab.experiments.lab import Lab
 from gaplab.experiments.loopback import calibrate_for
 from gaplab.experiments.sweeps import sweep
@@ -21,8 +22,8 @@ def calibrate_sizes(lab: Lab, path: str, traffic: Traffic, control: RateControl)
 
 
 def figures_of(flow: FlowResult) -> dict[str, Any]:
-    counts = flow.packets.model_dump(include={"sent", "lost", "duplicates", "reordered"})
-    latency = {f"{one}_ns": getattr(flow.latency_ns, one, None) for one in ("p50", "mean", "p99")}
+    counts = flow.packets.model_dump(include={"sent", "lost", "corrupt", "duplicates", "reordered"})
+    latency = {f"{one}_ns": supported(flow.latency_ns, one) for one in ("p50", "mean", "p99")}
     return counts | latency | {"corrected": flow.offset_ns is not None}
 
 

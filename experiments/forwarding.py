@@ -19,7 +19,7 @@ from ..schema.progress import Progress
 from ..schema.quantities import parse_duration, show_bytes
 from ..schema.source import Source
 from ..schema.traffic import Traffic
-from ..schema.trial import Accounting, Trial
+from ..schema.trial import Accounting, RawTrial, Trial
 from ..schema.verdict import Reason
 from .lab import Lab
 from .sweeps import across
@@ -27,6 +27,8 @@ from .testbeds.testbed import Forwarder, Path
 
 # They say that the feeder was outrun, or its receiver, and nothing about the forwarder.
 _BESIDE_THE_POINT = {"receiver-dropped"}
+# Our own forwarder holds no frame for long, and each flood overruns it.
+_DRAIN_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ class Forwarding:
 
     def _unfed(self, setting: Setting) -> Trial:
         lab = self._lab
-        key, trial = lab.recall(setting, self._duration)
+        key, trial = lab.recall(lambda trial: None, setting, self._duration)
         if trial:
             return trial
         engine, ports = self._open(None, setting)
@@ -133,13 +135,12 @@ class Forwarding:
             **setting.labels,
         )
         _add_results(trial, setting, ports, done, done.forward.elapsed_ns / 1e9)
-        lab.store(trial, done, None, lambda trial: None)
-        return trial
+        return lab.store(RawTrial(trial=trial), done, lambda trial: None)
 
     def _fed(self, forwarder: Forwarder, setting: Setting) -> Trial:
         lab, (engine, ports) = self._lab, self._open(forwarder, setting)
         tx, rx = (forwarder.feeds[setting.ports[end]] for end in (0, -1))
-        path = Path(tx, rx, tx_host=forwarder.feeder, rx_host=forwarder.feeder)
+        path = Path(tx, rx, tx_host=forwarder.feeder, rx_host=forwarder.feeder, drain_s=_DRAIN_S)
         lab.testbed = replace(lab.testbed, paths={**lab.testbed.paths, "forwarder": path})
         traffic = Traffic(rate="max", size=setting.size, duration=self._duration)
         lab.prepare("forwarder", traffic, gaps=True)
@@ -159,8 +160,14 @@ class Forwarding:
                     setattr(trial, "iotlb_misses_per_packet", own / forwarded.received)  # noqa: B010
 
             asked: dict[str, Any] = {**setting.labels, "forwarder": [port.name for port in ports]}
+            # `finish` ends the forwarder, so there can be no second attempt.
             return lab.measure(
-                "forwarder", traffic, counts_only=True, finish=finish, batch=setting.batch, **asked
+                "forwarder",
+                traffic,
+                counts_only=True,
+                attempts=1,
+                finish=finish,
+                labels={"batch": setting.batch} | asked,
             )
 
     def conclude(self, title: str, x: str | None = None, series: Sequence[str] = ()) -> None:

@@ -1,24 +1,21 @@
 """What an experiment works with: a testbed, an engine on it, and the run that stores its trials."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from hashlib import sha256
+from pathlib import Path
 from random import Random
 from typing import Any
 
-import numpy as np
 from pydantic_core import to_jsonable_python
 
-from ..analysis.flows import add_flow_latencies, back_file, join_samples
 from ..analysis.runs import Run, Setup, Summary, write_json
-from ..analysis.trials import add_statistics
 from ..calibration.choice import Calibrations
-from ..calibration.probes import add_probes
 from ..calibration.record import Tester
 from ..generators import judge
-from ..generators.events import Done
+from ..generators.events import Done, Received
 from ..generators.frame import is_plain
 from ..generators.methods import RateControl
 from ..generators.plan import Cpus, SendPlan, parse_cpus
@@ -30,14 +27,21 @@ from ..schema.progress import Progress
 from ..schema.quantities import show_bps, show_pps
 from ..schema.source import Source
 from ..schema.traffic import Traffic
-from ..schema.trial import Estimate, FlowResult, Probes, Trial
+from ..schema.trial import Estimate, FlowResult, Probes, RawTrial, Trial
 from ..schema.verdict import Reason, Thresholds
 from .bench import Bench, Needs
 from .testbeds.testbed import Testbed
+from .trials.analyse import Finish, analyse
+from .trials.labels import checked_labels
+from .trials.space import needs_all_samples, require_room
 
 _WARM_UP_S = 0.1
-# A stall of the machine can spoil a trial through no fault of the set-up.
-_WORTH_REPEATING = {"rate", "late", "dry", "probes"}
+# A stall of the machine can cause each of these through no fault of the set-up.
+_WORTH_REPEATING = {"rate", "late", "dry", "probes", "stall", "receiver-dropped", "interrupted"}
+# A stall can cause these too, but alone they mean that the port is too slow for the pattern.
+_WRONG_SHAPE = {"pattern", "burst"}
+# A sender that falls short by so many times its longest stall is too slow, and was not held up.
+_HOPELESS_STALLS = 20
 # Probes that get in each other's way are tried again so much further apart.
 _THINNING = 8
 # With any other method, only a NIC knows when a frame left.
@@ -47,10 +51,21 @@ _NO_PACKETS = Reason(
     problem="No packet came back",
     remedy="check the cables, and that the device forwards these addresses",
 )
+_MEASURE_KEYWORDS = [
+    *("control", "rate_control", "stamps", "seed", "needs_gaps", "counts_only", "by_flow"),
+    *("attempts", "finish", "labels"),
+]
 
-Finish = Callable[[Trial], None]
 Correction = tuple[Estimate | None, str | None]
 """An offset, and where it is from or why there is none."""
+
+
+def _is_worth_repeating(trial: Trial) -> bool:
+    codes = {reason.code for reason in trial.reasons}
+    behind_ns, stall_ns = trial.max_lateness_ns, trial.longest_stall_ns
+    if "rate" in codes and behind_ns > _HOPELESS_STALLS * stall_ns > 0:
+        return False
+    return bool(codes & _WORTH_REPEATING) and codes <= _WORTH_REPEATING | _WRONG_SHAPE
 
 
 class Lab:
@@ -71,21 +86,27 @@ class Lab:
         self.bench = Bench(engine, progress, run.info.seed, max(1, len(self.cpus)))
         self.repeats, self.repeat = 1, 1
         self.experiment, self._earlier = "", list(run.trials)
+        self.keeps_samples = False
+        """Also those that no result needs."""
 
     @contextmanager
     def named(self, experiment: str) -> Iterator[None]:
         """Stores the trials of this block as that experiment's."""
         outer, self.experiment = self.experiment, experiment
-        yield
-        self.experiment = outer
+        try:
+            yield
+        finally:
+            self.experiment = outer
 
     @contextmanager
-    def stamping(self, stamps: Stamps) -> Iterator[None]:
+    def stamping(self, stamps: Stamps | None) -> Iterator[None]:
         outer, self.stamps = self.stamps, stamps
-        yield
-        self.stamps = outer
+        try:
+            yield
+        finally:
+            self.stamps = outer
 
-    def recall(self, *asked: object) -> tuple[str, Trial | None]:
+    def recall(self, finish: Finish, *asked: object) -> tuple[str, Trial | None]:
         """The key for a trial, and the trial if the run has had it before it was resumed."""
         key = sha256(repr((self.experiment, self.testbed.device.name, asked)).encode()).hexdigest()[
             :16
@@ -94,6 +115,8 @@ class Lab:
             is_whole = all(reason.code != "interrupted" for reason in trial.reasons)
             if (trial.key, trial.repeat) == (key, self.repeat) and is_whole:
                 self._earlier.remove(trial)
+                if not trial.is_concluded:
+                    trial = analyse(self.run, self.run.raw(trial.number), finish)
                 return key, trial
         return key, None
 
@@ -146,7 +169,11 @@ class Lab:
             headers=path.headers,
             gateways=bench.find_gateways(streams),
             far=bench.ports[-1] if needs.is_two_way else None,
+            in_trial=True,
+            through_device=path_name == "device",
         )
+        if first.through_device:
+            first = replace(first, capacity_pps=self.testbed.device.capacity_for(first.mean_size))
         if path.card and not (first.is_simple and is_plain(streams[0])):
             raise InputError("A path to an OSNT card takes one flow of UDP over IPv4, of one size.")
         plan = replace(
@@ -195,56 +222,66 @@ class Lab:
         path: str,
         traffic: Traffic,
         *,
-        control: RateControl = _SOFTWARE,
+        control: RateControl | None = None,
+        rate_control: str | None = None,
+        stamps: str | None = None,
+        seed: int | None = None,
         needs_gaps: bool = False,
         counts_only: bool = False,
         by_flow: bool = False,
         attempts: int = 3,
         finish: Finish = lambda trial: None,
-        **parameters: object,
+        labels: Mapping[str, object] | None = None,
+        **more_labels: object,
     ) -> Trial:
-        """Offers `traffic` to a path, and stores the trial with the given `parameters`.
+        """Offers `traffic` to a path, and stores the trial with its labels.
 
-        A device's latency is corrected if a calibration matches. `finish` may add results or
-        reasons first. A trial that a stall has spoilt is stored too, and repeated. With
-        `counts_only` there are no samples, and no warm-up. `by_flow` lists even a single flow.
+        `rate_control`, `stamps` and `seed` are as for the commands. A device's latency is corrected
+        if a calibration matches. `finish` may add results or reasons first. A trial that a stall
+        has spoilt is stored too, and repeated. With `counts_only` there are no samples, and no
+        warm-up. `by_flow` lists even a single flow.
         """
-        wants_latency = not needs_gaps and not counts_only
+        labels = checked_labels(labels or {}, more_labels, _MEASURE_KEYWORDS)
+        if control and rate_control:
+            raise InputError("measure() got both control and rate_control: give one of them.")
+        if attempts < 1:
+            raise InputError(f"A trial cannot have {attempts} attempts: give 1 or more.")
+        control = control or RateControl(method=rate_control or "software")
+        traffic = traffic if seed is None else Traffic.of(traffic, seed=seed)
         asked = traffic.model_dump(exclude={"seed"} - traffic.model_fields_set)
-        thinning = 1
+        shape = traffic.model_dump(exclude={"seed", "rate", "duration", "count"})
+        wants_latency, thinning = not needs_gaps and not counts_only, 1
         for _ in range(attempts):
-            plan, stamps = self.prepare(path, traffic, control, not wants_latency)
+            with self.stamping(self.stamps if stamps is None else Stamps.parse(stamps)):
+                plan, chosen = self.prepare(path, traffic, control, not wants_latency)
             plan = plan.sending(plan.traffic, probe_thinning=thinning) if thinning > 1 else plan
             plan = plan.sending(plan.traffic, warm_up_s=0) if counts_only else plan
             ports = [port.name for port in self.bench.ports]
             key, trial = self.recall(
-                path, ports, asked, control, str(stamps), counts_only, parameters
+                finish, path, ports, asked, control, str(chosen), counts_only, labels
             )
             if not trial:
                 correct = partial(self._correction, path, plan) if wants_latency else _uncorrected
                 offset, origin = correct(plan.mean_size)
-                sampled = stamps if stamps.samples and wants_latency else None
-                shape = traffic.model_dump(exclude={"seed", "rate", "duration", "count"})
-                fields = parameters | {
+                sampled = chosen if chosen.samples and wants_latency else None
+                fields = dict(labels) | {
                     "calibration": origin,
                     "key": key,
-                    "labels": to_jsonable_python(parameters, fallback=str),
+                    "labels": to_jsonable_python(labels, fallback=str, inf_nan_mode="strings"),
                     "traffic_key": sha256(repr(shape).encode()).hexdigest()[:16],
                 }
-                self.bench.await_passage(plan)
-                trial, done = self._attempt(path, plan, sampled, fields, counts_only)
+                raw, done = self._attempt(path, plan, sampled, fields, counts_only)
+                raw.offset_ns, raw.judges_latency = offset, wants_latency
                 assert done.receive
                 if needs_gaps and (batched := judge.batched_stamps(done.receive)):
-                    trial.reasons.append(batched)
+                    raw.trial.reasons.append(batched)
                 if wants_latency and done.receive.received:
-                    self._judge_stamps(trial, plan, stamps, done)
+                    self._judge_stamps(raw.trial, plan, chosen, done)
                 if by_flow or plan.back or len(plan.streams) > 1:
-                    _add_flows(trial, plan, done, correct)
-                self.store(trial, done, offset, finish)
-            codes = {reason.code for reason in trial.reasons}
-            thinning *= _THINNING if "probes" in codes else 1
-            is_hopeless = any("ran out of time" in reason.problem for reason in trial.reasons)
-            if not codes or codes - _WORTH_REPEATING or is_hopeless:
+                    _add_flows(raw.trial, plan, done, correct)
+                trial = self.store(raw, done, finish)
+            thinning *= _THINNING if any(why.code == "probes" for why in trial.reasons) else 1
+            if not _is_worth_repeating(trial):
                 break
         assert trial
         return trial
@@ -267,89 +304,114 @@ class Lab:
             return None, origin
         return calibration.correction(size, plan.rate_pps or 1e9, cables), origin
 
-    def store(self, trial: Trial, done: Done, offset: Estimate | None, finish: Finish) -> None:
-        if self.run.samples_file(trial.number).exists():
-            add_statistics(self.run, trial, offset)
-            add_flow_latencies(self.run, trial)
-        finish(trial)
-        self.run.add(trial)
+    def store(self, raw: RawTrial, done: Done, finish: Finish) -> Trial:
+        """The raw data first, so that it survives a failed analysis."""
+        self.run.add_raw(raw)
+        trial = analyse(self.run, raw, finish)
         if done.interrupted:
             raise KeyboardInterrupt
+        return trial
+
+    def _execute(self, number: int, plan: SendPlan, sampled: Stamps | None, keeps: bool) -> Done:
+        """Runs the job, and fetches its files. It `keeps` the samples, or only counts."""
+        rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
+        what = f"{plan.pattern_names} at {rate}, {plan.traffic.size} B, {plan.method}"
+        rig, folder = self.bench.rig, self.run.folder(number)
+        directions = 2 if plan.back else 1
+        parts = self.run.sample_parts(number, plan.traffic.queues)[:directions] if keeps else []
+        far_log = folder / "stalls-receiver.csv"
+        with ExitStack() as stack:
+
+            def at_sender(name: str) -> str:
+                return stack.enter_context(rig.sender.host.writing(folder / name))
+
+            def at_receiver(file: Path) -> str:
+                return stack.enter_context(rig.receiver.host.writing(file))
+
+            job = self.bench.job(
+                plan,
+                sampled.job(plan.probe_spacing, at_sender("probes.csv")) if sampled else None,
+                [at_receiver(file) for files in parts for file in files],
+                [at_sender(name) for name in ["stalls.csv", "stalls-back.csv"][:directions]],
+                at_receiver(far_log) if rig.receiver is not rig.sender else None,
+            )
+            write_json(folder / "setup.json", Setup(ports=self.bench.ports, job=job))
+            done = rig.run(job, self.progress, f"{self.experiment}: {what}", plan.forecast)
+        if far_log.exists():
+            with (folder / "stalls.csv").open("ab") as log:
+                log.write(far_log.read_bytes().partition(b"\n")[2])
+            far_log.unlink()
+        return done
 
     def _attempt(
         self,
         path: str,
         plan: SendPlan,
         sampled: Stamps | None,
-        parameters: dict[str, object],
+        fields: dict[str, object],
         counts_only: bool,
-    ) -> tuple[Trial, Done]:
-        number, traffic = self.run.begin_trial(), plan.traffic
+    ) -> tuple[RawTrial, Done]:
+        keeps = not counts_only and (self.keeps_samples or needs_all_samples(plan, bool(sampled)))
+        if keeps:
+            require_room(plan, self.run.path, self.bench.rig.receiver.host)
+        self.bench.await_passage(plan)
+        number, traffic, device = self.run.begin_trial(), plan.traffic, self.testbed.device
         if "seed" not in traffic.model_fields_set:
             seed = Random(f"{self.run.info.seed} {number}").getrandbits(32)
             plan = plan.sending(traffic := traffic.model_copy(update={"seed": seed}))
-        rate = show_pps(plan.rate_pps) if plan.rate_pps else "full rate"
-        title = (
-            f"{self.experiment}: {plan.pattern_names} at {rate}, {traffic.size} B, {plan.method}"
-        )
-        rig, folder = self.bench.rig, self.run.folder(number)
-        observe = self.testbed.device.observe if path == "device" else dict[str, float]
+        observe = device.observe if plan.through_device else dict[str, float]
         before = observe()
-        firsts = [(file := self.run.samples_file(number)), *[back_file(file)] * bool(plan.back)]
-        files = [
-            [one, *(one.with_suffix(f".{n}.npy") for n in range(1, traffic.queues))]
-            for one in firsts
-        ]
-        with (
-            ExitStack() as stack,
-            rig.sender.host.writing(folder / "stalls.csv") as log,
-            rig.sender.host.writing(folder / "probes.csv") as outcomes,
-        ):
-            probes = sampled.job(plan.probe_spacing, outcomes) if sampled else None
-            kept = [] if counts_only else [one for parts in files for one in parts]
-            samples = [stack.enter_context(rig.receiver.host.writing(one)) for one in kept]
-            job = self.bench.job(plan, probes, samples, log)
-            write_json(folder / "setup.json", Setup(ports=self.bench.ports, job=job))
-            done = rig.run(job, self.progress, title, plan.forecast)
-            after = observe()
-        for parts in files:
-            join_samples(parts)
-        if not rig.shares_clock and not counts_only:
-            self.run.forget_departures(number)
-        assert done.send and done.receive
-        loaded_s = plan.warm_up_s + done.send.elapsed_ns / 1e9 or 1
+        done = self._execute(number, plan, sampled, keeps)
+        after = observe()
+        sent, received = done.send, done.receive
+        assert sent and received
+        loaded_s = plan.warm_up_s + sent.span_ns / 1e9 or 1
+        senders = [part for part in (sent, done.send_back) if part]
         results = {
             "reasons": list(judge.sender_reasons(plan, done, done.counters[0])),
-            "notes": list(judge.sender_notes(plan, done.send, done.counters[0])),
+            "notes": list(judge.sender_notes(plan, sent, done.counters[0])),
             "rate_control": plan.method,
             "rate_pps": plan.rate_pps,
             "has_known_gaps": plan.is_simple,
-            "achieved_rate_pps": done.send.rate_pps,
-            "late": done.send.pacing.late if done.send.pacing else 0,
-            "stalls": done.send.stalls,
-            "fillers": done.send.fillers,
+            "achieved_rate_pps": sent.rate_pps,
+            "offered_distance": sent.distance,
+            "burst_rate_pps": judge.burst_rate_pps(plan, sent),
+            "queues": traffic.queues,
+            "device_cpu": device.cpu if plan.through_device else None,
+            "late": sent.pacing.late if sent.pacing else 0,
+            "max_lateness_ns": sent.pacing.max_lateness_ns if sent.pacing else 0,
+            "stalls": sent.stalls,
+            "longest_stall_ns": max(part.longest_stall_ns for part in senders),
+            "fillers": sent.fillers,
             "pauses": done.counters[0].pauses_received,
             "observed": {name: (after[name] - before[name]) / loaded_s for name in after},
         }
-        trial = self.new_trial(number, path, traffic, done, parameters | results)
+        trial = self.new_trial(number, path, traffic, done, fields | results)
         trial.pattern = plan.pattern_names
+        raw = RawTrial(
+            trial=trial, shares_clock=self.bench.rig.shares_clock, missing=received.missing
+        )
         if plan.back and (back := done.back).receive:
+            raw.missing_back = back.receive.missing
             reasons = [
                 *judge.sender_reasons(plan.back, back, back.counters[0]),
                 *judge.receiver_reasons(back.receive, back, back.counters[-1]),
-                *[_NO_PACKETS] * (not back.receive.received),
+                *_no_packets(back.receive),
             ]
             for reason in (one for one in reasons if one.code not in ("clock", "interrupted")):
                 problem = f"On the way back: {reason.problem}"
                 trial.reasons.append(reason.model_copy(update={"problem": problem}))
-        if sampled and (probed := done.receive.probes):
+        if sampled and (probed := received.probes):
             trial.probes = Probes(
                 outcomes=probed.outcomes,
                 difference=sampled.difference(min(one.sizes.smallest for one in plan.streams)),
             )
-            clocks = [np.reshape(one.readings, (-1, 3)) for one in probed.clocks]
-            add_probes(self.run, trial, clocks)
-        return trial, done
+            raw.clocks = [clock.readings for clock in probed.clocks]
+        is_apart = device.is_program or (device.cpu is not None and device.cpu != done.cpus[0])
+        if plan.through_device and plan.port.driver == "veth" and not is_apart and sent.sent:
+            raw.send_call_ns = sent.in_send_calls_ns / sent.sent
+            raw.frames_ahead = _frames_ahead(plan, raw.send_call_ns)
+        return raw, done
 
     def new_trial(
         self, number: int, path: str, traffic: Traffic, done: Done, fields: dict[str, object]
@@ -358,6 +420,7 @@ class Lab:
         ports, received = self.bench.ports, done.receive
         assert received
         sent = done.send.sent if done.send else received.received
+        has_one_receiver = traffic.queues == 1 and received.received > 1
         common = {
             "number": number,
             "experiment": self.experiment,
@@ -370,14 +433,27 @@ class Lab:
             "size": traffic.size,
             "seed": traffic.seed,
             "link_bps": ports[0].link_bps,
-            "packets": judge.account(sent, received, done.counters[-1]),
+            "packets": judge.account(sent, received, done.counters[-1].missed),
+            "arrival_rate_pps": received.pace.rate_pps() if has_one_receiver else None,
+            "steady_arrival_rate_pps": received.pace.rate_pps(0.1) if has_one_receiver else None,
+            "longest_silence_ns": received.pace.longest_silence_ns if has_one_receiver else None,
             "epoch_ns": received.epoch_ns,
         }
         trial = Trial.model_validate(fields | common)
         trial.reasons += judge.receiver_reasons(received, done, done.counters[-1])
-        if not received.received:
-            trial.reasons.append(_NO_PACKETS)
+        trial.reasons += _no_packets(received)
         return trial
+
+
+def _no_packets(received: Received) -> list[Reason]:
+    return [] if received.received or received.corrupt else [_NO_PACKETS]
+
+
+def _frames_ahead(plan: SendPlan, send_call_ns: float) -> int:
+    """How many frames one in a hundred finds in a device that takes as long as the send call."""
+    is_often_busy = send_call_ns / 1e9 * (plan.rate_pps or 0) > 0.01
+    longest_burst = max(stream.pattern.burst_frames for stream in plan.streams)
+    return max(longest_burst - 1, int(plan.is_random and is_often_busy))
 
 
 def _uncorrected(mean_size: float) -> Correction:
@@ -392,17 +468,18 @@ def _add_flows(
     for way, ended in [(plan, done), (plan.back, done.back)]:
         if not (way and ended.send and ended.receive):
             continue
-        parts = zip(way.streams, way.rates_pps, ended.send.flows, ended.receive.flows, strict=True)
+        accounts = judge.account_flows(ended.send, ended.receive, ended.counters[-1].missed)
+        parts = zip(way.streams, way.rates_pps, ended.send.flows, accounts, strict=True)
         trial.flows += [
             FlowResult(
                 name=stream.name,
                 reverse=stream.reverse,
                 rate_pps=way.rate_pps and pps,
                 sent_bytes=sent.bytes,
-                packets=judge.account(sent.sent, arrivals, ended.counters[-1]),
+                packets=packets,
                 offset_ns=None if way.reverse else correct(stream.sizes.mean)[0],
             )
-            for stream, pps, sent, arrivals in parts
+            for stream, pps, sent, packets in parts
         ]
 
 

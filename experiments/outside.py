@@ -17,10 +17,11 @@ from ..generators.plan import limit
 from ..schema.errors import GaplabError, InputError, unknown
 from ..schema.quantities import FCS, show_pps
 from ..schema.traffic import Traffic
-from ..schema.trial import Trial
+from ..schema.trial import RawTrial, Trial
 from ..schema.verdict import Reason
-from .lab import Finish, Lab
+from .lab import Lab
 from .testbeds.testbed import Outside
+from .trials.analyse import Finish
 
 _UDP_PORT = 11_111
 _HEADERS = 42
@@ -180,7 +181,16 @@ def measure_outside(
     if not (pps := traffic.rate.pps(traffic.size, ports[0].link_bps)):
         raise InputError(f"{generator.name} needs a rate: give one in place of max.")
     duration_s = min(traffic.duration or math.inf, (traffic.count or math.inf) / pps)
-    key, earlier = lab.recall(generator, pps, traffic.size, duration_s, parameters)
+
+    def judge_rate(trial: Trial) -> None:
+        if trial.rate_error is not None:
+            trial.achieved_rate_pps = pps * (1 + trial.rate_error)
+            if abs(trial.rate_error) > lab.thresholds.rate_error:
+                problem = f"{generator.name} was {trial.rate_error:+.2%} off the rate"
+                trial.reasons.append(Reason(code="rate", problem=problem, remedy="lower the rate"))
+        finish(trial)
+
+    key, earlier = lab.recall(judge_rate, generator, pps, traffic.size, duration_s, parameters)
     if earlier:
         return earlier
     number, own_cpu = lab.run.begin_trial(), (lab.cpus or cpus[::-1])[0]
@@ -212,13 +222,4 @@ def measure_outside(
     fields = {"generator": generator.name, "rate_control": "its own", "rate_pps": pps, "key": key}
     trial = lab.new_trial(number, "outside", traffic, done, parameters | fields)
 
-    def judge_rate(trial: Trial) -> None:
-        if trial.rate_error is not None:
-            trial.achieved_rate_pps = pps * (1 + trial.rate_error)
-            if abs(trial.rate_error) > lab.thresholds.rate_error:
-                problem = f"{generator.name} was {trial.rate_error:+.2%} off the rate"
-                trial.reasons.append(Reason(code="rate", problem=problem, remedy="lower the rate"))
-        finish(trial)
-
-    lab.store(trial, done, None, judge_rate)
-    return trial
+    return lab.store(RawTrial(trial=trial), done, judge_rate)

@@ -54,9 +54,7 @@ def too_many_points() -> InputError:
     return InputError(f"The sweep has over {MOST_POINTS:,} points: give shorter lists.")
 
 
-def bind_parameters(
-    experiment: Callable[..., Any], given: Mapping[str, object]
-) -> Callable[..., Any]:
+def bind_parameters(experiment: Callable[..., Any], given: Mapping[str, object]) -> partial[Any]:
     """Checks and converts `given`. A list may be text with commas or semicolons, or one value."""
     known, types, bound = defaults(experiment), get_type_hints(experiment), {}
     for name, value in given.items():

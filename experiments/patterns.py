@@ -9,6 +9,7 @@ from gaplab.experiments.lab import Lab
 from gaplab.experiments.loopback import calibrate_for
 from gaplab.experiments.sweeps import sweep
 from gaplab.generators.methods import RateControl
+from gaplab.schema.quantities import Rate
 
 
 def experiment(
@@ -18,24 +19,35 @@ def experiment(
     size: int | None = None,
     duration: str = "3s",
     rate_control: str = "software",
+    rates: Sequence[str] | None = None,
 ) -> None:
-    """A load is a share of the device's capacity or, if that is not known, of the line rate."""
+    """A load is a share of the device's capacity or, if it states none, of the line rate.
+
+    `rates` take the place of the loads.
+    """
     device, control = lab.testbed.device, RateControl(method=rate_control)
     size = size or device.size
-    capacity, queue = (device.capacity_pps, device.queue) if size == device.size else (None, None)
-    for load in loads:
-        if not 0 < load <= 100:
-            raise InputError(f"A load of {load} is out of range: give a share, such as 0.5.")
-    rates = {load: load * capacity if capacity else f"{100 * load:g}%" for load in loads}
+    capacity, queue = device.capacity_for(size), device.queue if size == device.size else None
+    for share in loads:
+        if not 0 < share <= 100:
+            raise InputError(f"A load of {share} is out of range: give a share, such as 0.5.")
+    levels: list[tuple[float | None, float | str]] = []
+    if rates:
+        link_bps = lab.ports("device", size, control)[0].link_bps
+        for rate in rates:
+            pps = Rate.parse(rate).pps(size, link_bps)
+            levels.append((pps / capacity if pps and capacity else None, rate))
+    else:
+        levels += [(share, device.rate_for(share, size)) for share in loads]
     points = [
-        (load, Traffic(rate=rates[load], pattern=pattern, size=size, duration=duration))
-        for load in loads
+        (load, Traffic(rate=rate, pattern=pattern, size=size, duration=duration))
+        for load, rate in levels
         for pattern in patterns
     ]
     calibrate_for(lab, "device", points[0][1], control)
     for load, traffic in sweep(lab, points):
         theory: dict[str, Any] = {}
-        if queue:
+        if queue and load:
             wait_ns = mean_wait(traffic.pattern.name, load, queue.service_time_ns)
             theory = {
                 "service_time_ns": queue.service_time_ns,

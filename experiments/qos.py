@@ -22,22 +22,26 @@ def experiment(
     duration: str = "3s",
     rate_control: str = "software",
 ) -> None:
-    """A load is a share of the device's capacity or, if that is not known, of the line rate.
+    """A load is a share of the device's capacity or, if it states none, of the line rate.
 
     `foreground` and `background` are written as for `send --flow`.
     """
     device, control = lab.testbed.device, RateControl(method=rate_control)
     size = size or device.size
     flows = {"foreground": Flow.parse(foreground), "background": Flow.parse(background)}
-    is_known = size == device.size and not any(flow.size for flow in flows.values())
-    capacity, queue = (device.capacity_pps, device.queue) if is_known else (None, None)
+    is_its_size = size == device.size and not any(flow.size for flow in flows.values())
+    queue = device.queue if is_its_size else None
     if not all(0 <= load <= 100 for load in loads) or not 0 < foreground_load <= 100:
         raise InputError("A load is out of range: give a share, such as 0.5.")
+
+    def rate_of(flow: Flow, share: float) -> object:
+        alone = Traffic(flows=[flow], rate="1pps", size=size, count=1)
+        return flow.rate or device.rate_for(share, alone.streams()[0].sizes.mean)
 
     def traffic_at(load: float) -> Traffic:
         shares = {"foreground": foreground_load, "background": load}
         own = [
-            {"rate": share * capacity if capacity else f"{100 * share:g}%"}
+            {"rate": rate_of(flows[name], share)}
             | flows[name].model_dump(exclude_unset=True)
             | {"name": name}
             for name, share in shares.items()

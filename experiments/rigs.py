@@ -1,14 +1,11 @@
 """What runs a job on a path: one engine, or one at each end. `osnt/rigs.py` adds the cards."""
 
-import math
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ..generators.events import Done
-from ..generators.plan import limit
 from ..generators.process import Engine, Event
 from ..schema.host import PortInfo
 from ..schema.progress import Progress
@@ -16,7 +13,6 @@ from ..schema.progress import Progress
 Job = Mapping[str, Any]
 Forecast = Callable[[Event], str | None]
 Requests = Sequence[Mapping[str, Any]]
-# The receiver reports five times a second.
 _LOOK_S = 0.05
 
 
@@ -49,11 +45,8 @@ class TwoHosts(Rig):
         return [*self.sender.open(requests[:-1]), *self.receiver.open(requests[-1:])]
 
     def run(self, job: Job, progress: Progress, title: str, forecast: Forecast) -> Done:
-        ready, quiet_s = threading.Event(), job["receive"]["quiet_ns"] / 1e9
-        receive = {
-            "receive": {**job["receive"], "port": 0, "quiet_ns": None, "limit": limit(None, None)}
-        }
-        self.receiver.received = 0
+        ready = threading.Event()
+        receive = {"receive": {**job["receive"], "port": 0, "awaits_drain": True}}
         with ThreadPoolExecutor(1) as pool:
             receiving = pool.submit(
                 self.receiver.run, receive, Progress(True), "", lambda _: ready.set()
@@ -64,28 +57,21 @@ class TwoHosts(Rig):
                         receiving.result()
                 sent = self.sender.run({"send": job["send"]}, progress, title, forecast)
                 assert sent.send
-                self._drain(
-                    sent.send.sent, quiet_s, job["receive"]["limit"]["duration_ns"] or math.inf
-                )
+                self.receiver.drain(sent.send.sent)
+                received = receiving.result()
             finally:
                 self.receiver.stop()
-            received = receiving.result()
-        # A step of either host's time spoils the stamps.
-        step_ns = max(sent.clock.step_ns, received.clock.step_ns, key=abs)
-        both = {
-            "receive": received.receive,
-            "counters": sent.counters + received.counters,
-            "clock": sent.clock.model_copy(update={"step_ns": step_ns}),
-        }
-        return sent.model_copy(update=both)
+        return joined(sent, received)
 
-    def _drain(self, sent: int, quiet_s: float, limit_ns: float) -> None:
-        seen, since = -1, time.monotonic()
-        end = since + limit_ns / 1e9
-        while (
-            self.receiver.received < sent
-            and (left_s := min(end, since + quiet_s) - time.monotonic()) > 0
-        ):
-            if self.receiver.received > seen:
-                seen, since = self.receiver.received, time.monotonic()
-            time.sleep(min(_LOOK_S, left_s))
+
+def joined(sent: Done, received: Done) -> Done:
+    """One report from two engines'. Whatever went wrong with either spoils the trial."""
+    step_ns = max(sent.clock.step_ns, received.clock.step_ns, key=abs)
+    both = {
+        "receive": received.receive,
+        "counters": sent.counters + received.counters,
+        "clock": sent.clock.model_copy(update={"step_ns": step_ns}),
+        "fell_silent": sent.fell_silent or received.fell_silent,
+        "interrupted": sent.interrupted or received.interrupted,
+    }
+    return sent.model_copy(update=both)

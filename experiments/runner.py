@@ -1,16 +1,18 @@
 """Runs experiments on a testbed, into a stored run with its report."""
 
-import fcntl
 import runpy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..analysis.runs import Run, create_run, resume_run
+from pydantic_core import to_json, to_jsonable_python
+
+from ..analysis.runs import Request, Run, create_run, resume_run
 from ..calibration.choice import Calibrations
-from ..generators.plan import Cpus
+from ..generators.plan import Cpus, parse_cpus
 from ..generators.process import Engine
 from ..generators.stamps import Stamps
 from ..schema.errors import InputError, Interrupted, unknown
@@ -18,9 +20,10 @@ from ..schema.progress import Progress
 from ..schema.traffic import check_seed
 from ..schema.verdict import Thresholds
 from .lab import Lab
-from .parameters import bind_parameters
+from .parameters import bind_parameters, defaults
 from .sweeps import conclude_repeats
-from .testbeds import find_testbed, open_testbed
+from .testbeds import choose_device, find_testbed, open_testbed
+from .testbeds.description import read_description
 
 EXPERIMENTS = [
     *("loopback", "timestamps", "precision", "validate"),
@@ -44,14 +47,19 @@ def find_experiment(name: str | Path) -> tuple[str, Callable[..., Any]]:
     return file.stem, function
 
 
-@contextmanager
-def _only_writer(run: Run) -> Iterator[None]:
-    with (run.path / "run.json").open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{run.path} is still running: let it end first.") from None
-        yield
+def _request(
+    name: str, testbed: Path, device: str | None, options: Mapping[str, object], script: Path | None
+) -> Request:
+    described = read_description(testbed)
+    device, about = choose_device(described, device, name)
+    set_up = [described.model_dump(include={"ports", "paths"}), about.model_dump()]
+    return Request(
+        device=device,
+        set_up=sha256(to_json(set_up, fallback=str)).hexdigest()[:16],
+        options=to_jsonable_python(options, fallback=str, inf_nan_mode="strings"),
+        testbed_text=testbed.read_text(encoding="utf-8", errors="replace"),
+        script_text=script and script.read_text(encoding="utf-8", errors="replace"),
+    )
 
 
 @contextmanager
@@ -64,7 +72,10 @@ def _reported(run: Run, progress: Progress) -> Iterator[None]:
             raise Interrupted(run) from None
         raise
     finally:
-        if run.trials or run.summaries:
+        if run.unanalysed():
+            # What has stopped the analysis would stop the report too, and hide the cause.
+            progress.say(f"The raw data is stored: `gaplab report {run.path}` analyses it.")
+        elif run.trials or run.summaries:
             from ..analysis.report import report
 
             progress.context = ""
@@ -87,18 +98,41 @@ def open_lab(
     cpu: Cpus = None,
     stamps: str = "auto",
     calibration: str | Path = "auto",
+    keep_samples: bool = False,
     quiet: bool = False,
+    parameters: Mapping[str, object] | None = None,
+    script: Path | None = None,
 ) -> Iterator[Lab]:
-    """Builds the testbed, and starts a run or goes on with one."""
-    choices = (thresholds or Thresholds(), cpu, Stamps.parse(stamps), Calibrations(calibration))
-    seed, bed_name = check_seed(seed), find_testbed(testbed).stem
-    earlier = resume_run(out, name, bed_name) if resume else None
+    """Builds the testbed, and starts a run or goes on with one. It stores the experiment's
+    `parameters` and `script`."""
+    thresholds, cpus, asked_stamps = (
+        thresholds or Thresholds(),
+        parse_cpus(cpu),
+        Stamps.parse(stamps),
+    )
+    calibrations, own_seed, file = (
+        Calibrations(calibration),
+        check_seed(seed),
+        find_testbed(testbed),
+    )
+    options = {
+        "cpu": ",".join(map(str, cpus)) or None,
+        "stamps": str(asked_stamps or "auto"),
+        "calibration": str(calibration),
+        "thresholds": thresholds,
+    }
+    request = _request(name, file, device, options | dict(parameters or {}), script)
+    given_seed = None if seed is None else own_seed
+    earlier = resume_run(out, name, file.stem, request, given_seed) if resume else None
     with Progress(quiet) as progress:
-        progress.begin(f"Building the {bed_name} testbed")
-        with open_testbed(testbed, device, name) as bed, Engine(bed.host) as engine:
-            run = earlier or create_run(out, name, bed.name, bed.source, engine.describe(), seed)
-            lab = Lab(bed, engine, run, progress, *choices)
-            with _only_writer(run), _reported(run, progress), closing(lab.bench):
+        progress.begin(f"Building the {file.stem} testbed")
+        with open_testbed(testbed, device, name, cpus) as bed, Engine(bed.host) as engine:
+            run = earlier or create_run(
+                out, name, bed.name, bed.source, engine.describe(), own_seed, request
+            )
+            lab = Lab(bed, engine, run, progress, thresholds, cpu, asked_stamps, calibrations)
+            lab.keeps_samples = keep_samples
+            with run.locked(), _reported(run, progress), closing(lab.bench):
                 yield lab
 
 
@@ -115,6 +149,7 @@ def run(
     cpu: Cpus = None,
     stamps: str = "auto",
     calibration: str | Path = "auto",
+    keep_samples: bool = False,
     quiet: bool = False,
     **parameters: object,
 ) -> Run:
@@ -135,7 +170,12 @@ def run(
             cpu=cpu,
             stamps=stamps,
             calibration=calibration,
+            keep_samples=keep_samples,
             quiet=quiet,
+            parameters=defaults(function) | call.keywords,
+            script=None
+            if name in EXPERIMENTS and not Path(experiment).suffix
+            else Path(experiment),
         ) as lab,
         lab.named(name),
     ):

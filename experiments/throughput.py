@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gaplab import InputError, Traffic
+from gaplab.analysis.percentiles import supported
 from gaplab.experiments.lab import Lab
 from gaplab.experiments.loopback import calibrate_for
-from gaplab.experiments.searches import Searches
+from gaplab.experiments.searches import Searches, failed
 from gaplab.experiments.sweeps import across, sweep
 from gaplab.generators.methods import RateControl
 from gaplab.schema.errors import unknown
@@ -14,6 +15,7 @@ from gaplab.schema.quantities import parse_duration, show_time, wire_bits
 
 SIZES = (64, 128, 256, 512, 1024, 1280, 1518)
 PARTS = ("throughput", "latency", "loss", "back-to-back")
+_FIGURES = ("mean", "p50", "p99", "max")
 RFC_TRIAL_S, RFC_WAIT_S, RFC_BURST_REPEATS = 60, 2, 50
 
 
@@ -33,7 +35,7 @@ def experiment(
         raise InputError("Losses and the width are small shares: write 0.01 for 1 %.")
     device, seconds = lab.testbed.device, parse_duration(duration)
     # In a short trial, a buffer that is still emptying would pass for throughput.
-    wait_s = RFC_WAIT_S if seconds >= RFC_TRIAL_S else seconds / 100
+    grace_s = RFC_WAIT_S if seconds >= RFC_TRIAL_S else seconds / 100
     found: dict[str, dict[tuple[Any, ...], list[dict[str, Any]]]] = {part: {} for part in PARTS}
 
     def note(part: str, labels: dict[str, Any], **results: Any) -> None:
@@ -42,13 +44,14 @@ def experiment(
     for size in sweep(
         lab, sizes or ([device.size] if device.queue or device.size != SIZES[0] else SIZES)
     ):
-        search = Searches(lab, size, RateControl(method=rate_control), wait_s)
+        search = Searches(lab, size, RateControl(method=rate_control), grace_s)
         rates = {}
         if "throughput" in parts or "latency" in parts:
             rates = search.throughput(losses, seconds, width)
         for loss, (pps, above) in rates.items():
             limit = "the device" if above else search.ceiling
             results = {"throughput_pps": pps, "fails_at_pps": above, "limited_by": limit}
+            results["is_lower_bound"] = limit not in ("the device", "the line")
             note("throughput", {"frame_size": size, "loss_goal": loss}, **results,
                  layer_1_bps=pps and pps * wire_bits(size))  # fmt: skip
         if "latency" in parts and (pps := rates[min(losses)][0]):
@@ -59,11 +62,11 @@ def experiment(
             calibrate_for(lab, "device", traffic, control)
             trial = lab.measure("device", traffic, control=control, part="latency")
             if trial.valid and trial.latency_ns:
-                figures = trial.latency_ns.model_dump(include={"mean", "p50", "p99", "max"})
+                figures = {name: supported(trial.latency_ns, name) for name in _FIGURES}
                 note("latency", {"frame_size": size}, rate_pps=pps,
                      **{f"{name}_ns": value for name, value in figures.items()})  # fmt: skip
         for percent, trial in search.frame_loss(seconds / 4) if "loss" in parts else ():
-            lost = 100 * trial.packets.lost / trial.packets.sent
+            lost = 100 * failed(trial) / trial.packets.sent
             note(
                 "loss",
                 {"frame_size": size, "load_percent": percent},
@@ -71,17 +74,19 @@ def experiment(
                 lost_percent=lost,
             )
         if "back-to-back" in parts:
-            frames, is_limit = search.back_to_back(min(seconds, RFC_WAIT_S))
+            frames, limit = search.back_to_back(min(seconds, RFC_WAIT_S))
             note(
                 "back-to-back",
                 {"frame_size": size},
                 frames=frames,
-                limited_by="the device" if is_limit else "the trial's length",
+                burst_rate_pps=search.burst_rate_pps,
+                limited_by=limit,
+                is_lower_bound=limit != "the device",
             )
 
     departures = [
-        f"trials last {show_time(seconds * 1e9)} and not {RFC_TRIAL_S} s, and frames that come over "
-        f"{show_time(wait_s * 1e9)} after the last departure count as lost"
+        f"trials last {show_time(seconds * 1e9)} and not {RFC_TRIAL_S} s, and a rate fails if the "
+        f"device needs over {show_time(grace_s * 1e9)} more than that for its frames"
         * (seconds < RFC_TRIAL_S),
         f"the back-to-back search is not repeated {RFC_BURST_REPEATS} times"
         * ("back-to-back" in parts and lab.repeats < RFC_BURST_REPEATS),
@@ -111,8 +116,10 @@ def experiment(
 
 def _merged(repeats: list[dict[str, Any]]) -> dict[str, Any]:
     columns = {name: [one[name] for one in repeats if one[name] is not None] for name in repeats[0]}
-    return {
-        name: " or ".join(dict.fromkeys(values)) if isinstance(values[0], str) else across(values)
-        for name, values in columns.items()
-        if values
-    }
+    return {name: _across(values) for name, values in columns.items() if values}
+
+
+def _across(values: list[Any]) -> object:
+    if isinstance(values[0], bool):
+        return any(values)
+    return " or ".join(dict.fromkeys(values)) if isinstance(values[0], str) else across(values)

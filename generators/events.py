@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ..schema.model import Record
+from ..schema.trial import MissingRun
 
 
 class Pacing(Record):
@@ -17,12 +18,23 @@ class SentFlow(Record):
     bytes: int
 
 
+class BurstGaps(Record):
+    gaps: int
+    intended_ns: float
+    actual_ns: float
+
+
 class Sent(Record):
     sent: int
     flows: list[SentFlow]
     ending: Literal["complete", "stopped", "overrun"]
     elapsed_ns: float
+    wire_lag_ns: float
+    """How much later the port fell idle than its link speed allows, or earlier if negative."""
     pacing: Pacing | None
+    distance: float | None
+    bursts: BurstGaps
+    in_send_calls_ns: float
     covered: int
     fillers: int
     misplaced: int
@@ -36,10 +48,15 @@ class Sent(Record):
     """Why the script or the file gave no more frames."""
 
     @property
+    def span_ns(self) -> float:
+        """From the first departure to the last, as the wire had them."""
+        return self.elapsed_ns + self.wire_lag_ns
+
+    @property
     def rate_pps(self) -> float | None:
         """Paced frames span one gap fewer than there are frames; batches span all."""
         gaps = self.sent - 1 if self.pacing else self.sent
-        return gaps / self.elapsed_ns * 1e9 if self.sent > 1 and self.elapsed_ns > 0 else None
+        return gaps / self.span_ns * 1e9 if self.sent > 1 and self.span_ns > 0 else None
 
 
 class Comparison(Record):
@@ -62,6 +79,25 @@ class Arrivals(Record):
     stale: int
 
 
+class Mark(Record):
+    received: int
+    at_ns: float
+
+
+class ArrivalPace(Record):
+    marks: list[Mark]
+    longest_silence_ns: float
+
+    def rate_pps(self, margin: float = 0) -> float | None:
+        """Leaves out that share of the packets at each end."""
+        total = self.marks[-1].received if self.marks else 0
+        low, high = margin * total, (1 - margin) * total
+        marks = [mark for mark in self.marks if low <= mark.received <= high]
+        if not marks or (span_ns := marks[-1].at_ns - marks[0].at_ns) <= 0:
+            return None
+        return (marks[-1].received - marks[0].received) / span_ns * 1e9
+
+
 class Received(Arrivals):
     flows: list[Arrivals]
     answered: int
@@ -73,6 +109,8 @@ class Received(Arrivals):
     unstamped: int
     undated: int
     probes: Probed | None
+    missing: list[MissingRun] | None
+    pace: ArrivalPace
     epoch_ns: int
     failure: str | None
 

@@ -4,26 +4,32 @@ import math
 from collections.abc import Iterator
 
 from ..schema.errors import InputError
-from ..schema.quantities import show_pps, show_time
+from ..schema.quantities import show_bps, show_pps, show_time
 from ..schema.trial import Accounting
 from ..schema.verdict import Reason
 from .events import Arrivals, ClockReport, Counters, Done, Received, Sent
 from .plan import SendPlan
 from .stamps import Stamps
 
-_QUIETER = "lower the rate, give the generator a quiet core with --cpu, or allow --batch"
 # Two readings of a clock pair differ by up to this even if nothing is wrong.
 _CLOCK_READING_NS = 5_000
 _UNSTAMPED_SHARE = 0.03
 _TSC_TOLERANCE = 50e-6
+# A burst is one if it has this share of its intended rate, or so many times the device's capacity.
+_BURST_SHARE, _BURST_CAPACITIES = 0.9, 5
+# A draw whose mean is further than this from the asked rate is worth a note.
+_NOTABLE_DRAW = 0.05
 
 
 def broken_off(failure: str | None, done: Done) -> Iterator[Reason]:
     if failure:
-        yield Reason(code="port", problem=failure.rstrip("."), remedy="mend that, and repeat")
+        yield Reason(
+            code="port", problem=failure.rstrip("."), remedy="remove the cause, and run it again"
+        )
     if done.fell_silent:
-        problem = "The engine stopped because the command fell silent"
-        yield Reason(code="interrupted", problem=problem, remedy="do not suspend it")
+        problem = "An engine ended its job because it heard nothing from the command for 5 s"
+        remedy = "do not suspend the command, and check the connection to each host"
+        yield Reason(code="interrupted", problem=problem, remedy=remedy)
 
 
 def _link_reasons(end: str, counters: Counters) -> Iterator[Reason]:
@@ -49,7 +55,9 @@ def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[R
     if counters.pauses_received and "obeys-pause" in plan.port.features:
         problem = f"The far end sent {counters.pauses_received:,} pause frames"
         yield Reason(code="paused", problem=problem, remedy="switch its flow control off")
+    yield from _rate_reasons(plan, sent)
     yield from _pacing_reasons(plan, sent)
+    yield from _shape_reasons(plan, sent)
     yield from _frequency_reasons(done.clock)
 
 
@@ -74,10 +82,56 @@ def sender_notes(plan: SendPlan, sent: Sent, counters: Counters) -> Iterator[str
             if kept
             else f"Together they keep the rate, but not the gaps of {plan.pattern}."
         )
+    if plan.rate_pps and sent.pacing and sent.pacing.intended_ns and plan.is_random:
+        drawn_pps = (sent.sent - 1) / sent.pacing.intended_ns * 1e9
+        if abs(drawn_pps / plan.rate_pps - 1) > _NOTABLE_DRAW:
+            yield (
+                f"This draw of {plan.pattern_names} has a mean of {show_pps(drawn_pps, 3)}, and not "
+                f"the {show_pps(plan.rate_pps)} that the pattern has in the long run."
+            )
+    if (slow := _slow_bursts(sent)) and not (plan.port.has_wire or plan.capacity_pps):
+        yield f"{slow}."
     if sent.covered:
         yield f"The standby core sent {sent.covered:,} frames; any reordering may be the tester's."
     if sent.unlogged:
-        yield f"The log is full, and lacks the last {sent.unlogged:,} entries."
+        yield f"The log had no room for {sent.unlogged:,} late frames and short stalls."
+
+
+def _quieter(plan: SendPlan) -> str:
+    if plan.in_trial:
+        return "lower the rate, or give the generator a quiet core with --cpu"
+    return "lower the rate, give the generator a quiet core with --cpu, or allow --batch"
+
+
+def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
+    if not sent.sent:
+        remedy = "check that the port takes frames, and that the duration has room for one"
+        yield Reason(code="rate", problem="No frame was sent", remedy=remedy)
+        return
+    error = 0.0
+    if sent.pacing and sent.span_ns > 0:
+        error = sent.pacing.intended_ns / sent.span_ns - 1
+    elif sent.limited_pps and sent.rate_pps:
+        # A limiter keeps bytes, whatever sizes were drawn.
+        mean_size = sum(flow.bytes for flow in sent.flows) / sent.sent
+        error = sent.rate_pps * mean_size / (sent.limited_pps * plan.mean_size) - 1
+    # With no schedule, a slow wire only lowers the rate that is shown. A dry one is late anyway.
+    blames_wire = sent.wire_lag_ns < 0 or (plan.rate_pps and not sent.dry_spells)
+    if blames_wire and abs(sent.wire_lag_ns) > plan.thresholds.rate_error * sent.elapsed_ns:
+        how = "slower" if sent.wire_lag_ns > 0 else "faster"
+        yield Reason(
+            code="rate",
+            problem=f"The port sent {show_pps(sent.rate_pps or 0)}, since it is {how} than the "
+            f"{show_bps(plan.port.link_bps or 0)} that its link reports",
+            remedy="check the link's speed, its flow control and any rate limit on the port",
+        )
+    elif abs(error) > plan.thresholds.rate_error or sent.ending == "overrun":
+        yield Reason(
+            code="rate",
+            problem=f"The generator reached {show_pps(sent.rate_pps or 0)}, {error:+.3%} off its "
+            "schedule" + (", and ran out of time" if sent.ending == "overrun" else ""),
+            remedy=_quieter(plan),
+        )
 
 
 def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
@@ -87,29 +141,53 @@ def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
             problem=f"The queue may have run dry {sent.dry_spells:,} times",
             remedy="give the generator a core of its own, or the port a larger ring",
         )
-    error = 0.0
-    if sent.pacing and sent.elapsed_ns:
-        error = sent.pacing.intended_ns / sent.elapsed_ns - 1
-    elif sent.limited_pps and sent.rate_pps:
-        error = sent.rate_pps / sent.limited_pps - 1
-    if abs(error) > plan.thresholds.rate_error or sent.ending == "overrun":
-        yield Reason(
-            code="rate",
-            problem=f"The generator reached {show_pps(sent.rate_pps or 0)}, {error:+.3%} off its "
-            "schedule" + (", and ran out of time" if sent.ending == "overrun" else ""),
-            remedy=_QUIETER,
-        )
-    if (
-        sent.pacing
-        and sent.pacing.late
-        and sent.pacing.late >= plan.thresholds.late_share * sent.sent
-    ):
+    late = sent.pacing.late if sent.pacing else 0
+    if late and late >= plan.thresholds.late_share * sent.sent:
         yield Reason(
             code="late",
-            problem=f"{sent.pacing.late / sent.sent:.1%} of the packets left over "
+            problem=f"{late / sent.sent:.1%} of the packets left over "
             f"{show_time(plan.late_after_ns)} late",
-            remedy=_QUIETER,
+            remedy=_quieter(plan),
         )
+
+
+def burst_rate_pps(plan: SendPlan, sent: Sent) -> float | None:
+    """As it was offered inside the pattern's bursts."""
+    # Fillers keep positions on the wire, which the clock has turned into times.
+    stretch = sent.span_ns / sent.elapsed_ns if plan.method == "crc-gap" and sent.elapsed_ns else 1
+    actual_ns = sent.bursts.actual_ns * stretch
+    return sent.bursts.gaps / actual_ns * 1e9 if actual_ns > 0 else None
+
+
+def _slow_bursts(sent: Sent) -> str | None:
+    bursts = sent.bursts
+    if bursts.intended_ns >= _BURST_SHARE * bursts.actual_ns:
+        return None
+    actual_ns, intended_ns = bursts.actual_ns / bursts.gaps, bursts.intended_ns / bursts.gaps
+    return (
+        f"Inside bursts the frames left at {show_pps(1e9 / actual_ns, 3)}, which is "
+        f"{show_time(actual_ns, 3)} apart and not {show_time(intended_ns, 3)}"
+    )
+
+
+def _shape_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
+    if plan.method == "crc-gap":
+        # What fillers cannot place has been announced, and is a note.
+        return
+    if sent.distance and sent.distance > plan.thresholds.distance:
+        yield Reason(
+            code="pattern",
+            problem=f"The gaps that were sent are not those of {plan.pattern_names}: their "
+            f"Kolmogorov–Smirnov distance is {sent.distance:.2f}, over {plan.thresholds.distance:g}",
+            remedy="lower the rate, or add a second core as with --cpu 1,0",
+        )
+    if (slow := _slow_bursts(sent)) and (plan.port.has_wire or plan.capacity_pps):
+        enough_pps = _BURST_CAPACITIES * (plan.capacity_pps or math.inf)
+        if (burst_rate_pps(plan, sent) or 0) < enough_pps:
+            if plan.capacity_pps:
+                slow += f", and under {_BURST_CAPACITIES} times the device's capacity"
+            remedy = "send from a faster kind of port, or use another pattern"
+            yield Reason(code="burst", problem=slow, remedy=remedy)
 
 
 def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
@@ -184,9 +262,10 @@ def batched_stamps(received: Received) -> Reason | None:
     )
 
 
-def account(sent: int, received: Arrivals, counters: Counters) -> Accounting:
-    missing = max(0, sent - received.received - received.corrupt)
-    dropped = min(missing, counters.missed)
+def account(sent: int, received: Arrivals, missed: int) -> Accounting:
+    """`missed` is how many frames our own receiver had no room for."""
+    missing = _missing(sent, received)
+    dropped = min(missing, missed)
     return Accounting(
         sent=sent,
         lost=missing - dropped,
@@ -194,3 +273,20 @@ def account(sent: int, received: Arrivals, counters: Counters) -> Accounting:
         foreign=received.foreign if isinstance(received, Received) else 0,
         **received.model_dump(include=set(Arrivals.model_fields)),
     )
+
+
+def _missing(sent: int, received: Arrivals) -> int:
+    return max(0, sent - received.received - received.corrupt)
+
+
+def account_flows(sent: Sent, received: Received, missed: int) -> list[Accounting]:
+    """A port does not say whose frames it dropped, so the flows share them by what each lacks."""
+    flows = list(zip(sent.flows, received.flows, strict=True))
+    unplaced = sum(_missing(flow.sent, arrivals) for flow, arrivals in flows)
+    accounts, missed = [], min(missed, unplaced)
+    for flow, arrivals in flows:
+        missing = _missing(flow.sent, arrivals)
+        own = round(missed * missing / unplaced) if missing else 0
+        accounts.append(account(flow.sent, arrivals, own))
+        missed, unplaced = missed - own, unplaced - missing
+    return accounts

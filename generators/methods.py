@@ -15,6 +15,10 @@ METHODS = ["software", "hardware", "crc-gap", "launch-time"]
 _CATCH_UP, _CATCH_UP_S, _MOST_CATCH_UP = 0.1, 1e-6, 0.4
 # Uneven gaps that are shorter than a send make a debt all the time, and need more room to pay it.
 _UNEVEN_CATCH_UP = 0.5
+# Through a device, a delay of over this long is paid off with only a tenth of each gap.
+_LONG_DELAY_S = 100e-6
+# What a frame inside a burst may fall behind with no stall at all.
+_SLOW_SEND_S = 10e-6
 # One frame at a time is too slow for more, whatever the CPU.
 _SOFTWARE_CEILING_PPS = 10e6
 
@@ -79,6 +83,17 @@ class RateControl(Settings):
         if rate_pps > _SOFTWARE_CEILING_PPS and "hardware" in usable:
             return "hardware"
         return "software"
+
+    def long_delay(self, pattern: Pattern, rate_pps: float) -> dict[str, float] | None:
+        """Keeps the catch-up after a stall from overloading a device, unless its share was given."""
+        if self.catch_up:
+            return None
+        # Each burst makes a delay of its own, which must be paid off too.
+        own_share = rate_pps * _SLOW_SEND_S if pattern.burst_frames > 1 else 0
+        return {
+            "after_ns": 1e9 * max(_LONG_DELAY_S, pattern.burst_frames * _SLOW_SEND_S),
+            "catch_up": min(_CATCH_UP + own_share, _UNEVEN_CATCH_UP),
+        }
 
     def job(
         self, method: str, pattern: Pattern, rate_pps: float, batches: bool

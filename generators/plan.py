@@ -80,6 +80,11 @@ class SendPlan:
     far: PortInfo | None = None
     """Set if some flows leave by it."""
     probe_thinning: int = 1
+    in_trial: bool = False
+    """An experiment sends it, which has no --batch."""
+    through_device: bool = False
+    capacity_pps: float | None = None
+    """The device's for these frames, if it is known."""
 
     def __post_init__(self) -> None:
         line = self.line_rate_pps
@@ -126,6 +131,28 @@ class SendPlan:
     @property
     def pattern_names(self) -> str:
         return " and ".join(dict.fromkeys(str(stream.pattern) for stream in self.streams))
+
+    @property
+    def is_random(self) -> bool:
+        return any(stream.pattern.is_random for stream in self.streams)
+
+    @property
+    def burst_gap_ns(self) -> float | None:
+        """A gap that is meant to be at most so long lies inside a burst. None if there are none."""
+        link_bps, gaps = self.port.link_bps, []
+        largest = max(stream.sizes.largest for stream in self.streams)
+        back_to_back_ns = wire_bits(largest) / link_bps * 1e9 if link_bps else 0
+        for stream, pps in zip(self.streams, self.rates_pps, strict=True):
+            pattern, mean_ns = stream.pattern, 1e9 * self.traffic.queues / pps
+            if pattern.burst_frames > 1:
+                gaps.append(back_to_back_ns)
+            elif pattern.name == "on-off":
+                on_ns, off_ns = (float(str(pattern.shape[key])) for key in ("on_ns", "off_ns"))
+                gaps.append(max(back_to_back_ns, mean_ns * on_ns / (on_ns + off_ns)))
+            elif pattern.name == "gaps":
+                gaps.append(mean_ns / 2)
+        # With room for rounding.
+        return 1.001 * max(gaps) if gaps and self.rate_pps else None
 
     @property
     def is_simple(self) -> bool:
@@ -198,7 +225,7 @@ class SendPlan:
         frames = min(traffic.count or math.inf, pps * (traffic.duration or math.inf))
         spacing = probe_spacing(self.method, pps, frames) * self.probe_thinning
         # Whole bursts make a block, so that no probe follows another within one.
-        burst = int(str(traffic.pattern.shape.get("frames", 1)))
+        burst = traffic.pattern.burst_frames
         return -(-spacing // burst) * burst
 
     @property
@@ -290,6 +317,11 @@ class SendPlan:
                 self.rate_pps or 0,
                 self.batch is not None,
             ),
+            "long_delay": self.control.long_delay(self.pattern, self.rate_pps or 0)
+            if self.through_device
+            else None,
+            "measures_distance": self.is_random and self.method != "none",
+            "burst_gap_ns": self.burst_gap_ns,
             "late_after_ns": self.late_after_ns,
             "batch": check_batch(_DEFAULT_BATCH if self.batch is None else self.batch),
             "record": self.record and str(self.record.absolute()),

@@ -86,6 +86,10 @@ class Engine:
         """Ends the job that another thread runs."""
         self._tell("stop")
 
+    def drain(self, sent: int) -> None:
+        """Tells the job that another thread runs that its sender has ended."""
+        self._tell("drain", sent=sent)
+
     def registers(
         self,
         card: str,

@@ -38,6 +38,10 @@ class ReplayPlan(SendPlan):
     def pattern_names(self) -> str:
         return "as captured" if self.replay["speed"] else super().pattern_names
 
+    @property
+    def is_random(self) -> bool:
+        return not self.replay["speed"] and super().is_random
+
     def _barred(self) -> dict[str, str]:
         uneven = {"hardware": "needs --rate, since it cannot keep a capture's own gaps"}
         return uneven if self.replay["speed"] else {}

@@ -12,7 +12,7 @@ from ..schema.quantities import wire_bits
 from ..schema.source import Source
 from ..schema.traffic import Traffic, settings_of
 from ..schema.verdict import Judged, Thresholds
-from .judge import sender_notes, sender_reasons
+from .judge import burst_rate_pps, sender_notes, sender_reasons
 from .methods import RateControl
 from .neighbours import ASKING, resolve
 from .plan import Cpus, SendPlan, parse_cpus
@@ -39,6 +39,10 @@ class SendResult(Judged):
     """Achieved. One packet has no rate."""
     rate_bps: float | None
     """Achieved, on layer 1."""
+    offered_distance: float | None
+    """Kolmogorov–Smirnov, between a random pattern's gaps as they were sent and as they were due."""
+    burst_rate_pps: float | None
+    """Achieved inside bursts."""
     asked_rate_pps: float | None
     line_rate_pps: float | None
     duration_s: float
@@ -176,9 +180,11 @@ def carry_out(
         sent=sent.sent,
         rate_pps=sent.rate_pps,
         rate_bps=sent.rate_pps and sent.rate_pps * wire_bits(mean_size),
+        offered_distance=sent.distance,
+        burst_rate_pps=burst_rate_pps(plan, sent),
         asked_rate_pps=plan.rate_pps,
         line_rate_pps=plan.line_rate_pps,
-        duration_s=sent.elapsed_ns / 1e9,
+        duration_s=sent.span_ns / 1e9,
         size=traffic.size,
         mean_size=mean_size,
         flows=flows,

@@ -85,6 +85,11 @@ class Pattern:
     def is_random(self) -> bool:
         return self.name in _RANDOM
 
+    @property
+    def burst_frames(self) -> int:
+        """How many frames follow each other back to back."""
+        return int(str(self.shape.get("frames", 1)))
+
     def load(self, rate_pps: float, seed: int) -> dict[str, object]:
         """This pattern at a rate, as `ratecontrol` takes it."""
         return {"pattern": self.shape, "rate_pps": rate_pps, "seed": seed}

@@ -100,6 +100,8 @@ class FlowResult(Record):
     offset_ns: Estimate | None = None
     """What calibration took off its latency."""
     latency_ns: Distribution | None = None
+    least_ns: Distribution | None = None
+    """As a trial's `tail` has it."""
 
 
 class Trial(Judged):
@@ -115,6 +117,8 @@ class Trial(Judged):
     key: str = ""
     """The same for trials that were asked the same, by which a resumed run knows them."""
     repeat: int = 1
+    is_concluded: bool = True
+    """False until its experiment has seen it analysed, and has added its own results."""
     labels: dict[str, JsonValue] = {}
     """What the experiment calls this point, such as its load. Each is also a key of the trial."""
     traffic_key: str = ""
@@ -134,7 +138,16 @@ class Trial(Judged):
     """Kolmogorov–Smirnov, between a random pattern's gaps as they were sent and as they were due."""
     burst_rate_pps: float | None = None
     """As it was offered inside bursts."""
+    arrival_rate_pps: float | None = None
+    """From the first arrival to the last."""
+    steady_arrival_rate_pps: float | None = None
+    """Without the first and the last tenth of the packets."""
+    queues: int = 1
+    device_cpu: int | None = None
+    """Where gaplab has had a namespace device do its work."""
     late: int = 0
+    max_lateness_ns: float = 0
+    longest_stall_ns: float = 0
     stalls: int = 0
     """Of the sender; `stalls.csv` lists them."""
     packets: Accounting
@@ -194,3 +207,31 @@ class Trial(Judged):
     idle_latency_ns: float = 0
     theory_ns: float | None = None
     """The mean latency that queueing theory predicts."""
+
+
+class MissingRun(Record):
+    """Of the packets from `first` to `last`, so many have not come."""
+
+    first: int
+    last: int
+    missing: int
+
+
+class RawTrial(Record):
+    """A trial as its engines left it. With its samples and logs, this is all that analysis needs."""
+
+    trial: Trial
+    offset_ns: Estimate | None = None
+    """To take off its latency."""
+    judges_latency: bool = False
+    shares_clock: bool = True
+    """Whether a departure's stamp and an arrival's can be subtracted."""
+    clocks: list[list[tuple[float, float, float]]] | None = None
+    """For hardware probes: the readings of each end's clock."""
+    missing: list[MissingRun] | None = None
+    """None if it is not known where packets are missing."""
+    missing_back: list[MissingRun] | None = None
+    send_call_ns: float | None = None
+    """The mean time to hand a frame over, where the device may have done its work in that call."""
+    frames_ahead: int = 0
+    """How many frames the pattern puts in front of its unluckiest, at a device that is not busy."""

@@ -15,6 +15,8 @@ class Thresholds(Settings):
     late_gaps: float = Field(default=1, ge=0, le=1)
     late_ns: float = Field(default=10_000, ge=0, le=10_000)
     """A packet is late if it leaves later than both `late_gaps` mean gaps and `late_ns`."""
+    distance: float = Field(default=0.1, gt=0, le=0.1)
+    """How far a random pattern's gaps may lie from the schedule's, by Kolmogorov–Smirnov."""
 
 
 class Reason(Record):

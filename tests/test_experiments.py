@@ -134,15 +134,23 @@ def test_repeats_are_shuffled_and_give_intervals():
     assert row["mean_latency_ns"]["value"] == pytest.approx(17_500, rel=0.1)
 
 
-def test_a_resumed_run_does_not_take_one_device_s_trials_for_another_s():
+def test_a_run_is_resumed_only_as_the_measurement_that_it_was():
     HERE.gaplab("init lab.toml --example sim")
     with Path("lab.toml").open("a") as file:
         file.write('[devices.shallow]\nservice_time = "10us"\nbuffer = 20\n')
-    line = "run throughput --testbed lab.toml --parts back-to-back --out run"
-    assert rows(HERE.gaplab(line), "Back-to-back")[0]["frames"] > 500
-    assert (
-        rows(HERE.gaplab(line, "--device=shallow", "--resume"), "Back-to-back")[0]["frames"] == 20
-    )
+    line = "run patterns --testbed lab.toml --patterns cbr --loads 0.5 --duration 9ms --out run"
+    trials = HERE.gaplab(line, "--seed=1")["trials"]
+    for other, was in [
+        ("--device=shallow", "--device queue"),
+        ("--seed=2", "--seed 1"),
+        ("--stamps=software", "--stamps auto"),
+        ("--duration=8ms", "--duration 9ms"),
+    ]:
+        assert was in HERE.refusal(line, "--resume", other)
+    assert HERE.gaplab(line, "--resume")["trials"] == trials
+    assert gaplab.open_run("run").info.request.testbed_text == Path("lab.toml").read_text()
+    Path("lab.toml").write_text(Path("lab.toml").read_text().replace('"10us"', '"20us"'))
+    assert "device settings" in HERE.refusal(line, "--resume")
 
 
 def test_a_sweep_killed_halfway_resumes_and_repeats_no_finished_trial():

@@ -16,7 +16,6 @@ class RuleLab:
     def __init__(self, forwarded_pps, tester_pps=LINE_PPS, code="rate"):
         self.code = code
         self.forwarded_pps, self.tester_pps = forwarded_pps, tester_pps
-        self.bench = SimpleNamespace(let_empty=lambda: None)
 
     def measure(self, path, traffic, **_):
         asked = traffic.rate.pps(64, None)
@@ -24,9 +23,13 @@ class RuleLab:
         sent = traffic.count or round(pps * traffic.duration)
         received = round(sent * min(1, self.forwarded_pps(pps) / pps))
         too_fast = [SimpleNamespace(code=self.code)] * bool(asked and asked > self.tester_pps)
-        packets = SimpleNamespace(sent=sent, received=received, lost=sent - received)
         return SimpleNamespace(
-            packets=packets, reasons=too_fast, link_bps=1e9, achieved_rate_pps=pps
+            packets=SimpleNamespace(sent=sent, received=received, lost=sent - received, corrupt=0),
+            reasons=too_fast,
+            link_bps=1e9,
+            achieved_rate_pps=pps,
+            arrival_rate_pps=pps * received / sent,
+            steady_arrival_rate_pps=None,
         )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from gaplab import Thresholds, Traffic
 from gaplab.generators import judge
-from gaplab.generators.events import ClockReport, Counters, Done, Pacing, Received, Sent
+from gaplab.generators.events import BurstGaps, ClockReport, Counters, Done, Pacing, Received, Sent
 from gaplab.generators.plan import SendPlan
 from gaplab.schema.host import PortInfo
 
@@ -19,7 +19,14 @@ def codes(
     port = zeroed(PortInfo, name="packet:a", link_bps=10**10, features=features)
     plan = SendPlan(Traffic(rate="1kpps", count=1000), port, thresholds or Thresholds())
     pacing = zeroed(Pacing, intended_ns=1e9, late=late)
-    sent = zeroed(Sent, sent=1000, ending="complete", elapsed_ns=elapsed, pacing=pacing)
+    sent = zeroed(
+        Sent,
+        sent=1000,
+        ending="complete",
+        elapsed_ns=elapsed,
+        pacing=pacing,
+        bursts=zeroed(BurstGaps),
+    )
     done = zeroed(Done, send=sent, clock=zeroed(ClockReport, watched_ns=1e9, **clock or {}))
     counts = zeroed(Counters, **counters or {})
     reasons = [
@@ -49,7 +56,7 @@ def test_a_trial_is_valid_only_within_the_thresholds(facts, expected):
 
 
 def test_our_own_drops_are_not_the_device_s_loss():
-    packets = judge.account(100, zeroed(Received, received=90), zeroed(Counters, missed=4))
+    packets = judge.account(100, zeroed(Received, received=90), 4)
     assert (packets.lost, packets.dropped_by_receiver) == (6, 4)
 
 

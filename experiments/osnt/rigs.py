@@ -12,9 +12,12 @@ from ...generators.process import Engine
 from ...schema.errors import InputError
 from ...schema.host import PortInfo
 from ...schema.progress import Progress
-from ..rigs import Forecast, Job, Requests, Rig
+from ..rigs import Forecast, Job, Requests, Rig, joined
 from .controller import DELAY_TICK_NS, Controller
 from .settings import Card, Rule
+
+# A file has all its frames at once.
+_FILE_QUIET_NS = 50e6
 
 
 def card_ports(name: str) -> list[int]:
@@ -92,7 +95,7 @@ class CardRig(Rig):
             done = self.receiver.run({"receive": receive}, progress, title)
         assert loaded.send
         pps = 1e9 / (ticks * DELAY_TICK_NS)
-        facts = {"limited_pps": pps, "elapsed_ns": loaded.send.sent / pps * 1e9}
+        facts = {"limited_pps": pps, "elapsed_ns": loaded.send.sent / pps * 1e9, "wire_lag_ns": 0}
         return done.model_copy(update={"send": loaded.send.model_copy(update=facts)})
 
 
@@ -137,11 +140,9 @@ class MonitorRig(CardRig):
                 sent = self.sender.run({"send": job["send"]}, progress, title, forecast)
                 time.sleep(quiet_ns / 1e9)
             reader.open([{"name": f"osnt-file:{file}"}])
-            receive = {**job["receive"], "port": 0, "quiet_ns": quiet_ns / 10}
+            receive = {**job["receive"], "port": 0, "quiet_ns": _FILE_QUIET_NS}
             read = reader.run({"receive": receive}, progress, "")
-        return sent.model_copy(
-            update={"receive": read.receive, "counters": sent.counters + read.counters}
-        )
+        return joined(sent, read)
 
 
 def rig_with_card(inner: Rig, card: Card) -> Rig:

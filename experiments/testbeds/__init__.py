@@ -1,7 +1,8 @@
 """Opens a testbed from its description. What that makes is gone again when it is closed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path as File
 
@@ -15,6 +16,7 @@ from .description import Description, read_description
 from .devices import set_up
 from .hosts import Hosts
 from .paths import path_of
+from .steering import steer_device
 from .testbed import Forwarder, Outside, Path, Testbed
 
 BUILT_IN = File(__file__).with_name("built_in")
@@ -30,24 +32,37 @@ def find_testbed(name: str | File) -> File:
     return file
 
 
+def choose_device(
+    described: Description, name: str | None, experiment: str
+) -> tuple[str, description.Device]:
+    """By default the `experiment`'s, or else the first."""
+    devices = described.devices or {"device": description.Device()}
+    preferred = [name for name, device in devices.items() if experiment in device.default_for]
+    if (name := name or [*preferred, *devices][0]) not in devices:
+        raise unknown("device", name, devices)
+    return name, devices[name]
+
+
 @contextmanager
 def open_testbed(
-    name: str | File, device: str | None = None, experiment: str = ""
+    name: str | File,
+    device: str | None = None,
+    experiment: str = "",
+    tester_cpus: Sequence[int] = (),
 ) -> Iterator[Testbed]:
-    """`device` is one of the description's, by default the `experiment`'s or else its first."""
+    """`device` is one of the description's."""
     described = read_description(file := find_testbed(name))
-    devices = described.devices or {"device": description.Device()}
-    preferred = [name for name, one in devices.items() if experiment in one.default_for]
-    if (device := device or [*preferred, *devices][0]) not in devices:
-        raise unknown("device", device, devices)
+    device, about = choose_device(described, device, experiment)
     with ExitStack() as stack:
         hosts = Hosts(described, file.parent, stack)
-        hosts.wire(about := devices[device])
+        hosts.wire(about)
+        device_cpu = steer_device(described, about, hosts, tester_cpus)
         reach = cache(partial(_reach, described, hosts, stack))
 
         def path(name: str, **changes: object) -> Path:
             route = described.paths[name].model_copy(update=changes)
-            return path_of(described, route, about if name == "device" else None, reach)
+            found = path_of(described, route, about if name == "device" else None, reach)
+            return replace(found, drain_s=route.drain / 1e9) if route.drain else found
 
         def connect(length_m: float) -> Path:
             return path("loopback", cables=[Cable(length_m=length_m)])
@@ -73,7 +88,9 @@ def open_testbed(
             paths=paths,
             rates=described.rates,
             background=described.background,
-            device=stack.enter_context(set_up(device, about, hosts[described.host_of(about)])),
+            device=stack.enter_context(
+                set_up(device, about, hosts[described.host_of(about)], device_cpu)
+            ),
             outside=_outside(described, hosts, paths),
             forwarders=[partial(forwarder, feeds) for feeds in described.forwarders if feeds],
             twins={port.name: ports[port.twin].name for port in ports.values() if port.twin},

@@ -113,6 +113,8 @@ class Route(Settings):
         list[Annotated[Cable, BeforeValidator(_cable)]], BeforeValidator(_listed)
     ] = []
     headers: Assignments = {}
+    drain: Annotated[float, BeforeValidator(parse_time), Field(gt=0)] | None = None
+    """How long to wait for missing packets."""
 
 
 class Device(Settings):
@@ -132,6 +134,8 @@ class Device(Settings):
     capacity: Annotated[str, BeforeValidator(_checked_rate)] | None = None
     service_time: Time | None = None
     idle_latency: Time | None = None
+    own_core: bool | None = None
+    """For a namespace: whether it works on another core than the sender."""
     buffer: int = Field(default=512, ge=1, le=10**7)
     """Frames that a simulated queue holds."""
 

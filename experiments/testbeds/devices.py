@@ -18,7 +18,7 @@ _READY_LIMIT_S = 30
 
 
 @contextmanager
-def set_up(name: str, about: description.Device, host: Host) -> Iterator[Device]:
+def set_up(name: str, about: description.Device, host: Host, cpu: int | None) -> Iterator[Device]:
     with ExitStack() as stack:
         # On this machine's files, `gaplab` is the one that runs now.
         own = "" if host.has_own_files else f"{shlex.quote(str(Path(sys.executable).parent))}:"
@@ -55,9 +55,10 @@ def set_up(name: str, about: description.Device, host: Host) -> Iterator[Device]
         if about.service_time:
             idle_ns = about.service_time if about.idle_latency is None else about.idle_latency
             queue = Queue(about.service_time, idle_ns)
-        stated = Rate.parse(about.capacity).pps(about.size, None) if about.capacity else None
-        capacity = stated or (1e9 / queue.service_time_ns if queue else None)
-        yield Device(name, about.size, capacity, queue, observe)
+        stated = Rate.parse(about.capacity) if about.capacity else None
+        capacity = stated.pps(about.size, None) if stated else None
+        capacity = capacity or (1e9 / queue.service_time_ns if queue else None)
+        yield Device(name, about.size, capacity, queue, observe, stated, cpu, bool(about.run))
 
 
 def _number(printed: str, what: str) -> float:

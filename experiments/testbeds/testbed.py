@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ...generators.hosts import Host
 from ...schema.cable import Cable
 from ...schema.errors import InputError
+from ...schema.quantities import Rate
 from ...schema.source import Source
 from ..osnt.settings import Card
 
@@ -32,6 +33,30 @@ class Device:
     queue: Queue | None = None
     observe: Callable[[], dict[str, float]] = dict
     """Reads its counters, such as its interrupts."""
+    stated_capacity: Rate | None = None
+    """A capacity in bits holds for frames of any size."""
+    cpu: int | None = None
+    """Where it has been made to do its work, apart from the sender."""
+    is_program: bool = False
+
+    def capacity_for(self, size: float) -> float | None:
+        """In packets a second. None if it is not known for frames of this size."""
+        if size == self.size:
+            return self.capacity_pps
+        is_in_bits = self.stated_capacity and self.stated_capacity.unit != "pps"
+        return self.stated_capacity.pps(size, None) if self.stated_capacity and is_in_bits else None
+
+    def rate_for(self, load: float, size: float) -> float | str:
+        """A load is a share of the capacity or, if the device states none, of the line rate."""
+        if not self.capacity_pps:
+            return f"{100 * load:g}%"
+        if not (capacity_pps := self.capacity_for(size)):
+            raise InputError(
+                f"A load is a share of the capacity of {self.name}, which is known only for frames "
+                f"of {self.size} bytes, not {size:g}: give rates in place of loads, or state its "
+                "capacity for this size or as a bit rate."
+            )
+        return load * capacity_pps
 
 
 @dataclass(frozen=True)
@@ -49,6 +74,8 @@ class Path:
     """None for the testbed's own."""
     card: Card | None = None
     """Set if the path ends at an OSNT card."""
+    drain_s: float | None = None
+    """How long to wait for missing packets, in place of the usual time."""
 
 
 @dataclass(frozen=True)

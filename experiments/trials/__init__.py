@@ -1,0 +1,1 @@
+"""The steps that a trial goes through."""

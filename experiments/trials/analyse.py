@@ -1,0 +1,64 @@
+"""From a trial's stored raw data to its result. It sends nothing, and can be repeated."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ...analysis.flows import add_flow_latencies, join_samples
+from ...analysis.runs import Run, StillRunning, open_run
+from ...analysis.trials import add_statistics
+from ...calibration.probes import add_probes
+from ...schema.errors import GaplabError
+from ...schema.trial import RawTrial, Trial
+from . import interference
+
+Finish = Callable[[Trial], None]
+"""An experiment's own last word on a trial: it may add results or reasons."""
+
+
+def _analysed(run: Run, raw: RawTrial) -> Trial:
+    trial = raw.trial.model_copy(deep=True)
+    for parts in run.sample_parts(trial.number, trial.queues):
+        join_samples(parts)
+    has_samples = run.samples_file(trial.number).exists()
+    if has_samples and not raw.shares_clock:
+        run.forget_departures(trial.number)
+    if raw.clocks is not None:
+        add_probes(run, trial, [np.reshape(readings, (-1, 3)) for readings in raw.clocks])
+    if has_samples or trial.probes:
+        add_statistics(run, trial, raw.offset_ns)
+        add_flow_latencies(run, trial)
+    if raw.judges_latency:
+        trial.reasons += interference.latency_reasons(trial)
+        trial.reasons += interference.send_call_reasons(raw, trial)
+    trial.reasons += interference.loss_reasons(raw, run.folder(trial.number))
+    return trial
+
+
+def analyse(run: Run, raw: RawTrial, finish: Finish | None) -> Trial:
+    """Stores the result. With no `finish`, a resumed run will analyse the trial once more."""
+    try:
+        trial = _analysed(run, raw)
+        if finish:
+            finish(trial)
+    except (GaplabError, OSError, MemoryError) as error:
+        cause = "there is not enough memory" if isinstance(error, MemoryError) else error
+        raise GaplabError(
+            f"Trial {raw.trial.number} could not be analysed ({str(cause).rstrip('.')}). Its raw "
+            f"data is stored: remove the cause, and run `gaplab report {run.path}`."
+        ) from error
+    trial.is_concluded = finish is not None
+    run.add(trial)
+    return trial
+
+
+def finish_analysis(folder: str | Path) -> Run:
+    """Analyses those of a stored run's trials whose analysis failed or was cut off."""
+    run = open_run(folder)
+    # A run that is still going on analyses its own.
+    with suppress(StillRunning), run.locked():
+        for raw in run.unanalysed():
+            analyse(run, raw, None)
+    return run
