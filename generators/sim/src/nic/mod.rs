@@ -80,6 +80,9 @@ pub(crate) struct Nic82599 {
     stamps: Stamps,
     /// The wire has been busy without a break for so many bytes since this time.
     burst: (Time, u64),
+    /// The end of that burst, and what TXPBSIZE holds of the wire's time. Each takes a long division.
+    wire_free_at: Time,
+    tx_buffer_time: Time,
     arrivals: VecDeque<Arrival>,
     bytes_on_chip: usize,
     /// GPRC and QPRC, which change too often to be looked up.
@@ -124,6 +127,8 @@ impl Nic82599 {
             tx: Default::default(),
             tx_in_use: 0,
             burst: (Time::ZERO, 0),
+            wire_free_at: Time::ZERO,
+            tx_buffer_time: Time::ZERO,
             arrivals: VecDeque::new(),
             bytes_on_chip: 0,
             good_frames: 0,
@@ -135,7 +140,7 @@ impl Nic82599 {
     }
 
     fn reset(&mut self, now: Time) {
-        self.reset_at = now;
+        (self.reset_at, self.tx_buffer_time) = (now, Time::ZERO);
         (self.rx, self.tx, self.tx_in_use) = (Default::default(), Default::default(), 0);
         self.stamps.reset();
         self.registers = FxHashMap::from_iter([
@@ -152,8 +157,8 @@ impl Nic82599 {
 
     /// Ends its hangs. What it kept on the chip is gone, and what is in its ring leaves from `now`.
     pub fn recover(&mut self, now: Time) {
-        if self.transmit_hang.take().is_some() && self.wire_free_at() < now {
-            self.burst = (now, 0);
+        if self.transmit_hang.take().is_some() && self.wire_free_at < now {
+            (self.burst, self.wire_free_at) = ((now, 0), now);
         }
         (self.receive_hang, self.bytes_on_chip) = (None, 0);
     }
@@ -249,6 +254,7 @@ impl Nic82599 {
                 self.registers.insert(EIMS, self.get(EIMS) | value);
                 return self.fire_interrupts();
             }
+            (TXPBSIZE, _) => self.tx_buffer_time = self.bytes_time(value.into()),
             (TIMINCA, _) => self.stamps.start(value, now),
             (RTTBCNRC, _) => {
                 self.tx[self.get(RTTDQSEL) as usize].limiter = transmit::Limiter::new(value)

@@ -35,12 +35,8 @@ impl Limiter {
 }
 
 impl Nic82599 {
-    fn bytes_time(&self, bytes: u64) -> Time {
+    pub(super) fn bytes_time(&self, bytes: u64) -> Time {
         Time::from_ticks(8 * bytes, self.wire_bps)
-    }
-
-    pub(super) fn wire_free_at(&self) -> Time {
-        self.burst.0 + self.bytes_time(self.burst.1)
     }
 
     /// The queue whose frame may go first, and from when.
@@ -55,10 +51,10 @@ impl Nic82599 {
     /// A frame is fetched once the on-chip buffer has room for it.
     pub fn next_fetch(&self) -> Time {
         let Some((ready, _)) = self.next_ready() else { return Time::NEVER };
-        if self.transmit_hang.is_some_and(|since| ready.max(self.wire_free_at()) >= since) {
+        if self.transmit_hang.is_some_and(|since| ready.max(self.wire_free_at) >= since) {
             return Time::NEVER;
         }
-        ready.max(self.wire_free_at() - self.bytes_time(self.get(TXPBSIZE).into()))
+        ready.max(self.wire_free_at - self.tx_buffer_time)
     }
 
     /// Takes the next frame that is due by `now`, and settles its place on the wire.
@@ -76,11 +72,12 @@ impl Nic82599 {
             frame.extend(fcs(frame));
         }
         // With nothing ready in time, the wire has run dry.
-        if ready > self.wire_free_at() {
+        if ready > self.wire_free_at {
             self.burst = (ready, 0);
         }
-        let start = self.wire_free_at();
+        let start = self.wire_free_at.max(ready);
         self.burst.1 += (frame.len() + WIRE_OVERHEAD) as u64;
+        self.wire_free_at = self.burst.0 + self.bytes_time(self.burst.1);
         if self.tx[index].limiter.factor > 0 {
             let bytes_time = self.bytes_time(frame.len() as u64);
             self.tx[index].limiter.charge(start, bytes_time);
@@ -89,7 +86,7 @@ impl Nic82599 {
             self.stamps.latch_sent(self.get(TSYNCTXCTL), start);
         }
         let is_good = appends_fcs || has_good_fcs(frame);
-        Some(Passing::new(start + self.phy_delay, self.wire_free_at() - start, frame, is_good))
+        Some(Passing::new(start + self.phy_delay, self.wire_free_at - start, frame, is_good))
     }
 
     /// Returns the descriptor's second word.
