@@ -186,7 +186,12 @@ def report(
     from ..analysis.runs import Run
     from ..analysis.stored import open_results
 
-    results = open_results(tuple(runs))
+    results = [
+        gaplab.finish_analysis(result.path)
+        if isinstance(result, Run) and result.unanalysed()
+        else result
+        for result in open_results(tuple(runs))
+    ]
     if out or len(results) == 1:
         pages = [gaplab.report(*results, out=out)]
     else:

@@ -43,7 +43,16 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-_REAL_TIME_FILES = {"conformance", "demo", "dpdk", "flows", "stalls", "stamps", "testbeds"}
+_REAL_TIME_FILES = {
+    "conformance",
+    "demo",
+    "dpdk",
+    "flows",
+    "stalls",
+    "stamps",
+    "testbeds",
+    "truth_on_veth",
+}
 # These use real ports, but nothing in them is in a hurry.
 _PATIENT_FILES = {"faults", "guest", "refusals"}
 _LONGEST_FIRST = [

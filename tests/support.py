@@ -43,8 +43,8 @@ def require_locked_memory():
 
 
 def shared_data(name):
-    if not (path := CHECKOUT.parent / "shared" / "data" / name).exists():
-        pytest.skip(f"{name} is other people's data, and is not here")
+    path = CHECKOUT.parent / "shared" / "data" / name
+    require_that(path.exists(), f"{name} is other people's data, and is not here")
     return path
 
 

@@ -53,6 +53,7 @@ class HiddenLab:
 
 def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
     load, held, errors = Traffic(rate="2kpps", duration="0.15s"), [], []
+    misses = []
     with open_testbed("sim") as sim, lab_on(sim) as lab:
         for seed in range(200):
             truth = HiddenLab(seed)
@@ -69,11 +70,16 @@ def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
                 (cables.velocity_factor, truth.velocity),
             ]
             held.append([abs(found.value - real) <= found.uncertainty for found, real in pairs])
+            misses.append([(found.value - real) / found.uncertainty for found, real in pairs])
             errors.append(device.value - truth.service_time_ns)
     coverage = np.mean(held, axis=0)
     print(f"coverage {coverage}, worst error {np.abs(errors).max():.2f} ns")
     # The cable fit's hold 98 % in the long run, so 200 set-ups may well show no miss of one alone.
     assert coverage.min() >= 0.9 and coverage.mean() <= 0.99, coverage
+    # Nor is any one of them far too wide. An exact interval reaches 1.96 times the typical error.
+    reach = 1 / np.sqrt(np.mean(np.square(misses), axis=0))
+    print(f"intervals reach {reach} times the typical error")
+    assert reach.max() < 3.5, reach
     assert np.abs(errors).max() < STEP_NS
 
 

@@ -33,25 +33,30 @@ def test_the_demo_measures_and_stores_what_it_prints(demo):
         assert len(stored.samples(trial)) == trial.latency_ns.count == packets.received
 
 
+def valid_points(stored):
+    """The valid trial of each of the six points."""
+    trials = [trial for trial in stored.trials if trial.experiment == "patterns" and trial.valid]
+    assert len(trials) == len({(trial.pattern, trial.load) for trial in trials}) == 6
+    return trials
+
+
 def test_the_kernel_queue_delays_each_packet_as_lindley_s_equation_says(demo):
     _, stored = demo
-    trials = [trial for trial in stored.trials if trial.experiment == "patterns"]
-    assert len({(trial.pattern, trial.load) for trial in trials}) == 6
-    for trial in trials:
+    for trial in valid_points(stored):
         sent = stored.samples(trial)["sent_ps"] / 1e3
         backlog = trial.service_time_ns * np.arange(len(sent)) - sent
         waits = backlog - np.minimum.accumulate(backlog)
         errors = stored.raw_latencies_ns(trial) - waits
-        # A quartile, so that stalls of the machine cannot fail this.
-        assert np.quantile(abs(errors), 0.25) < 20_000
+        # A stall of the machine holds the queue's timer up too, and spoils a few.
+        assert np.quantile(abs(errors), 0.9) < 20_000
         if trial.pattern == "poisson":
-            assert np.quantile(abs(errors[waits > 100_000]), 0.25) < 50_000
+            assert np.quantile(abs(errors[waits > 100_000]), 0.75) < 50_000
 
 
 def test_latency_is_corrected_by_the_loopback_s_offset(demo):
     _, stored = demo
     offsets = [t.offset_ns for t in stored.trials if t.experiment == "loopback" and t.valid]
-    for trial in (t for t in stored.trials if t.experiment == "patterns" and t.offset_ns):
+    for trial in valid_points(stored):
         assert trial.offset_ns in offsets
         expected = trial.raw_latency_ns.p50 - trial.offset_ns.value
         assert trial.latency_ns.p50 == pytest.approx(expected, abs=1e-3)

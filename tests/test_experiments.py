@@ -44,13 +44,8 @@ def test_frame_loss_follows_from_the_capacity():
 def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
     result = HERE.gaplab("run throughput --parts throughput")
     (row,) = rows(result, "Throughput")
-    if row["limited_by"] == "the device":
-        assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
-    else:
-        # On a busy machine it has to say so, and only once five trials in a row were not valid.
-        assert row["limited_by"] == "the generator"
-        assert "0" * 5 in "".join(str(int(trial["valid"])) for trial in result["trials"])
-        assert row["throughput_pps"] < 10.2e3
+    assert (row["limited_by"], row["is_lower_bound"]) == ("the device", False)
+    assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
 
 
 @pytest.mark.timeout(600)
@@ -106,7 +101,10 @@ def test_pages_confirms_the_cpu_s_mapping_on_any_host():
     small, huge = rows(result, "Forwarding in memory")
     assert result["summaries"][0]["source"] == "measured"
     assert small["confirmed"].startswith("4 KiB pages")
-    assert huge.get("confirmed", "").startswith("2 MiB pages") or "too few free" in huge["not_done"]
+    if gaplab.open_run(result["out"]).info.host.free_huge_pages.get(2 << 20):
+        assert huge["confirmed"].startswith("2 MiB pages")
+    else:
+        assert ("confirmed" in huge, "too few free" in huge["not_done"]) == (False, True)
 
 
 @pytest.mark.real_time

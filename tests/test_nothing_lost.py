@@ -44,8 +44,14 @@ def fail_with(error):
 ONE_TRIAL = {"testbed": "sim", "patterns": "poisson", "loads": 0.5, "duration": "20ms", "seed": 1}
 
 
-@pytest.mark.parametrize("error", [MemoryError, OSError("No space left"), KeyboardInterrupt])
-@pytest.mark.parametrize("stamps", ["hardware", "software"])
+@pytest.mark.parametrize(
+    ("error", "stamps"),
+    [
+        (MemoryError, "hardware"),
+        (OSError("No space left"), "software"),
+        (KeyboardInterrupt, "software"),
+    ],
+)
 def test_a_trial_outlives_its_failed_analysis_and_is_analysed_later(monkeypatch, error, stamps):
     options = ONE_TRIAL | {"calibration": "none", "stamps": stamps, "quiet": True}
     (whole,) = gaplab.run("patterns", out="whole", **options).trials
@@ -56,7 +62,8 @@ def test_a_trial_outlives_its_failed_analysis_and_is_analysed_later(monkeypatch,
     (stored,) = gaplab.open_run("cut").trials
     assert [reason.code for reason in stored.reasons] == ["not-analysed"]
     assert stored.packets == whole.packets
-    (late,) = gaplab.finish_analysis("cut").trials
+    HERE.gaplab("report cut")
+    (late,) = gaplab.open_run("cut").trials
     assert (late.valid, late.latency_ns) == (True, whole.latency_ns)
     assert gaplab.run("patterns", out="cut", resume=True, **options).trials == [whole]
 

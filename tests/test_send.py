@@ -85,7 +85,7 @@ def test_poisson_departures_are_exponential_and_follow_their_seed(wire):
     with wire.tcpdump("far", "far.pcap", 2000):
         wire.gaplab(f"{SEND} --rate 2kpps --count 2000 --pattern poisson --seed 5", status=RAN)
     gaps = np.diff([time for time, _ in read_pcap("far.pcap")])
-    assert stats.kstest(gaps, stats.expon(scale=500e3).cdf).statistic < 0.2
+    assert stats.kstest(gaps, stats.expon(scale=500e3).cdf).statistic < 0.06
     right, wrong = (
         HERE.gaplab(f"analyze far.pcap --rate 2kpps --pattern poisson --seed {seed}")
         for seed in (5, 6)

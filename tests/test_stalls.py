@@ -33,7 +33,7 @@ def measure_and_stop(testbed, path, traffic, victim=None):
         (stopper := threading.Thread(target=stop)).start()
         trial = lab.measure("device", traffic, attempts=1)
         stopper.join()
-    held_up = run.raw_latencies_ns(trial) > 0.9 * STOP_NS
+    held_up = run.raw_latencies_ns(trial) > 0.6 * STOP_NS
     assert held_up.any()
     return trial, touched(run, trial)[held_up]
 
@@ -47,7 +47,7 @@ def test_frames_that_wait_for_a_stopped_engine_are_the_tester_s():
         )
     assert marks.all()
     assert trial.tail.origin == "tester"
-    assert trial.tail.untouched_ns.max < 0.9 * STOP_NS
+    assert trial.tail.untouched_ns.max < 0.6 * STOP_NS
     assert trial.tail.untouched_ns.count + trial.tail.touched == trial.latency_ns.count
 
 
