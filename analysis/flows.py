@@ -41,6 +41,7 @@ def set_flow_latencies(flows: Sequence[FlowResult], found: Latencies) -> None:
     for flow, own in zip(flows, [found] if len(flows) == 1 else found.flows, strict=True):
         if own:
             flow.latency_ns = less_offset(own.measured, flow.offset_ns)
+            flow.least_ns = less_offset(own.least, flow.offset_ns)
 
 
 def add_flow_latencies(run: Run, trial: Trial) -> None:
@@ -50,3 +51,6 @@ def add_flow_latencies(run: Run, trial: Trial) -> None:
         return
     if found := analyse_latencies(file, latency_options(run, trial, reverse=True)):
         set_flow_latencies(flows, found)
+        if not file.with_name("stalls-back.csv").exists():
+            for flow in flows:
+                flow.least_ns = None

@@ -23,9 +23,8 @@ def _exposure(stamps: str) -> str:
 def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, object]:
     """What the native code must know of how one direction's samples were taken."""
     folder, stamps = run.folder(trial.number), trial.stamps
-    with reading_json(folder / "setup.json") as setup:
-        queues = int(setup["job"].get("receive", {}).get("keep", {}).get("queues") or 1)
-        if reverse:
+    if reverse:
+        with reading_json(folder / "setup.json") as setup:
             near, far = setup["ports"]
             stamps = f"{far['tx_stamps']} out, {near['rx_stamps']} in"
     log, exposure = folder / ("stalls-back.csv" if reverse else "stalls.csv"), _exposure(stamps)
@@ -38,7 +37,7 @@ def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, 
             "stall_log": str(log) if has_log else None,
             "stamps": exposure,
             "epoch_ns": trial.epoch_ns,
-            "queues": queues,
+            "queues": trial.queues,
         },
         "offset_ns": 0,
         "flows": flows,

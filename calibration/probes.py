@@ -1,6 +1,8 @@
 """Puts the two stamps of a trial's hardware probes on one clock."""
 
 from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -15,10 +17,15 @@ from .clocks import FEWEST_TO_CONVERT, convert
 _GRID_PS = 100
 # Clocks that slide past each other by so many steps round each way equally often.
 _DITHERING_STEPS = 10
+_TOO_SHORT = Reason(
+    code="clock",
+    problem="The trial was too short to compare the clocks",
+    remedy="let it run longer",
+)
 
 
 def add_probes(run: Run, trial: Trial, clocks: Sequence[Floats]) -> None:
-    """Reads `probes.csv`, and writes `clocks.csv` and `probes.npy`.
+    """Reads `probes.csv`, and writes `clocks.csv` and `probes.npy`. It may be repeated.
 
     `clocks` has the readings of the departures' clock, and then of the arrivals' if it is another.
     """
@@ -27,17 +34,25 @@ def add_probes(run: Run, trial: Trial, clocks: Sequence[Floats]) -> None:
     ends = np.concatenate([np.c_[np.full(len(one), end), one] for end, one in enumerate(clocks)])
     header = "end,reference_ns,reading_ns,bound_ns"
     np.savetxt(folder / "clocks.csv", ends, "%d,%.3f,%.3f,%.3f", header=header, comments="")
-    with (folder / "probes.csv").open(encoding="utf-8") as lines:
-        stamped = [line for line in lines if ",stamped," in line]
-    if stamped and min(map(len, clocks)) < FEWEST_TO_CONVERT:
-        problem = "The trial was too short to compare the clocks"
-        trial.reasons.append(Reason(code="clock", problem=problem, remedy="let it run longer"))
-        stamped = []
-    rows = np.empty(0, SAMPLE)
-    if stamped:
-        rows = np.loadtxt(stamped, SAMPLE, delimiter=",", usecols=(0, 2, 3), ndmin=1)
+    rows = _stamped_probes(folder / "probes.csv")
+    if len(rows) and min(map(len, clocks)) < FEWEST_TO_CONVERT:
+        rows = rows[:0]
+        if _TOO_SHORT not in trial.reasons:
+            trial.reasons.append(_TOO_SHORT)
+    if len(rows):
         _onto_one_clock(rows, trial, clocks)
     np.save(run.latency_file(trial), rows)
+
+
+def _stamped_probes(file: Path) -> np.ndarray:
+    """A trial has at most a million probes, which fit in memory as rows but not as text."""
+    with file.open(encoding="utf-8") as lines:
+        stamped = (line for line in lines if ",stamped," in line)
+        if not (first := next(stamped, None)):
+            return np.empty(0, SAMPLE)
+        return np.loadtxt(
+            chain([first], stamped), SAMPLE, delimiter=",", usecols=(0, 2, 3), ndmin=1
+        )
 
 
 def _onto_one_clock(rows: np.ndarray, trial: Trial, clocks: Sequence[Floats]) -> None:

@@ -42,8 +42,7 @@ def store(rows, log=(), stamps="software out, kernel in", flows=0, flows_back=0,
     np.save(folder / "samples.npy", rows)
     write_log(folder / "stalls.csv", log)
     ports = [{"tx_stamps": "software", "rx_stamps": "kernel"}] * 2
-    job = {"receive": {"keep": {"queues": queues}}}
-    (folder / "setup.json").write_text(json.dumps({"ports": ports, "job": job}))
+    (folder / "setup.json").write_text(json.dumps({"ports": ports, "job": {}}))
     counts = dict.fromkeys(Accounting.model_fields, 0) | {"sent": len(rows), "received": len(rows)}
     trial = Trial(
         number=1,
@@ -55,6 +54,7 @@ def store(rows, log=(), stamps="software out, kernel in", flows=0, flows_back=0,
         pattern="cbr",
         size=64,
         seed=1,
+        queues=queues,
         link_bps=None,
         rate_pps=None,
         packets=counts,

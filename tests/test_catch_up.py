@@ -68,6 +68,11 @@ def analyse(due, sent, latencies, seen=slice(None), log=None, **options):
     return trial, added_ns(run, trial)
 
 
+def taken_for_noise(latencies):
+    """Nothing, unless nine packets in ten have waited."""
+    return min(np.percentile(latencies, 10, method="higher") - latencies.min(), latencies.min() / 2)
+
+
 def assert_nearly_unchanged(least, measured, share=0.02):
     for name in ("mean", "p50", "p99"):
         assert getattr(least, name) == pytest.approx(getattr(measured, name), rel=share), name
@@ -84,7 +89,7 @@ def test_no_latency_less_its_bound_exceeds_what_a_punctual_sender_would_have_see
     for seen in (everything, probes, survivors | (np.arange(COUNT) == 0)):
         trial, added = analyse(due, sent, latencies, seen)
         least = latencies[seen] - added
-        assert (least <= punctual[seen]).all()
+        assert (least <= punctual[seen] + taken_for_noise(latencies[seen])).all()
         assert trial.tail.least_ns.mean == pytest.approx(least.mean())
 
 
@@ -126,6 +131,15 @@ def test_a_sender_that_falls_behind_slowly_is_found_although_noise_exceeds_the_g
     assert trial.tail.least_ns.max < 1e6
 
 
+def test_an_idle_device_s_noise_is_not_taken_for_a_backlog():
+    due = schedule("cbr", 0.1)
+    latencies = np.rint(np.random.default_rng(4).normal(2000, 50, COUNT))
+    latencies[0] = 1500
+    sent = due + 200_000 * (np.arange(COUNT) % 5 == 1)
+    trial, _ = analyse(due, sent, latencies)
+    assert_nearly_unchanged(trial.tail.least_ns, trial.latency_ns, share=0.03)
+
+
 def test_a_stall_that_a_full_buffer_outlasts_takes_nothing_from_it():
     due = schedule("cbr", 1.5)
     sent = send(due, [(due[5000], 4e6)])
@@ -157,7 +171,7 @@ def test_a_backlog_from_a_stall_in_the_warm_up_is_the_tester_s(first):
         logs.append(logs[0][1:])
     for log in logs:
         _, added = analyse(due[first:], sent[first:], latencies, log=log)
-        assert (latencies - added <= punctual).all()
+        assert (latencies - added <= punctual + taken_for_noise(latencies)).all()
         assert (latencies - added).mean() > 0.7 * punctual.mean()
 
 
@@ -173,9 +187,17 @@ def test_one_queue_s_catch_up_also_delays_the_other_s_packets():
     assert 0.8 * punctual < trial.tail.least_ns.p99 < 1.05 * punctual
 
 
-def test_once_the_log_is_full_any_sample_may_have_had_the_longest_unlogged_stall_added():
-    due = schedule("poisson", 0.7)
-    latencies = fifo(due)
-    _, added = analyse(due, due, latencies, log=[("unlogged", 0, due[15_000], 50_000)])
-    is_later = due + latencies >= due[15_000]
-    assert np.array_equal(added, is_later * np.minimum(50_000, latencies - PATH_NS))
+def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another():
+    due = schedule("poisson", 0.9)
+    sent, is_fast = send(due, [(due[5000], 1e8)]), np.arange(COUNT) % 5 == 0
+    latencies = PATH_NS + np.rint(np.random.default_rng(4).uniform(0, 50_000, COUNT))
+    latencies[~is_fast] = fifo(sent[~is_fast])
+    run, trial = store(
+        samples(sent, sent + latencies, flows=1 * is_fast), knots(sent - due), flows=2
+    )
+    add_statistics(run, trial, None)
+    slow, fast = trial.flows
+    punctual = np.percentile(fifo(due[~is_fast]), 99)
+    assert slow.latency_ns.p99 > 20 * punctual
+    assert 0.8 * punctual < slow.least_ns.p99 <= punctual
+    assert_nearly_unchanged(fast.least_ns, fast.latency_ns, share=0.1)

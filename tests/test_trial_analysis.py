@@ -96,17 +96,19 @@ def test_each_flow_s_latency_is_numpy_s_in_both_directions(flows):
     there, back = draw(60_000, flows), draw(3000, flows, seed=2)
     run, trial = store(there, stall_log(there), flows=flows, flows_back=flows)
     np.save(run.folder(1) / "samples-back.npy", back)
-    write_log(run.folder(1) / "stalls-back.csv", [("unlogged", 0, 0, 100)])
+    write_log(run.folder(1) / "stalls-back.csv", [("slow-send", 0, 10**12, 10**12)])
     trial.flows[0].offset_ns = offset = Estimate(value=10, uncertainty=1)
     add_statistics(run, trial, offset)
     add_flow_latencies(run, trial)
-    added_back = np.minimum(100, latencies_of(back) - latencies_of(back).min())
+    # That one slow send spans them all.
+    added_back = latencies_of(back) - latencies_of(back).min()
     ways = {False: (there, added_ns(run, trial)), True: (back, added_back)}
     for place, flow in enumerate(trial.flows):
-        rows, _ = ways[flow.reverse]
+        rows, added = ways[flow.reverse]
         if (own := rows["sequence"] >> 48 == place % flows).any():
             values = latencies_of(rows[own]) - (10 if place == 0 else 0)
             assert_describes(flow.latency_ns, values)
+            assert_describes(flow.least_ns, values - added[own])
         else:
             assert flow.latency_ns is None
 

@@ -9,7 +9,7 @@ use super::Result;
 use super::catch_up::{Arrival, CatchUp, Knot};
 use super::flows::Flows;
 use super::sample_file::SampleFile;
-use super::stall_log::{StallLog, Unlogged};
+use super::stall_log::StallLog;
 use super::stalls::{self, Exposure, Stall, StampDelays};
 use crate::statistics::Extent;
 
@@ -50,27 +50,36 @@ pub struct Attributed {
     pub(super) flow: Option<usize>,
 }
 
+/// What the attribution must know of all the latencies.
+#[derive(Clone, Copy)]
+pub(super) struct Levels {
+    pub extent: Extent,
+    pub p10: i64,
+    pub median: i64,
+}
+
+impl Levels {
+    /// Up to this latency, a packet counts as having met an empty device. The lowest latency will
+    /// not do, since it is an outlier of the noise, and every packet would seem to have waited.
+    /// Nor will a low percentile alone, which under a heavy load is a real wait.
+    fn of_empty_device(&self) -> i64 {
+        let lowest = self.extent.min;
+        self.p10.min(lowest.saturating_add(lowest.max(0) / 2))
+    }
+}
+
 pub(super) struct Attribution<'a> {
     tester: &'a Tester,
     stalls: Vec<Stall>,
     knots: Vec<Vec<Knot>>,
-    unlogged: Option<Unlogged>,
-    extent: Extent,
-    median: i64,
+    levels: Levels,
 }
 
 impl<'a> Attribution<'a> {
-    pub(super) fn new(tester: &'a Tester, extent: Extent, median: i64) -> Result<Attribution<'a>> {
+    pub(super) fn new(tester: &'a Tester, levels: Levels) -> Result<Attribution<'a>> {
         let log = tester.stall_log.as_ref().map(|path| StallLog::read(path, tester)).transpose()?;
-        let StallLog { stalls, knots, unlogged } = log.unwrap_or_default();
-        Ok(Attribution {
-            tester,
-            stalls: stalls::in_order(stalls),
-            knots,
-            unlogged,
-            extent,
-            median,
-        })
+        let StallLog { stalls, knots } = log.unwrap_or_default();
+        Ok(Attribution { tester, stalls: stalls::in_order(stalls), knots, levels })
     }
 
     /// One pass over the samples that have a latency.
@@ -83,29 +92,26 @@ impl<'a> Attribution<'a> {
     ) -> Result<()> {
         let mut stamp_delays = StampDelays::new(&self.stalls, self.tester.stamps);
         let mut catch_up = CatchUp::new(&self.knots, flows.count().max(1));
-        let mut rows = 0;
+        let (Levels { extent, median, .. }, mut rows) = (self.levels, 0);
+        let when_empty = self.levels.of_empty_device();
         file.for_each(|row| {
             let flow = flows.of(rows, row);
             rows += 1;
             let Some(latency) = row.latency() else { return };
-            let most_wait = latency.saturating_sub(self.extent.min);
-            let mut added = stamp_delays.of(row).min(most_wait);
+            let excess = latency.saturating_sub(extent.min);
+            let mut added = stamp_delays.of(row).min(excess);
             if let Some(catch_up) = &mut catch_up {
                 let (queue, number) = self.tester.queue_and_number(row.packet());
-                let (sent, received, least_wait) = (row.sent, row.received, most_wait - added);
+                let most_wait = latency.saturating_sub(when_empty).max(0);
+                let (sent, received, least_wait) = (row.sent, row.received, excess - added);
                 let arrival = Arrival { number, sent, received, most_wait, least_wait };
                 added = added.saturating_add(catch_up.added_to(queue, flow.unwrap_or(0), arrival));
             }
-            if let Some(unlogged) = self.unlogged.filter(|unlogged| row.received >= unlogged.since)
-            {
-                added = added.saturating_add(unlogged.longest);
-            }
-            if added > 0 && self.extent.is_in_nanoseconds {
+            if added > 0 && extent.is_in_nanoseconds {
                 added = added.saturating_add(999) / 1_000 * 1_000;
             }
-            let added = added.min(most_wait);
-            let is_touched =
-                added > SHORTEST && added > latency.saturating_sub(self.median) / TELLING;
+            let added = added.min(excess);
+            let is_touched = added > SHORTEST && added > latency.saturating_sub(median) / TELLING;
             visit(Attributed { latency, added, is_touched, flow });
         })
     }

@@ -5,11 +5,8 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 
 use super::Result;
-use super::sample_file::{CHUNK, Row, SampleFile};
-use crate::formats::samples::ROW_LEN;
+use super::sample_file::{Row, SampleFile};
 
-/// So many probes are looked for in one pass over the samples.
-const PROBES_AT_ONCE: usize = 64 * CHUNK as usize;
 const NOT_FOUND: u16 = u16::MAX;
 
 pub(super) enum Flows {
@@ -52,25 +49,17 @@ impl Flows {
     }
 }
 
+/// A trial has at most a million probes, however long it is.
 fn look_up(probes: &SampleFile, samples: &SampleFile) -> Result<Vec<u16>> {
-    let (mut flows, mut bytes) = (Vec::new(), Vec::new());
-    let mut places = FxHashMap::default();
-    while (flows.len() as u64) < probes.rows {
-        probes.read_chunk(flows.len() as u64, &mut bytes)?;
-        for row in bytes.chunks_exact(ROW_LEN) {
-            places.insert(Row::decode(row).packet(), flows.len());
-            flows.push(NOT_FOUND);
+    let (mut flows, mut places) = (Vec::new(), FxHashMap::default());
+    probes.for_each(|probe| {
+        places.insert(probe.packet(), flows.len());
+        flows.push(NOT_FOUND);
+    })?;
+    samples.for_each(|row| {
+        if let Some(&place) = places.get(&row.packet()) {
+            flows[place] = row.flow() as u16;
         }
-        if places.len() >= PROBES_AT_ONCE || flows.len() as u64 == probes.rows {
-            let (lowest, highest) = (places.keys().min().copied(), places.keys().max().copied());
-            let sought = lowest.unwrap_or(0)..=highest.unwrap_or(0);
-            samples.for_each(|row| {
-                if sought.contains(&row.packet()) {
-                    places.get(&row.packet()).inspect(|&&place| flows[place] = row.flow() as u16);
-                }
-            })?;
-            places.clear();
-        }
-    }
+    })?;
     Ok(flows)
 }

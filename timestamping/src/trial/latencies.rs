@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::attribution::{Attributed, Attribution};
+use super::attribution::{Attributed, Attribution, Levels};
 use super::flows::Flows;
 use super::sample_file::{CHUNK, SampleFile};
 use super::{Result, Tester, TrialError};
@@ -97,8 +97,7 @@ impl<const N: usize> Ranked<N> {
 struct Overview {
     measured: Distribution,
     histogram: Histogram,
-    extent: Extent,
-    median: i64,
+    levels: Levels,
     negative: u64,
     slowest: u64,
     /// The lowest latency among the slowest.
@@ -109,19 +108,19 @@ impl Overview {
     fn of(file: &SampleFile, offset: i64) -> Result<Option<Overview>> {
         let (tally, count) = tally(file, |_| true)?;
         let slowest = (count / SLOWEST_ONE_IN).max(FEWEST_SLOWEST).min(count);
-        let mut ranked = Ranked::new([1, count.div_ceil(2), count - slowest + 1, count]);
+        let mut ranked =
+            Ranked::new([1, count.div_ceil(10), count.div_ceil(2), count - slowest + 1, count]);
         let (mut negative, mut is_in_nanoseconds) = (0, true);
         let summary = tally.finish_with(|latency, times| {
             ranked.add(latency, times);
             is_in_nanoseconds &= latency.abs_diff(ranked.values[0]) % 1_000 == 0;
             negative += if latency < offset { times } else { 0 };
         });
-        let [min, median, tail_start, max] = ranked.values;
+        let [min, p10, median, tail_start, max] = ranked.values;
         Ok(summary.map_err(TrialError::Spill)?.map(|summary| Overview {
             measured: summary.distribution,
             histogram: summary.histogram,
-            extent: Extent { count, min, max, is_in_nanoseconds },
-            median,
+            levels: Levels { extent: Extent { count, min, max, is_in_nanoseconds }, p10, median },
             negative,
             slowest,
             tail_start,
@@ -141,9 +140,9 @@ pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<
     let Some(overview) = Overview::of(file, options.offset.picos().unwrap_or(0))? else {
         return Ok(None);
     };
-    let Overview { extent, slowest, tail_start, .. } = overview;
+    let Overview { levels: Levels { extent, .. }, slowest, tail_start, .. } = overview;
     let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
-    let attribution = Attribution::new(&options.tester, extent, overview.median)?;
+    let attribution = Attribution::new(&options.tester, overview.levels)?;
 
     let (mut mean, mut tail) = (None, [Share::default(); 2]);
     let groups = Selection::distributions(FIRST_FLOW + 2 * flows.count(), extent, |selection| {
@@ -197,6 +196,5 @@ pub fn attribute_each(
 ) -> Result<()> {
     let Some(overview) = Overview::of(file, 0)? else { return Ok(()) };
     let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
-    Attribution::new(&options.tester, overview.extent, overview.median)?
-        .for_each(file, &flows, visit)
+    Attribution::new(&options.tester, overview.levels)?.for_each(file, &flows, visit)
 }

@@ -10,20 +10,12 @@ use itertools::Itertools;
 use super::catch_up::Knot;
 use super::{Result, Tester, TrialError};
 
-/// What a full log had no room for.
-#[derive(Clone, Copy)]
-pub(super) struct Unlogged {
-    pub since: i64,
-    pub longest: i64,
-}
-
 #[derive(Default)]
 pub(super) struct StallLog {
     /// Those that can move a stamp of this tester.
     pub stalls: Vec<Range<i64>>,
     /// For each queue, in order of number.
     pub knots: Vec<Vec<Knot>>,
-    pub unlogged: Option<Unlogged>,
 }
 
 impl StallLog {
@@ -47,11 +39,6 @@ impl StallLog {
             "behind" => {
                 let (queue, number) = tester.queue_and_number(sequence.parse().ok()?);
                 self.knots[queue].push(Knot { number, lateness: length });
-            }
-            "unlogged" => {
-                let unlogged = self.unlogged.get_or_insert(Unlogged { since: end, longest: 0 });
-                unlogged.since = unlogged.since.min(end);
-                unlogged.longest = unlogged.longest.max(length);
             }
             _ if tester.stamps.are_moved_by(kind) => {
                 self.stalls.push(end.checked_sub(length)?..end)
