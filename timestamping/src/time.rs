@@ -33,8 +33,11 @@ impl Time {
         Time(seconds as i128 * UNITS_PER_SECOND)
     }
 
+    #[inline]
     pub const fn from_picos(picos: i64) -> Time {
-        Time(((picos as i128) << FRACTION_BITS) / 1_000)
+        // In two parts, because dividing 128 bits is a library call.
+        let fraction = ((picos % 1_000) << FRACTION_BITS) / 1_000;
+        Time(Time::from_nanos(picos / 1_000).0 + fraction as i128)
     }
 
     /// The time that `ticks` take on a counter that gains `per_second` each second.

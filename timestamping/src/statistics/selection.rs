@@ -2,7 +2,7 @@
 //!
 //! A tally for each group would need gigabytes. Here the first pass counts into coarse bins, which
 //! shows the bin that holds each percentile, and each further pass looks into those bins alone.
-//! A few groups get bins so fine that the first pass is mostly the only one.
+//! A few groups get bins so fine that only the tail shares any. It is kept, and saves those passes.
 
 use super::summary::{PERCENTILES, ranks};
 use super::{Distribution, PICOS_PER_NANO, nanos};
@@ -10,6 +10,7 @@ use super::{Distribution, PICOS_PER_NANO, nanos};
 /// Of eight bytes each, for all groups together.
 const MOST_COUNTERS: u64 = 1 << 23;
 const FEWEST_COUNTERS_FOR_A_GROUP: u64 = 512;
+const MOST_KEPT: usize = 1 << 20;
 const NANO: u64 = PICOS_PER_NANO as u64;
 
 /// What must be known of all the values beforehand. They are in picoseconds.
@@ -45,6 +46,12 @@ impl Scale {
         ((u64::from(shift) << self.0) + (steps >> shift)) as usize
     }
 
+    /// So many of the lowest bins hold one value each.
+    #[inline]
+    fn exact_bins(self) -> u64 {
+        2 << self.0
+    }
+
     /// The lowest value and the width.
     fn span(self, bin: usize) -> (u64, u64) {
         let shift = (bin as u64 >> self.0).saturating_sub(1);
@@ -67,11 +74,12 @@ impl Moments {
     const NONE: Moments = Moments { count: 0, min: u64::MAX, max: 0, sum: 0, squares: 0 };
 
     #[inline]
-    fn add(&mut self, steps: u64) {
-        self.count += 1;
+    fn add(&mut self, steps: u64, times: u64) {
+        self.count += times;
         (self.min, self.max) = (self.min.min(steps), self.max.max(steps));
-        self.sum += u128::from(steps);
-        self.squares = self.squares.wrapping_add(u128::from(steps).pow(2));
+        let sum = u128::from(steps) * u128::from(times);
+        self.sum += sum;
+        self.squares = self.squares.wrapping_add(sum.wrapping_mul(steps.into()));
     }
 
     /// The large terms cancel in integers, where that is exact.
@@ -137,6 +145,8 @@ pub struct Selection {
     bins_in_group: usize,
     counters: Vec<u64>,
     moments: Vec<Moments>,
+    /// Each group and value that fell into a shared bin, unless they are too many.
+    kept: Option<Vec<(usize, u64)>>,
     /// For each group. Empty in the first pass.
     searches: Vec<[Search; PERCENTILES.len()]>,
 }
@@ -153,8 +163,14 @@ impl Selection {
         let mut selection = Selection::new(groups, extent, budget);
         pass(&mut selection)?;
         selection.begin_searches();
+        let kept = selection.kept.take();
         while selection.share_counters(budget) {
-            pass(&mut selection)?;
+            match &kept {
+                Some(kept) => {
+                    kept.iter().for_each(|&(group, steps)| selection.add_to_searches(group, steps))
+                }
+                None => pass(&mut selection)?,
+            }
             let open = selection.searches.iter_mut().flatten().filter(|search| search.width > 0);
             open.for_each(|search| search.conclude(&mut selection.counters));
         }
@@ -167,19 +183,37 @@ impl Selection {
         let scale = (0..=budget.ilog2()).rev().map(Scale).find(fits).unwrap_or(Scale(0));
         let bins_in_group = scale.bin(highest) + 1;
         let (counters, moments) = (vec![0; groups * bins_in_group], vec![Moments::NONE; groups]);
-        Selection { extent, scale, bins_in_group, counters, moments, searches: Vec::new() }
+        let (kept, searches) = (Some(Vec::new()), Vec::new());
+        Selection { extent, scale, bins_in_group, counters, moments, kept, searches }
     }
 
     /// Adds the value that lies `excess` above the extent's `min`.
     #[inline(always)]
     pub fn add(&mut self, group: usize, excess: u64) {
         let steps = self.extent.steps(excess);
-        let Some(searches) = self.searches.get_mut(group) else {
-            self.moments[group].add(steps);
-            self.counters[group * self.bins_in_group + self.scale.bin(steps)] += 1;
-            return;
-        };
-        for search in searches {
+        if !self.searches.is_empty() {
+            // The first pass has told all about the exact bins.
+            if steps >= self.scale.exact_bins() {
+                self.add_to_searches(group, steps);
+            }
+        } else if steps < self.scale.exact_bins() {
+            self.counters[group * self.bins_in_group + steps as usize] += 1;
+        } else {
+            self.add_to_shared_bin(group, steps);
+        }
+    }
+
+    fn add_to_shared_bin(&mut self, group: usize, steps: u64) {
+        self.counters[group * self.bins_in_group + self.scale.bin(steps)] += 1;
+        self.moments[group].add(steps, 1);
+        match &mut self.kept {
+            Some(kept) if kept.len() < MOST_KEPT => kept.push((group, steps)),
+            kept => *kept = None,
+        }
+    }
+
+    fn add_to_searches(&mut self, group: usize, steps: u64) {
+        for search in &mut self.searches[group] {
             let above = steps.wrapping_sub(search.low);
             if above >= search.width {
                 continue;
@@ -194,7 +228,14 @@ impl Selection {
     }
 
     fn begin_searches(&mut self) {
-        for (moments, counts) in self.moments.iter().zip(self.counters.chunks(self.bins_in_group)) {
+        for (moments, counts) in
+            self.moments.iter_mut().zip(self.counters.chunks(self.bins_in_group))
+        {
+            for (steps, &times) in (0..self.scale.exact_bins()).zip(counts) {
+                if times > 0 {
+                    moments.add(steps, times);
+                }
+            }
             self.searches.push(ranks(moments.count).map(|rank| {
                 let mut search = Search { rank, ..Search::default() };
                 search.narrow(counts, |bin| self.scale.span(bin));
@@ -234,5 +275,36 @@ impl Selection {
             p99_999,
             max: value(moments.max),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::statistics::Tally;
+
+    #[test]
+    fn values_that_are_too_many_to_keep_are_found_in_further_passes() {
+        let count = MOST_KEPT as i64 + 100_000;
+        // Nine in ten crowd into a few coarse bins.
+        let spread = |n: i64| if n % 10 == 0 { 1 << 50 } else { 1 << 30 };
+        let values = Vec::from_iter((0..count).map(|n| (n % 10 << 46) + n * n * 7_919 % spread(n)));
+        let max = *values.iter().max().unwrap();
+        let extent = Extent { count: count as u64, min: 0, max, is_in_nanoseconds: false };
+        let mut passes = 0;
+        let found = Selection::distributions(3, extent, |selection| {
+            passes += 1;
+            (0..).zip(&values).for_each(|(n, &value)| selection.add(n % 2, value as u64));
+            Ok::<_, ()>(())
+        });
+        let found = found.unwrap();
+        assert!(passes > 2 && found[2].is_none());
+        for (group, found) in found.into_iter().flatten().enumerate() {
+            let mut tally = Tally::default();
+            tally.extend(&Vec::from_iter(values.iter().copied().skip(group).step_by(2)));
+            let expected = tally.finish().unwrap().unwrap().distribution;
+            assert!((found.std.unwrap() / expected.std.unwrap() - 1.0).abs() < 1e-9);
+            assert_eq!(Distribution { std: expected.std, ..found }, expected);
+        }
     }
 }

@@ -8,6 +8,8 @@
 //! Which packet began the period is not known, so `head_start` is an upper bound. It rises where
 //! the device may have run empty, and falls where a packet has waited too little to bear it out.
 
+use std::ops::Range;
+
 use super::cursor::Cursor;
 
 /// Between two knots of a queue, its lateness is linear. Before the first and after the last it is
@@ -24,9 +26,9 @@ pub(super) struct Arrival {
     pub number: i64,
     pub sent: i64,
     pub received: i64,
-    /// Its latency above the trial's lowest.
+    /// Its latency above that of an empty device.
     pub most_wait: i64,
-    /// The same, less what stalls could have added to its stamps.
+    /// Its latency above the lowest, less what stalls could have added to its stamps.
     pub least_wait: i64,
 }
 
@@ -43,20 +45,25 @@ struct Passage {
 struct Lateness<'a> {
     knots: &'a [Knot],
     cursors: [Cursor; 2],
+    /// The latest run of packets that were all on time, as most are.
+    punctual: Range<i64>,
 }
 
 impl Lateness<'_> {
     /// With the number of knots up to there.
-    #[inline(always)]
-    fn at(knots: &[Knot], cursor: &mut Cursor, number: i64) -> (i64, usize) {
-        let passed = cursor.seek(knots, |knot| knot.number <= number);
-        let lateness = match (knots[..passed].last(), knots.get(passed)) {
+    fn at(&mut self, cursor: usize, number: i64) -> (i64, usize) {
+        let passed = self.cursors[cursor].seek(self.knots, |knot| knot.number <= number);
+        let lateness = match (self.knots[..passed].last(), self.knots.get(passed)) {
             (Some(from), _) if from.number == number => from.lateness,
             (Some(from), Some(to)) if from.lateness != 0 || to.lateness != 0 => {
                 let share = (number - from.number) as f64 / (to.number - from.number) as f64;
                 from.lateness + (share * (to.lateness - from.lateness) as f64) as i64
             }
-            _ => 0,
+            (from, to) => {
+                let start = from.map_or(0, |knot| knot.number + 1);
+                self.punctual = start..to.map_or(i64::MAX, |knot| knot.number);
+                0
+            }
         };
         (lateness, passed)
     }
@@ -64,11 +71,14 @@ impl Lateness<'_> {
     /// Of packet `last`, and the largest of the packets from `first` to it.
     #[inline(always)]
     fn own_and_peak(&mut self, first: i64, last: i64) -> (i64, i64) {
-        let (own, end) = Lateness::at(self.knots, &mut self.cursors[0], last);
+        if self.punctual.start <= first.min(last) && last < self.punctual.end {
+            return (0, 0);
+        }
+        let (own, end) = self.at(0, last);
         if first >= last {
             return (own, own);
         }
-        let (earliest, start) = Lateness::at(self.knots, &mut self.cursors[1], first);
+        let (earliest, start) = self.at(1, first);
         let between = self.knots[start..end].iter().map(|knot| knot.lateness);
         (own, between.fold(own.max(earliest), i64::max))
     }
@@ -92,9 +102,10 @@ impl Lateness<'_> {
         let head_start = if let Some(before) = before {
             silence = arrival.received.saturating_sub(before.arrival.received);
             let head_start = before.head_start_for(&arrival, peak, silence);
-            if before.silence > silence && before.silence_end > arrival.sent {
-                (silence, silence_end) = (before.silence, before.silence_end);
-            }
+            // Without a branch, which could not be predicted.
+            let lasts = (before.silence > silence) & (before.silence_end > arrival.sent);
+            silence = if lasts { before.silence } else { silence };
+            silence_end = if lasts { before.silence_end } else { silence_end };
             head_start
         } else {
             peak.max(self.in_warm_up())
@@ -173,7 +184,7 @@ impl<'a> CatchUp<'a> {
     /// `knots` are those of each queue. None if the sender was never behind.
     pub(super) fn new(knots: &'a [Vec<Knot>], flows: usize) -> Option<CatchUp<'a>> {
         let queue = |knots: &'a Vec<Knot>| Queue {
-            lateness: Lateness { knots, cursors: Default::default() },
+            lateness: Lateness { knots, cursors: Default::default(), punctual: 0..0 },
             front: None,
             overtaken_head_start: 0,
             flows: vec![None; flows],
