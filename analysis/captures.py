@@ -203,8 +203,9 @@ def _numbering_notes(
 
 def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> None:
     analysis.analyzed, analysis.rate_pps = series.packets, series.rate_pps
+    analysis.longest_silence_ns = series.longest_silence_ns
     if series.counts:
-        analysis.lost = series.missing
+        analysis.lost, analysis.corrupt = series.missing, series.counts.corrupt
         analysis.duplicates, analysis.reordered = series.counts.duplicates, series.counts.reordered
     if not (gaps := series.quantities.get("gaps")):
         if expected:

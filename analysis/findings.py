@@ -37,7 +37,11 @@ class Findings(Record):
     gaps_ns: Distribution | None = None
     gaps_intervals_ns: dict[str, Interval] | None = None
     gaps_left_out: int | None = None
+    longest_silence_ns: float | None = None
+    """The longest time between two arrivals, whether packets are missing there or not."""
     lost: int | None = None
+    corrupt: int | None = None
+    """Damaged on the way. They are not among the lost, and have no gap or latency."""
     duplicates: int | None = None
     reordered: int | None = None
     latency_ns: Distribution | None = None

@@ -6,6 +6,7 @@ from ..schema.quantities import show_pps, show_time
 from ..schema.trial import Distribution, Estimate
 from .answers import Interval
 from .findings import Findings
+from .percentiles import has_samples_for
 from .tables import Table, show_estimate, show_mse
 
 _UNKNOWN = "–"
@@ -23,17 +24,22 @@ def show_interval(interval: Interval | None) -> str:
 
 def _cells(distribution: Distribution) -> dict[str, str]:
     values = distribution.to_dict()
-    return {name: show_ns(values[name]) for name in values} | {"count": f"{distribution.count:,}"}
+    shown = [name for name in values if has_samples_for(name, distribution.count)]
+    return {name: show_ns(values[name]) for name in shown} | {"count": f"{distribution.count:,}"}
 
 
 def _remarks(found: Findings) -> Iterator[str]:
     offset = Estimate(value=found.offset_ns or 0, uncertainty=found.offset_uncertainty_ns or 0)
     floor = f"(the stamps' floor is {show_mse(found.mse_floor_ns2)})"
+    silence = found.longest_silence_ns or 0
+    # Where no packet is missing, the longest gap says it already.
+    is_hole = silence > (found.gaps_ns.max + found.resolution_ns if found.gaps_ns else 0)
     facts = {
         "rate": found.rate_pps and show_pps(found.rate_pps, 8),
         "rate error": found.rate_error is not None and f"{found.rate_error * 1e6:+.1f} ppm",
         "MSE": found.mse_ns2 is not None and f"{show_mse(found.mse_ns2)} {floor}",
         "distance from the pattern": found.distance is not None and f"{found.distance:.4f}",
+        "longest silence": is_hole and show_time(silence),
         "offset": found.offset_ns is not None
         and (show_estimate(offset) if offset.uncertainty else show_time(offset.value, 6)),
         "resolution": f"{found.resolution_ns:,.4g} ns"
@@ -44,6 +50,7 @@ def _remarks(found: Findings) -> Iterator[str]:
     counts = {
         "micro-bursts": found.micro_bursts,
         "lost": found.lost,
+        "corrupt": found.corrupt or None,
         "duplicates": found.duplicates,
         "reordered": found.reordered,
         "gaps left out": found.gaps_left_out or None,
@@ -69,10 +76,10 @@ def findings_table(found: Findings) -> Table:
         if distribution:
             header.append(name)
             columns.append(_cells(distribution))
-        if intervals:
+        if distribution and intervals:
             header.append("95 % interval")
-            columns.append({field: show_interval(one) for field, one in intervals.items()})
-    fields = columns[0] if columns else {}
+            columns.append({field: show_interval(intervals.get(field)) for field in columns[-1]})
+    fields = max(columns, key=len, default={})
     rows = [[field, *(column.get(field, "") for column in columns)] for field in fields]
     title = f"{found.name}: {found.packets:,} packets ({found.source})"
     return Table(title, header, rows, [*filter(None, _remarks(found)), *found.notes])

@@ -40,6 +40,7 @@ class Expected:
 
 class Counts(Record):
     received: int
+    corrupt: int
     duplicates: int
     reordered: int
     stale: int
@@ -114,6 +115,7 @@ def survey(
     values: str | None = None,
     unit: str | None = None,
     seeks_periods: bool = False,
+    skips_latency: bool = False,
     samples_of: str | None = None,
     on_packets: Callable[[int], None] | None = None,
 ) -> Survey:
@@ -125,6 +127,7 @@ def survey(
             "ignore_probes": ignore_probes,
             "offset_ns": offset_ns,
             "seeks_periods": seeks_periods,
+            "skips_latency": skips_latency,
             "samples_of": samples_of,
         },
         "expected": expected

@@ -18,12 +18,14 @@ class _TapCounts(Record):
     packets: int
     identified: int
     set_aside: int
+    unidentified: int
 
 
 class _Matches(Answer):
     taps: tuple[_TapCounts, _TapCounts]
     source: Source
     matched: int
+    corrupt: int
     lost: int
     lost_at_ends: int
     duplicates: int
@@ -37,7 +39,7 @@ class _Matches(Answer):
 
 
 class TapLatency(Findings):
-    """Each identified packet of the first file is `matched` or `lost`."""
+    """Each identified packet of the first file is `matched`, `corrupt` or `lost`."""
 
     before: Path
     after: Path
@@ -105,6 +107,7 @@ def latency(
         rate_pps=found.rate_pps,
         matched=found.matched,
         lost=found.lost,
+        corrupt=found.corrupt,
         lost_at_ends=found.lost_at_ends,
         duplicates=found.duplicates,
         reordered=found.reordered,
@@ -156,6 +159,11 @@ def _check_matches(found: _Matches, paths: list[Path], id: str | None) -> None:
         raise InputError(
             f"Most packets of {paths[0]} have the same identifier: {_id_advice(found.files[0])}."
         )
+    if found.corrupt and not found.matched:
+        raise InputError(
+            f"All {found.corrupt:,} packets that reach {paths[1]} are corrupt, so there is no "
+            "latency: look at what the device does to them."
+        )
     if not found.matched:
         raise InputError(
             f"No packet of {paths[1]} is in {paths[0]}: check --id, that both saw the same traffic, "
@@ -166,7 +174,7 @@ def _check_matches(found: _Matches, paths: list[Path], id: str | None) -> None:
 def _notes(found: _Matches, paths: list[Path]) -> Iterator[str]:
     for path, tap, file in zip(paths, found.taps, found.files, strict=True):
         notes = list(file.notes())
-        if foreign := tap.packets - tap.set_aside - tap.identified:
+        if foreign := tap.packets - tap.set_aside - tap.identified - tap.unidentified:
             notes.append(f"{foreign:,} packets have no identifier or no time, and are left out.")
         yield from (f"{path.name}: {note}" for note in notes)
     if found.strays:

@@ -64,6 +64,7 @@ def capture(
     }
     options: dict[str, object] = {"max_size": parse_size(max_size), "force": force}
     options |= {"tx_queues": int(bool(addresses)), "neighbours": bool(addresses)}
+    options["all_frames"] = True
     if asked := Stamps.parse(stamps):
         options["rx_stamps"] = asked.into
     with Engine() as engine, Progress(quiet) as progress:

@@ -208,17 +208,16 @@ def test_a_standby_core_covers_the_first_and_no_frame_is_sent_twice(wire):
     assert result["covered"] >= 5999 - before > 0
 
 
-def test_xdp_takes_only_our_packets_and_detaches(wire):
+def test_xdp_captures_every_frame_and_detaches(wire):
     wire.shell("ip link set near mtu 1500; ip link set far mtu 1500")
-    capture = wire.start_capture("--port xdp:far --duration forever --out ours.pcap")
+    capture = wire.start_capture("--port xdp:far --duration forever --out all.pcap")
     assert "xdp" in wire.shell("ip link show far")
     assert "promiscuity 1" in wire.shell("ip -d link show far")
-    with wire.tcpdump("far", "kernel.pcap", 1):
-        wire.gaplab("send --port xdp:near --rate 10kpps --count 500", status=RAN)
-        foreign = "from socket import *; socket(AF_PACKET, SOCK_RAW).sendto(bytes(99), ('near', 0))"
-        wire.shell(f'python3 -c "{foreign}"')
-    wait_until(lambda: len(read_pcap("ours.pcap")) == 500)
-    assert [len(frame) for _, frame in read_pcap("kernel.pcap")] == [99]
+    wire.gaplab("send --port xdp:near --rate 10kpps --count 500", status=RAN)
+    foreign = "from socket import *; socket(AF_PACKET, SOCK_RAW).sendto(bytes(99), ('near', 0))"
+    wire.shell(f'python3 -c "{foreign}"')
+    wait_until(lambda: len(read_pcap("all.pcap")) == 501)
+    assert len(read_pcap("all.pcap")[-1][1]) == 99
     os.kill(descendants(capture.pid)[0], signal.SIGKILL)
     capture.communicate()
     wait_until(lambda: "xdp" not in wire.shell("ip link show far"))

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from probes import departure_of
 from scipy import stats
 from support import (
     HERE,
@@ -171,6 +172,6 @@ def test_a_link_that_goes_down_makes_the_run_not_valid(wire):
 def test_each_probe_carries_its_own_departure(wire):
     with wire.tcpdump("far", "far.pcap", 200):
         wire.gaplab(f"{SEND} --rate 10kpps --count 200", status=RAN)
-    packets = [(at, int.from_bytes(f[48:56], "little")) for at, f in read_pcap("far.pcap")]
+    packets = [(at, departure_of(frame, at)) for at, frame in read_pcap("far.pcap")]
     for (arrived, sent), (_, next_sent) in pairwise(packets):
         assert sent < arrived < next_sent

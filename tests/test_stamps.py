@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from links import in_guest, on_wire
+from probes import departure_of
 from support import HERE, RAN, lab_on, read_pcap, sequence_of, tshark, wait_until
 
 import gaplab
@@ -29,7 +30,7 @@ def test_kernel_stamps_lie_between_the_sender_s_own_and_tcpdump_s(wire):
     assert (trial.stamps, trial.stamp_yield) == ("kernel out, kernel in", 1)
     seen = read_pcap("far.pcap")[-2000:]
     assert [sequence_of(frame) for _, frame in seen] == list(range(2000))
-    own = [int.from_bytes(frame[48:56], "little") - trial.epoch_ns for _, frame in seen]
+    own = [departure_of(frame, at) - trial.epoch_ns for at, frame in seen]
     samples = lab.run.samples(trial)
     assert [at - trial.epoch_ns for at, _ in seen] == list(samples["received_ps"] // 1000)
     assert (own < samples["sent_ps"] // 1000).all()

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::identifier::NEAR;
+
 const BLOCK: u64 = u64::BITS as u64;
 const BLOCKS: usize = 1 << 16;
 
@@ -16,10 +18,22 @@ pub enum Arrival {
     Stale,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CorruptArrival {
+    /// Holds the full sequence number.
+    New(u64),
+    /// Which packet it is cannot be told. It counts as corrupt all the same.
+    Unnumbered,
+    /// A duplicate or stale, and not counted as corrupt.
+    Old(Arrival),
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {
     /// Distinct packets, the reordered among them.
     pub received: u64,
+    /// Packets whose first copy came damaged. They are neither received nor lost.
+    pub corrupt: u64,
     pub duplicates: u64,
     pub reordered: u64,
     pub stale: u64,
@@ -36,6 +50,12 @@ pub struct SequenceCounter {
     window: Box<[Block; BLOCKS]>,
     lowest: u64,
     highest: u64,
+    /// Only a packet that is not corrupt makes another reordered.
+    highest_intact: u64,
+    /// The numbers that have been seen, corrupt or not.
+    distinct: u64,
+    /// The latest number of a corrupt frame that was too far off to be believed.
+    doubted: Option<u32>,
     counts: Counts,
 }
 
@@ -46,6 +66,9 @@ impl Default for SequenceCounter {
             window: window.unwrap_or_else(|_| unreachable!("the length is BLOCKS")),
             lowest: u64::MAX,
             highest: 0,
+            highest_intact: 0,
+            distinct: 0,
+            doubted: None,
             counts: Counts::default(),
         }
     }
@@ -54,35 +77,70 @@ impl Default for SequenceCounter {
 impl SequenceCounter {
     #[inline]
     pub fn record(&mut self, low_bits: u32) -> Arrival {
-        let first = self.counts.received == 0;
+        let sequence = match self.mark(low_bits) {
+            Ok(sequence) => sequence,
+            Err(old) => return old,
+        };
+        self.counts.received += 1;
+        if sequence < self.highest_intact {
+            self.counts.reordered += 1;
+            return Arrival::Reordered(sequence);
+        }
+        self.highest_intact = sequence;
+        Arrival::InOrder(sequence)
+    }
+
+    /// For a damaged frame, with its number if that can still be read.
+    #[cold]
+    pub fn record_corrupt(&mut self, low_bits: Option<u32>) -> CorruptArrival {
+        // Damage in several places may leave a wrong number, so a leap needs a second one to follow.
+        let is_credible = |&number: &u32| {
+            u64::from((number.wrapping_sub(self.highest as u32) as i32).unsigned_abs()) <= NEAR
+                || self.doubted == Some(number.wrapping_sub(1))
+        };
+        let arrival = match low_bits.filter(is_credible).map(|number| self.mark(number)) {
+            Some(Err(old)) => return CorruptArrival::Old(old),
+            Some(Ok(sequence)) => CorruptArrival::New(sequence),
+            None => CorruptArrival::Unnumbered,
+        };
+        self.doubted = low_bits;
+        self.counts.corrupt += 1;
+        arrival
+    }
+
+    /// The full number of a packet that has not come before.
+    #[inline]
+    fn mark(&mut self, low_bits: u32) -> Result<u64, Arrival> {
         let ahead = low_bits.wrapping_sub(self.highest as u32) as i32;
         let sequence = match self.highest.checked_add_signed(ahead.into()) {
-            _ if first => low_bits.into(),
+            _ if self.distinct == 0 => low_bits.into(),
             Some(sequence) => sequence,
-            None => return self.stale(),
+            None => return Err(self.stale()),
         };
         let number = sequence / BLOCK;
         if number + BLOCKS as u64 <= self.highest / BLOCK {
-            return self.stale();
+            return Err(self.stale());
         }
         let (block, bit) = (self.block(number), 1 << (sequence % BLOCK));
         if block.seen & bit != 0 {
             self.counts.duplicates += 1;
-            return Arrival::Duplicate;
+            return Err(Arrival::Duplicate);
         }
         block.seen |= bit;
-        self.counts.received += 1;
-        self.lowest = self.lowest.min(sequence);
-        if sequence < self.highest {
-            self.counts.reordered += 1;
-            return Arrival::Reordered(sequence);
-        }
-        self.highest = sequence;
-        Arrival::InOrder(sequence)
+        self.distinct += 1;
+        (self.lowest, self.highest) = (self.lowest.min(sequence), self.highest.max(sequence));
+        Ok(sequence)
+    }
+
+    /// Whether the packet that last came in order is the highest of all.
+    pub fn is_at_front(&self) -> bool {
+        self.highest == self.highest_intact
     }
 
     /// As `record` for each of the `count` numbers that follow the highest, but 64 at a time.
+    /// It must be `is_at_front`.
     pub fn record_following(&mut self, count: u64) {
+        debug_assert!(self.is_at_front());
         let end = self.highest + 1 + count;
         while self.highest + 1 < end {
             let next = self.highest + 1;
@@ -91,6 +149,7 @@ impl SequenceCounter {
             self.highest += taken;
         }
         self.counts.received += count;
+        (self.distinct, self.highest_intact) = (self.distinct + count, self.highest);
     }
 
     #[inline]
@@ -113,7 +172,7 @@ impl SequenceCounter {
 
     /// Packets missing between the lowest and the highest that came.
     pub fn missing(&self) -> u64 {
-        (self.highest + 1).saturating_sub(self.lowest) - self.counts.received
+        (self.highest + 1).saturating_sub(self.lowest) - self.distinct
     }
 }
 

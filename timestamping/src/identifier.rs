@@ -93,9 +93,16 @@ pub(crate) fn counts_up(ids: &[u64]) -> bool {
 
 /// The signed distance from one number of `bits` bits to another, the shorter way round.
 #[inline]
-fn distance(from: u64, to: u64, bits: u32) -> i64 {
+pub(crate) fn distance(from: u64, to: u64, bits: u32) -> i64 {
     let unused = u64::BITS - bits;
     (to.wrapping_sub(from) << unused) as i64 >> unused
+}
+
+/// Whether one damaged byte above the lowest would make one number of the other.
+#[inline]
+pub(crate) fn differ_in_one_high_byte(a: u64, b: u64) -> bool {
+    let difference = a ^ b;
+    difference > 0xFF && difference >> (difference.trailing_zeros() / 8 * 8) <= 0xFF
 }
 
 /// Tells a sequence's numbers from whatever other frames have in their place.
@@ -118,10 +125,16 @@ impl Numbering {
     #[inline]
     pub(crate) fn admit(&mut self, id: u64) -> Option<u64> {
         let from = |other: u64| distance(other, id, self.bits);
-        let belongs = from(self.latest).unsigned_abs() <= NEAR
-            || (1..=NEAR as i64).contains(&from(self.stray));
+        let follows_stray = (1..=NEAR as i64).contains(&from(self.stray));
+        let belongs = from(self.latest).unsigned_abs() <= NEAR || follows_stray;
         let number = self.latest.wrapping_add_signed(from(self.latest));
+        let expected = self.latest.wrapping_add(1) & u64::MAX >> (u64::BITS - self.bits);
+        let is_next_of_stray = from(self.stray) == 1;
         self.stray = id;
+        // It may be the next number with damage, which its neighbours will show.
+        if !is_next_of_stray && differ_in_one_high_byte(id, expected) {
+            return Some(number);
+        }
         self.latest = belongs.then_some(number)?;
         Some(number)
     }

@@ -1,5 +1,6 @@
 //! When each frame left and arrived: time, clocks, the probe, capture formats and counting.
 
+pub mod checksum;
 pub mod clock;
 pub mod counting;
 pub mod ethernet;

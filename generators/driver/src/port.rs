@@ -234,6 +234,8 @@ pub struct PortOptions {
     pub launch_time: bool,
     /// Take ARP and neighbour discovery too, on a port that leaves most frames to the kernel.
     pub neighbours: bool,
+    /// Take every frame on such a port, or else refuse.
+    pub all_frames: bool,
     pub tx_stamps: StampOrigin,
     /// None: the best that the port gives each frame with no change to its settings.
     pub rx_stamps: Option<StampOrigin>,
@@ -251,6 +253,7 @@ impl Default for PortOptions {
             deep_ring: false,
             launch_time: false,
             neighbours: false,
+            all_frames: false,
             tx_stamps: StampOrigin::Software,
             rx_stamps: None,
         }

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use gaplab_driver::{Result, RxQueue, TxQueue};
 use gaplab_timestamping::Time;
+use gaplab_timestamping::checksum::{fold, pseudo_header, sum_of};
 use gaplab_timestamping::clock::Clock;
 
 use crate::frames::SHORTEST;
-use crate::frames::checksum::{fold, pseudo_header, sum_of};
 use crate::job::{AddressRange, Question, ResolveJob};
 use crate::signals::Signals;
 

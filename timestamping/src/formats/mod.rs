@@ -13,14 +13,16 @@ mod osnt_log;
 mod packets;
 pub mod pcap;
 pub mod pcapng;
+mod probes;
 pub mod samples;
+mod screen;
 mod table;
 
 use std::io;
 
 pub use feed::{Feed, Watch};
 pub use frames::{Frame, FrameReader};
-pub use packets::{FileFacts, Kind, Packet, Reading};
+pub use packets::{FileFacts, Integrity, Kind, Packet, Reading};
 
 use crate::Time;
 

@@ -14,12 +14,14 @@ use super::frames::{Container, Frame, FrameReader};
 use super::input::{Decoder, Input};
 use super::mscap::Mscap;
 use super::osnt_log::OsntLog;
+use super::probes::ProbeReader;
 use super::samples::Samples;
+use super::screen::Screen;
 use super::table::{self, Table, Unit, Values};
 use crate::Time;
 use crate::filler::is_filler;
 use crate::identifier::{IdField, Numbering};
-use crate::probe::{Probe, Source};
+use crate::probe::{Condition, Source};
 use crate::stamps::{self, Stamped, Stamps};
 
 const PIPE_BYTES: i32 = 1 << 20;
@@ -46,6 +48,18 @@ pub enum Kind {
     Probe,
 }
 
+/// How far a numbered packet can be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Integrity {
+    Intact,
+    /// Nothing in it could show damage, so its neighbours have to.
+    Unchecked,
+    /// It has no departure, and `id` is right.
+    Corrupt,
+    /// It is corrupt, and `id` is not known.
+    Unidentified,
+}
+
 /// Kept flat and small, since every packet crosses from one core to another in this form.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet {
@@ -59,6 +73,7 @@ pub struct Packet {
     pub tag: u16,
     pub kind: Kind,
     pub source: Source,
+    pub integrity: Integrity,
 }
 
 impl Packet {
@@ -68,7 +83,19 @@ impl Packet {
     #[inline]
     pub fn new(kind: Kind, time: Time) -> Packet {
         let (value_ps, source) = (Packet::NO_DEPARTURE, Source::Measured);
-        Packet { time, value_ps, id: 0, interface: 0, size: 0, tag: 0, kind, source }
+        let integrity = Integrity::Intact;
+        Packet { time, value_ps, id: 0, interface: 0, size: 0, tag: 0, kind, source, integrity }
+    }
+
+    #[inline]
+    pub fn is_corrupt(&self) -> bool {
+        matches!(self.integrity, Integrity::Corrupt | Integrity::Unidentified)
+    }
+
+    /// With its true number, if that is known.
+    pub(super) fn set_corrupt(&mut self, id: Option<u64>) {
+        self.integrity = if id.is_some() { Integrity::Corrupt } else { Integrity::Unidentified };
+        (self.id, self.value_ps) = (id.unwrap_or(0), Packet::NO_DEPARTURE);
     }
 
     #[inline]
@@ -93,6 +120,9 @@ impl Packet {
             Some(number) => (Kind::Numbered, number),
             None => (Kind::Labelled, id),
         };
+        if self.integrity == Integrity::Intact {
+            self.integrity = Integrity::Unchecked;
+        }
     }
 }
 
@@ -162,7 +192,7 @@ fn inspect(
     frame: &Frame,
     stamped: Option<Stamped>,
     is_bad: bool,
-    reads_probes: bool,
+    probes: Option<&mut ProbeReader>,
     id: Option<&mut Id>,
 ) -> Packet {
     if is_bad || is_filler(frame.bytes) {
@@ -173,20 +203,32 @@ fn inspect(
     packet.interface = stamped.port.unwrap_or(frame.interface);
     packet.size = stamped.size.unwrap_or(frame.size());
     let mut sent = stamped.sent;
-    if let Some(probe) = Probe::read(frame.bytes).filter(|_| reads_probes && frame.is_ethernet) {
+    if let Some(found) = probes.and_then(|probes| probes.read(frame, &stamped)) {
+        let probe = found.probe;
         packet.kind = if probe.warm_up { Kind::WarmUp } else { Kind::Probe };
         (packet.id, packet.tag, packet.source) = (probe.sequence.into(), probe.tag, probe.source);
+        packet.integrity = match found.condition {
+            Condition::Intact => Integrity::Intact,
+            Condition::PartlyChecked | Condition::Unchecked => Integrity::Unchecked,
+            Condition::Corrupt => Integrity::Corrupt,
+            Condition::Unidentified => Integrity::Unidentified,
+        };
         sent = sent.or(probe.sent.filter(|_| !stamped.has_own_epoch));
     } else if let Some(counter) = stamped.counter {
         (packet.kind, packet.id) = (Kind::Numbered, counter.into());
+        packet.integrity = Integrity::Unchecked;
     }
     if let Some((field, numbering)) = id.filter(|_| packet.kind != Kind::WarmUp) {
         (packet.kind, packet.tag) = (Kind::Plain, 0);
         if let Some(id) = field.read(frame.bytes) {
             packet.identify(id, numbering.as_mut());
+            if packet.is_corrupt() {
+                // The damage may lie in this very field.
+                packet.set_corrupt(None);
+            }
         }
     }
-    if let Some(sent) = sent {
+    if let Some(sent) = sent.filter(|_| !packet.is_corrupt()) {
         packet.set_latency((stamped.time - sent).picos());
     }
     packet
@@ -196,9 +238,15 @@ struct Capture {
     frames: FrameReader,
     stamps: Option<Box<dyn Stamps>>,
     id: Option<Id>,
+    probes: ProbeReader,
     unchecked: FcsBatch,
     found: stamps::Found,
     likely_id: Option<String>,
+}
+
+#[inline]
+fn stamped_by(stamps: &Option<Box<dyn Stamps>>, frame: &Frame) -> Option<Stamped> {
+    stamps.as_ref().map_or(frame.time.map(Stamped::at), |stamps| stamps.read(frame))
 }
 
 impl Capture {
@@ -208,13 +256,18 @@ impl Capture {
             stamps::choose(reading.stamps.as_deref(), &head).map_err(ReadError::Refused)?;
         let id = reading.id.map(|field| (field, field.numbering(&head)));
         let likely_id = IdField::find(&head).map(|field| field.to_string());
-        Ok(Capture { frames, stamps, id, unchecked: FcsBatch::default(), found, likely_id })
+        let mut probes = ProbeReader::default();
+        // So that the first frames are not the only ones whose tag is not known yet.
+        for frame in &head {
+            stamped_by(&stamps, frame).map(|stamped| probes.read(frame, &stamped));
+        }
+        Ok(Capture { frames, stamps, id, probes, unchecked: FcsBatch::default(), found, likely_id })
     }
 }
 
 impl PacketSource for Capture {
     fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
-        let Capture { frames, stamps, id, unchecked, .. } = self;
+        let Capture { frames, stamps, id, probes, unchecked, .. } = self;
         // Two loops, so that the common one carries nothing of the other.
         if stamps.is_none() && id.is_none() {
             let more = frames.read_some(
@@ -223,7 +276,13 @@ impl PacketSource for Capture {
                     let needs_check = frame.needs_check() && !is_filler(frame.bytes);
                     let is_bad = frame.flagged_bad == Some(true)
                         || needs_check && !unchecked.push(out.len(), frame.bytes);
-                    out.push(inspect(frame, frame.time.map(Stamped::at), is_bad, true, None));
+                    out.push(inspect(
+                        frame,
+                        frame.time.map(Stamped::at),
+                        is_bad,
+                        Some(&mut *probes),
+                        None,
+                    ));
                 },
             );
             unchecked.check(|place| out[place].kind = Kind::Filler);
@@ -231,10 +290,15 @@ impl PacketSource for Capture {
         }
         let reads_probes = !stamps.as_ref().is_some_and(|stamps| stamps.spoils_probes());
         frames.read_some(|frame| {
-            let stamped =
-                stamps.as_ref().map_or(frame.time.map(Stamped::at), |one| one.read(frame));
+            let stamped = stamped_by(stamps, frame);
             let is_bad = stamped.is_some_and(|stamped| !stamped.is_altered) && frame.is_bad();
-            out.push(inspect(frame, stamped, is_bad, reads_probes, id.as_mut()));
+            out.push(inspect(
+                frame,
+                stamped,
+                is_bad,
+                reads_probes.then_some(&mut *probes),
+                id.as_mut(),
+            ));
         })
     }
 
@@ -269,7 +333,8 @@ pub(super) fn open(path: &Path, reading: &Reading) -> Result<Box<dyn PacketSourc
         return Err(ReadError::Refused("is no table: leave out --values and --unit".into()));
     }
     if let Some(container) = container {
-        return Ok(Box::new(Capture::new(FrameReader { input, container }, reading)?));
+        let capture = Capture::new(FrameReader { input, container }, reading)?;
+        return Ok(Box::new(Screen::new(capture)));
     }
     let source: Box<dyn PacketSource> = if let Some(samples) = Samples::recognise(head) {
         Box::new(Records(input, samples))
@@ -280,7 +345,7 @@ pub(super) fn open(path: &Path, reading: &Reading) -> Result<Box<dyn PacketSourc
         Box::new(Records(input, table))
     } else {
         let mscap = Mscap::recognise(head, is_mscap).ok_or(ReadError::UnknownFormat)?;
-        Box::new(Records(input, mscap))
+        Box::new(Screen::new(Records(input, mscap)))
     };
     // An mscap file has been through that option already, in MoonSniff.
     let has_needless_id = reading.id.is_some() && source.facts().format != "mscap";

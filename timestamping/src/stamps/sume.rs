@@ -105,7 +105,7 @@ fn holds_stamps(head: &[Frame], place: usize) -> bool {
     stamps.retain(|&value| found.fits(value));
     let steps: Vec<_> = stamps.iter().tuple_windows().map(|(a, b)| b.wrapping_sub(*a)).collect();
     let rises = steps.iter().filter(|&&step| step as i64 > 0).count();
-    // A simulated probe's departures may step by a multiple of 28 too, but in nanoseconds.
+    // In the first layout, a simulated probe's departures may step by a multiple of 28 too, but in nanoseconds.
     let is_departure = place == PROBE_DEPARTURE
         && head.iter().any(|frame| Probe::read(frame.bytes).is_some())
         && (stamps[0] > DATE_NS

@@ -32,6 +32,20 @@ impl Delays {
         self.variation.extend(&self.steps);
     }
 
+    /// One latency out of its turn, with those of the packets sent before and after it.
+    pub(super) fn add_late(&mut self, value: i64, [before, after]: [Option<i64>; 2], time: Time) {
+        self.latency.extend(&[value], |_| time);
+        self.steps.clear();
+        self.steps.extend(before.map(|earlier| value.wrapping_sub(earlier)));
+        self.steps.extend(after.map(|later| later.wrapping_sub(value)));
+        self.variation.extend(&self.steps);
+    }
+
+    /// The packet before place `next` had this latency.
+    pub(super) fn continue_from(&mut self, next: u64, value: i64) {
+        self.previous = Some((next, value));
+    }
+
     pub(super) fn finish(self, step: Option<Time>, into: &mut Quantities) -> io::Result<()> {
         let (latency, variation) = thread::scope(|scope| {
             let variation = scope.spawn(|| self.variation.finish());

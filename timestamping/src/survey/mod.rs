@@ -5,6 +5,7 @@
 
 mod delays;
 pub mod matching;
+mod overdue;
 mod ring;
 mod series;
 
@@ -15,7 +16,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Time;
-use crate::formats::{Kind, Packet};
+use crate::formats::{Integrity, Kind, Packet};
 use crate::identifier::NEAR;
 use crate::statistics::Quantity;
 use series::Series;
@@ -42,6 +43,8 @@ pub struct Choice {
     pub offset: Time,
     /// Looks for periodic disturbances, which takes some 20 ms.
     pub seeks_periods: bool,
+    /// For a caller that wants only the gaps.
+    pub skips_latency: bool,
     /// The quantity of which every value is wanted.
     pub samples_of: Option<String>,
 }
@@ -166,6 +169,7 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
         if !matches!(key.kind, Kind::Probe | Kind::Numbered) {
             return Some(self.insert(key, packet));
         }
+        (packet.integrity != Integrity::Unidentified).then_some(())?;
         (self.numbered_series < MAX_NUMBERED_SERIES).then_some(())?;
         if self.unconfirmed.len() == MAX_UNCONFIRMED {
             self.unconfirmed.clear();

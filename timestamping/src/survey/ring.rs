@@ -5,11 +5,20 @@ pub(super) const CAPACITY: u64 = 1 << 21;
 /// Bounds the work that identifiers can cause which share a chain.
 const LONGEST_CHAIN: usize = 64;
 
+/// What the second tap has seen of a packet.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Awaited,
+    Corrupt,
+    /// With its latency in picoseconds.
+    Matched(i64),
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub id: u64,
     pub time_ps: i64,
-    pub latency_ps: Option<i64>,
+    pub fate: Fate,
     pub is_numbered: bool,
     /// How far back the next entry of its chain lies; 0 at the end.
     back: u32,
@@ -66,7 +75,7 @@ impl Ring {
         let head = std::mem::replace(&mut self.heads[chain(id)], self.end + 1);
         let back = head.checked_sub(1).map(|place| self.end - place).filter(|&n| n < CAPACITY);
         let back = back.unwrap_or(0) as u32;
-        let entry = Entry { id, time_ps, latency_ps: None, is_numbered, back };
+        let entry = Entry { id, time_ps, fate: Fate::Awaited, is_numbered, back };
         self.end += 1;
         if self.end <= CAPACITY {
             self.entries.push(entry);

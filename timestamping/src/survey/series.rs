@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::delays::Delays;
 use super::{Choice, Quantities};
 use crate::Time;
-use crate::counting::{Arrival, Counts, SequenceCounter};
-use crate::formats::{Kind, Packet};
+use crate::counting::{Arrival, CorruptArrival, Counts, SequenceCounter};
+use crate::formats::{Integrity, Kind, Packet};
 use crate::probe::Source;
 use crate::statistics::{Distribution, Tally, Track};
 
@@ -49,6 +49,7 @@ pub(super) struct Series<I> {
     /// Whether the schedule is drawn packet by packet.
     is_drawn: bool,
     offset_ps: i64,
+    skips_latency: bool,
     pub packets: u64,
     pub source: Source,
     waiting: Vec<Packet>,
@@ -56,6 +57,11 @@ pub(super) struct Series<I> {
     values: Vec<i64>,
     drawn: Vec<Time>,
     counter: Option<SequenceCounter>,
+    /// Corrupt packets whose number is not known: all, and those that an intact one has followed.
+    unnumbered: u64,
+    unnumbered_inside: u64,
+    latest_arrival: Option<Time>,
+    longest_silence: Option<Time>,
     first: Option<Seen>,
     /// The highest so far.
     last: Seen,
@@ -87,6 +93,8 @@ pub struct SeriesReport {
     pub rate_error: Option<f64>,
     pub mean_intended_gap_ns: Option<Time>,
     pub gaps_left_out: u64,
+    /// The longest time between two arrivals, whether packets are missing there or not.
+    pub longest_silence_ns: Option<Time>,
     pub has_departures: bool,
     pub fit: Option<Fit>,
     pub quantities: Quantities,
@@ -121,6 +129,7 @@ impl<I: Intended> Series<I> {
             intended: plan.map(|plan| plan.intended),
             even_gap_ps,
             offset_ps: choice.offset.picos().unwrap_or(0),
+            skips_latency: choice.skips_latency,
             packets: 0,
             source: Source::Measured,
             waiting: Vec::new(),
@@ -128,6 +137,10 @@ impl<I: Intended> Series<I> {
             values: Vec::new(),
             drawn: Vec::new(),
             counter: None,
+            unnumbered: 0,
+            unnumbered_inside: 0,
+            latest_arrival: None,
+            longest_silence: None,
             first: None,
             last: Seen::default(),
             last_is_latest: false,
@@ -163,6 +176,9 @@ impl<I: Intended> Series<I> {
     }
 
     fn add_block(&mut self, packets: &[Packet]) {
+        if !matches!(self.kind, Kind::Latency | Kind::LatencyBin | Kind::GapBin) {
+            self.add_silences(packets);
+        }
         match self.kind {
             Kind::Probe | Kind::Numbered => self.add_numbered(packets),
             Kind::LatencyBin | Kind::GapBin => packets.iter().for_each(|row| self.add_bin(row)),
@@ -172,16 +188,38 @@ impl<I: Intended> Series<I> {
         self.added += packets.len() as u64;
     }
 
+    fn add_silences(&mut self, packets: &[Packet]) {
+        let Some(first) = packets.first() else { return };
+        let mut longest = self.longest_silence.unwrap_or(Time::ZERO);
+        let mut latest = self.latest_arrival.unwrap_or(first.time);
+        for packet in packets {
+            longest = longest.max(packet.time - mem::replace(&mut latest, packet.time));
+        }
+        self.longest_silence = (self.added + packets.len() as u64 > 1).then_some(longest);
+        self.latest_arrival = Some(latest);
+    }
+
     fn add_numbered(&mut self, mut packets: &[Packet]) {
         while let Some((first, rest)) = packets.split_first() {
             let counter = self.counter.get_or_insert_default();
             let mut taken = 1;
+            if first.is_corrupt() {
+                let number = (first.integrity == Integrity::Corrupt).then_some(first.id as u32);
+                let is_unnumbered = counter.record_corrupt(number) == CorruptArrival::Unnumbered;
+                self.unnumbered += u64::from(is_unnumbered && self.first.is_some());
+                (self.last_is_latest, packets) = (false, rest);
+                continue;
+            }
             match counter.record(first.id as u32) {
                 Arrival::InOrder(sequence) => {
-                    let follows =
-                        |(next, step): &(&Packet, u64)| next.id == first.id.wrapping_add(*step);
-                    taken += rest.iter().zip(1..).take_while(follows).count();
-                    counter.record_following(taken as u64 - 1);
+                    let follows = |(next, step): &(&Packet, u64)| {
+                        next.id == first.id.wrapping_add(*step) && !next.is_corrupt()
+                    };
+                    if counter.is_at_front() {
+                        taken += rest.iter().zip(1..).take_while(follows).count();
+                        counter.record_following(taken as u64 - 1);
+                    }
+                    self.unnumbered_inside = self.unnumbered;
                     self.add_consecutive(sequence, &packets[..taken]);
                 }
                 Arrival::Reordered(sequence) => {
@@ -265,6 +303,9 @@ impl<I: Intended> Series<I> {
 
     /// Packets that were sent one after the other, from place `first` on.
     fn add_latencies(&mut self, first: u64, packets: &[Packet]) {
+        if self.skips_latency {
+            return;
+        }
         // A probe's departure counts only within its own trial.
         let (kind, offset_ps) = (self.kind, self.offset_ps);
         let counts = |packet: &Packet| {
@@ -321,7 +362,8 @@ impl<I: Intended> Series<I> {
         let pace = pace.filter(|&(took_ns, ..)| took_ns > 0.0);
         let counts = self.counter.as_ref().map(SequenceCounter::counts);
         let missing = self.counter.as_ref().map_or(0, SequenceCounter::missing);
-        let span = counts.map_or(self.packets, |counts| counts.received + missing);
+        let missing = missing.saturating_sub(self.unnumbered_inside);
+        let span = counts.map_or(self.packets, |counts| counts.received + counts.corrupt + missing);
         Ok(SeriesReport {
             packets: self.packets,
             source: self.source,
@@ -334,6 +376,7 @@ impl<I: Intended> Series<I> {
                 .map(|(took_ns, _, due)| due.nanos_f64() / took_ns - 1.0),
             mean_intended_gap_ns,
             gaps_left_out: span.saturating_sub(1 + gaps.map_or(0, |gaps| gaps.count)),
+            longest_silence_ns: self.longest_silence,
             has_departures: self.has_departures,
             fit,
             quantities,

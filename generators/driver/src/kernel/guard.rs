@@ -39,6 +39,19 @@ pub(crate) fn check_nothing_is_stacked(interface: &Interface) -> Result<()> {
     refuse!("A bridge, bond or VLAN uses {}: remove that first, or use --force.", interface.name)
 }
 
+/// Whether the host may have traffic of its own on it: it has an address that somebody gave it, or
+/// something is stacked on it.
+pub(super) fn is_used_by_host(interface: &Interface) -> Result<bool> {
+    let mut is_used = with_all_above(interface.index, &Interface::all()?).len() > 1;
+    netlink::dump(libc::RTM_GETADDR, |message| {
+        let Some(header) = message.get(..ADDRESS_HEADER) else { return };
+        let is_automatic = (header[0], header[3]) == (libc::AF_INET6 as u8, libc::RT_SCOPE_LINK);
+        is_used |= word(&header[4..]) == Some(interface.index) && !is_automatic;
+    })
+    .context("list the addresses")?;
+    Ok(is_used)
+}
+
 fn with_all_above(index: u32, all: &[Interface]) -> BTreeSet<u32> {
     let mut found = BTreeSet::new();
     let mut pending = vec![index];

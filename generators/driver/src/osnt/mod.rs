@@ -6,12 +6,13 @@ mod registers;
 
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::system_time;
-use gaplab_timestamping::probe::{self, Probe};
+use gaplab_timestamping::probe::{self, Probe, View};
 pub use registers::Registers;
 
 use crate::kernel::packet;
 use crate::{Arguments, Incoming, MAX_BATCH, Port, PortOptions, Result, RxQueue, StampOrigin};
 
+pub const DRIVER: &str = "osnt-sume";
 pub const LINK_BPS: u64 = 10_000_000_000;
 /// So many frames can be between the tap and the end.
 const SLOTS: usize = 1 << 20;
@@ -36,7 +37,7 @@ pub fn stamp_word(arguments: &mut Arguments) -> Result<usize> {
 /// With the queue of a `tap` before the device, each probe gets its stamp there as its departure.
 pub fn read_stamps(port: &mut Port, word: usize, tap: Option<Box<dyn RxQueue>>, epoch: Time) {
     let info = &mut port.info;
-    (info.driver, info.link_bps, info.has_wire) = ("osnt-sume".into(), Some(LINK_BPS), true);
+    (info.driver, info.link_bps, info.has_wire) = (DRIVER.into(), Some(LINK_BPS), true);
     // With a tap both stamps come with the frame and are on one clock, as the kernel's are.
     info.rx_stamps = if tap.is_some() { StampOrigin::Kernel } else { StampOrigin::Card };
     (info.features, port.latch) = (Vec::new(), None);
@@ -63,6 +64,11 @@ impl Place {
     }
 }
 
+fn probe_in(frame: &[u8]) -> Option<Probe> {
+    let found = View { is_overwritten: true, ..View::whole(frame) }.find(Time::ZERO, |_| false)?;
+    (!found.condition.is_corrupt()).then_some(found.probe)
+}
+
 struct Tap {
     queue: Box<dyn RxQueue>,
     /// A probe's tag, its number and its stamp, in the slot that its number gives.
@@ -73,7 +79,7 @@ impl Tap {
     fn catch_up(&mut self, place: Place) -> Result<()> {
         while let frames @ [_, ..] = self.queue.receive(MAX_BATCH)? {
             for frame in frames.iter().map(Incoming::data) {
-                if let Some(Probe { tag, sequence, warm_up: false, .. }) = Probe::read(frame) {
+                if let Some(Probe { tag, sequence, warm_up: false, .. }) = probe_in(frame) {
                     self.slots[sequence as usize % SLOTS] = (tag, sequence, place.stamp(frame));
                 }
             }
@@ -82,7 +88,7 @@ impl Tap {
     }
 
     fn departure(&self, frame: &[u8]) -> Option<i64> {
-        let Probe { tag, sequence, .. } = Probe::read(frame)?;
+        let Probe { tag, sequence, .. } = probe_in(frame)?;
         let slot = self.slots[sequence as usize % SLOTS];
         slot.2.filter(|_| (slot.0, slot.1) == (tag, sequence))
     }
@@ -106,7 +112,9 @@ impl RxQueue for Stamped {
         for frame in frames {
             let (mut data, stamp) = (frame.data(), self.place.stamp(frame.data()));
             if let Some((tap, &(mut head))) = self.tap.as_ref().zip(data.first_chunk()) {
-                probe::write_sent(&mut head, Time::from_nanos(tap.departure(data).unwrap_or(0)));
+                let timing =
+                    probe::with_departure([0; 8], tap.departure(data).map(Time::from_nanos));
+                head[probe::START + probe::TIMING_AT..][..timing.len()].copy_from_slice(&timing);
                 self.heads.push(head);
                 data = self.heads.last().expect("it has just been added");
             }

@@ -2,10 +2,10 @@
 
 use gaplab_driver::{Claimed, Error, MAX_BATCH, PortInfo, Result, refuse};
 use gaplab_ratecontrol::{Lane, Load, Merge, Pattern};
+use gaplab_timestamping::checksum::settle_ipv4;
 use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE, MIN_SIZE};
-use gaplab_timestamping::probe::{self, Probe};
+use gaplab_timestamping::probe::{self, Contents, Probe, Run};
 
-use super::checksum::settle_ipv4;
 use super::script::Script;
 use super::{Maker, Rows, SHORTEST, Wish, mean_wire_time};
 use crate::job::{ChecksumJob, FieldJob, FlowJob, SendJob};
@@ -50,6 +50,28 @@ impl FlowJob {
         self.checksums.iter().copied().find(|sum| sum.end.is_none())
     }
 
+    /// What its probes say of their frames, unless a script changes that.
+    pub(super) fn contents(&self) -> Contents {
+        let Some(at) = self.probe_at else { return Contents::default() };
+        let (smallest, largest) = self.sizes.bounds();
+        let [small, large] = [smallest, largest].map(|size| {
+            let mut frame = self.template.clone();
+            frame.resize(size as usize - FCS_LEN, 0);
+            self.settle_alone(&mut frame, size);
+            Contents::of(&frame, at)
+        });
+        if small.is_irregular { small } else { large }
+    }
+
+    /// `head` is all of a frame of this `size` that is not zeros.
+    fn settle_alone(&self, head: &mut [u8], size: u64) {
+        let mut wish = Wish::default();
+        wish.frame.size = size as u16;
+        let len = head.len();
+        let mut rows = Rows { bytes: head, stride: len, reach: len, are_irregular: false };
+        self.settle(&mut rows, &[wish], true);
+    }
+
     /// Sets the lengths and checksums of frames with this flow's headers, each in one short loop.
     #[inline(always)]
     fn settle(&self, rows: &mut Rows, wishes: &[Wish], may_resize: bool) {
@@ -80,17 +102,15 @@ struct Flow<'a> {
     number: u64,
 }
 
-/// With the probe's signature, and settled for the smallest size.
-fn template_of(job: &FlowJob, len: usize) -> Vec<u8> {
+/// With the probe's fixed bytes, and settled for the smallest size.
+fn template_of(job: &FlowJob, len: usize, tag: u16) -> Vec<u8> {
     let mut template = job.template.clone();
     template.resize(len, 0);
     if let Some(bytes) = job.probe_bytes() {
-        let signature = &mut template[bytes][probe::CHANGING_LEN..];
-        signature.copy_from_slice(&probe::MOVED_SIGNATURE[..signature.len()]);
+        let fixed = &mut template[bytes][probe::CHANGING_LEN..];
+        fixed.copy_from_slice(&Probe::fixed_bytes(tag)[..fixed.len()]);
     }
-    let mut wish = Wish::default();
-    wish.frame.size = job.sizes.bounds().0 as u16;
-    job.settle(&mut Rows { bytes: &mut template, stride: len, reach: len }, &[wish], true);
+    job.settle_alone(&mut template, job.sizes.bounds().0);
     template
 }
 
@@ -131,7 +151,7 @@ pub struct Flows<'a> {
 }
 
 impl<'a> Flows<'a> {
-    pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane) -> Result<Flows<'a>> {
+    pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane, tag: u16) -> Result<Flows<'a>> {
         if !job.flows.iter().all(FlowJob::is_sound) {
             return refuse!("The job's frame has no room for its fields, checksums and probe.");
         }
@@ -154,7 +174,11 @@ impl<'a> Flows<'a> {
         let flows: Vec<_> = job.flows.iter().map(flow).collect();
         let template_len = job.flows.iter().map(|flow| flow.template.len()).fold(0, usize::max);
         let mut flows = Flows {
-            templates: job.flows.iter().flat_map(|flow| template_of(flow, template_len)).collect(),
+            templates: job
+                .flows
+                .iter()
+                .flat_map(|flow| template_of(flow, template_len, tag))
+                .collect(),
             template_len,
             needs_schedule: job.keeps_times() || flows.len() > 1,
             has_one_shape: flows.iter().all(|flow| flow.shape == 0),
@@ -202,6 +226,7 @@ impl<'a> Flows<'a> {
             && matches!(job.checksums[..], [sum] if (sum.start, sum.end) == (IPV4.start, Some(IPV4.end)));
         is_plain.then(|| Plain {
             fields: &job.fields,
+            contents: job.contents(),
             template: [&template[..], &vec![0; usize::from(*size) - FCS_LEN - template.len()]]
                 .concat(),
             varies_ip: job.fields.iter().any(|field| IPV4.contains(&field.place.offset)),
@@ -266,6 +291,7 @@ pub struct Plain<'a> {
     /// What every buffer must hold before `fill`.
     pub template: Vec<u8>,
     fields: &'a [FieldJob],
+    contents: Contents,
     varies_ip: bool,
     first_number: u64,
     seed: u64,
@@ -275,19 +301,24 @@ pub struct Plain<'a> {
 impl Plain<'_> {
     /// Makes `batch` the frames from `sequence` on.
     #[inline]
-    pub fn fill(&mut self, batch: &mut Claimed, mut probe: Probe, sequence: u64) {
+    pub fn fill(&mut self, batch: &mut Claimed, probe: Probe, sequence: u64) {
         let values = &mut self.values[..batch.len()];
         for field in self.fields {
             field.values.fill(values, self.first_number + sequence, self.seed);
             field.scatter(batch.heads::<SHORTEST>().map(|head| &mut head[..]), values);
         }
-        probe.sequence = sequence as u32;
-        for head in batch.heads::<SHORTEST>() {
-            if self.varies_ip {
-                settle_ipv4(&mut head[IPV4]);
+        let (mut left, tail_len) = (batch.len(), self.template.len() - probe::END);
+        let (mut heads, mut sequence) = (batch.heads::<SHORTEST>(), sequence as u32);
+        while left > 0 {
+            let (mut run, room) = Run::from(Probe { sequence, ..probe }, self.contents);
+            let count = room.min(left);
+            for head in heads.by_ref().take(count) {
+                if self.varies_ip {
+                    settle_ipv4(&mut head[IPV4]);
+                }
+                head[probe::START..][..probe::CHANGING_LEN].copy_from_slice(&run.next(0, tail_len));
             }
-            probe.write_changing(head);
-            probe.sequence = probe.sequence.wrapping_add(1);
+            (left, sequence) = (left - count, sequence.wrapping_add(count as u32));
         }
     }
 }

@@ -4,7 +4,7 @@
 //! So every way of sending serves every kind of traffic. Rows and the port's buffers hold zeros past
 //! the stage's `reach`, and only what lies before that is ever copied or summed.
 
-pub mod checksum;
+mod checksum;
 mod flows;
 mod replay;
 mod script;
@@ -13,8 +13,9 @@ mod values;
 use gaplab_driver::{Claimed, Error, Marks, PortInfo, Result, refuse};
 use gaplab_ratecontrol::{Lane, Source, Ticket, WireTimes};
 use gaplab_timestamping::Time;
+use gaplab_timestamping::checksum::settle_ipv4;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE, wire_time};
-use gaplab_timestamping::probe::{self, PTP_UDP_LEN, Probe, PtpForm};
+use gaplab_timestamping::probe::{self, Contents, PTP_UDP_LEN, Probe, PtpForm, Run};
 
 use crate::job::{ChecksumJob, FlowJob, Method, SendJob};
 use crate::stamps::{Gate, Sampling};
@@ -43,6 +44,8 @@ pub struct Rows<'a> {
     stride: usize,
     /// A maker may raise it.
     reach: usize,
+    /// Set by a maker that may have written anything into the headers.
+    are_irregular: bool,
 }
 
 impl Rows<'_> {
@@ -60,7 +63,7 @@ impl Rows<'_> {
         std::iter::from_fn(move || {
             let bytes;
             (bytes, rest) = std::mem::take(&mut rest).split_at_mut_checked(stride)?;
-            Some(Rows { bytes, stride, reach })
+            Some(Rows { bytes, stride, reach, are_irregular: false })
         })
     }
 }
@@ -79,18 +82,40 @@ trait Maker: Send {
 
 /// Where a flow's frames hold their probe.
 #[derive(Clone, Copy)]
-struct Socket {
+struct ProbeSlot {
     at: usize,
     guard: Option<ChecksumJob>,
+    contents: Contents,
 }
 
-impl Socket {
-    /// Puts `bytes` in the place of zeros, so far into the probe.
+impl ProbeSlot {
+    /// In its usual place, and under no checksum.
+    const PLAIN: ProbeSlot = ProbeSlot {
+        at: probe::START,
+        guard: None,
+        contents: Contents { has_payload: false, is_irregular: false },
+    };
+
+    /// Puts a probe's changing bytes in the place of zeros. The frame is zeros from `reach` on.
     #[inline(always)]
-    fn write<const N: usize>(&self, frame: &mut [u8], offset: usize, bytes: [u8; N]) {
-        frame[self.at + offset..][..N].copy_from_slice(&bytes);
+    fn write(&self, frame: &mut [u8], reach: usize, probe: Probe) {
+        let end = self.at + probe::LEN;
+        let tail = &frame[end..reach.min(frame.len())];
+        let bytes = probe.changing(self.contents, tail, frame.len() - end);
+        frame[self.at..][..bytes.len()].copy_from_slice(&bytes);
         if let Some(guard) = &self.guard {
             guard.add(frame, &bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn set_departure(&self, frame: &mut [u8], sent: Time) {
+        let timing = frame[self.at + probe::TIMING_AT..].first_chunk_mut().expect("it has a probe");
+        let (old, new) = (*timing, probe::with_departure(*timing, Some(sent)));
+        *timing = new;
+        if let Some(guard) = &self.guard {
+            // Adding a number's complement takes it out of the sum.
+            guard.add(frame, [old.map(|byte| !byte), new].as_flattened());
         }
     }
 }
@@ -107,9 +132,10 @@ pub struct Frames<'a> {
     next_row: usize,
     wishes: Vec<Wish>,
     untaken: std::ops::Range<usize>,
-    sockets: Vec<Option<Socket>>,
-    /// Each is in its usual place, and under no checksum.
-    are_probes_plain: bool,
+    slots: Vec<Option<ProbeSlot>>,
+    /// What all probes say of their frames, if each is in its usual place and under no checksum.
+    plain_contents: Option<Contents>,
+    are_irregular: bool,
     sampling: Option<Sampling>,
     pub probe: Probe,
     /// The largest size that may come.
@@ -131,10 +157,11 @@ impl<'a> Frames<'a> {
                  raise the MTU."
             );
         }
+        let tag = job.tag.wrapping_add(lane.index as u16);
         let (plain, maker): (_, Box<dyn Maker>) = match &job.replay {
             Some(replay) => (None, Box::new(Replay::new(replay, job, port)?)),
             None => {
-                let flows = Flows::new(job, port, lane)?;
+                let flows = Flows::new(job, port, lane, tag)?;
                 (flows.plain().filter(|_| sampling.is_none()), Box::new(flows))
             }
         };
@@ -151,12 +178,15 @@ impl<'a> Frames<'a> {
         let len = (job.batch + 4 * at_a_time) * stride;
         let stage = vec![0; len + CACHE_LINE];
         let start = stage.as_ptr().align_offset(CACHE_LINE);
-        let socket =
-            |flow: &FlowJob| Some(Socket { at: flow.probe_at?, guard: flow.probe_guard() });
-        let sockets: Vec<_> = job.flows.iter().map(socket).collect();
-        let is_plain =
-            |one: &Option<Socket>| matches!(one, Some(Socket { at: probe::START, guard: None }));
-        let tag = job.tag.wrapping_add(lane.index as u16);
+        let slot = |flow: &FlowJob| {
+            let (at, guard) = (flow.probe_at?, flow.probe_guard());
+            Some(ProbeSlot { at, guard, contents: flow.contents() })
+        };
+        let slots: Vec<_> = job.flows.iter().map(slot).collect();
+        let contents = slots.first().copied().flatten().map(|first| first.contents);
+        let is_plain = |slot: ProbeSlot| {
+            slot.at == probe::START && slot.guard.is_none() && Some(slot.contents) == contents
+        };
         let mut frames = Frames {
             maker,
             plain,
@@ -167,17 +197,12 @@ impl<'a> Frames<'a> {
             next_row: start,
             wishes: vec![Wish::default(); at_a_time],
             untaken: 0..0,
-            are_probes_plain: !sockets.is_empty() && sockets.iter().all(is_plain),
-            sockets,
+            plain_contents: contents
+                .filter(|_| slots.iter().all(|slot| slot.is_some_and(is_plain))),
+            slots,
+            are_irregular: false,
             sampling,
-            probe: Probe {
-                tag,
-                source: port.source,
-                warm_up: false,
-                flow: 0,
-                sequence: 0,
-                sent: None,
-            },
+            probe: Probe { tag, source: port.source, ..Probe::default() },
             largest,
             failure: None,
         };
@@ -195,7 +220,7 @@ impl<'a> Frames<'a> {
             self.next_row = self.rows.start;
         }
         let bytes = &mut self.stage[self.next_row..][..len];
-        let mut rows = Rows { bytes, stride: self.stride, reach: self.reach };
+        let mut rows = Rows { bytes, stride: self.stride, reach: self.reach, are_irregular: false };
         let made = match self
             .failure
             .take()
@@ -205,6 +230,11 @@ impl<'a> Frames<'a> {
             Err(error) => return self.failure = Some(error),
         };
         (self.reach, self.untaken) = (rows.reach, 0..made);
+        if rows.are_irregular && !self.are_irregular {
+            self.are_irregular = true;
+            let all = self.slots.iter_mut().flatten().map(|slot| &mut slot.contents);
+            all.chain(&mut self.plain_contents).for_each(|contents| contents.is_irregular = true);
+        }
         for wish in &mut self.wishes[..made] {
             wish.frame.row = self.next_row as u32;
             self.next_row += self.stride;
@@ -239,14 +269,22 @@ impl<'a> Frames<'a> {
         gate: &Gate,
     ) {
         let frames = &frames[..batch.len()];
-        if self.reach == SHORTEST && self.are_probes_plain {
+        if let (SHORTEST, Some(contents)) = (self.reach, self.plain_contents) {
             // What `put` does then, with all its choices made once.
-            let lens = frames.iter().map(|frame| usize::from(frame.size) - FCS_LEN);
-            let mut probe = Probe { sequence: sequence as u32, sent, ..self.probe };
-            for (head, frame) in batch.resized_heads::<SHORTEST>(lens).zip(frames) {
-                head.copy_from_slice(&self.stage[frame.row as usize..][..SHORTEST]);
-                Probe { flow: frame.flow, ..probe }.write_changing(head);
-                probe.sequence = probe.sequence.wrapping_add(1);
+            let len_of = |frame: &Ticket| usize::from(frame.size) - FCS_LEN;
+            let mut heads = batch.resized_heads::<SHORTEST>(frames.iter().map(len_of));
+            let mut done = 0;
+            while done < frames.len() {
+                let sequence = (sequence + done as u64) as u32;
+                let (mut run, room) = Run::from(Probe { sequence, sent, ..self.probe }, contents);
+                for (frame, head) in
+                    frames[done..frames.len().min(done + room)].iter().zip(&mut heads)
+                {
+                    head.copy_from_slice(&self.stage[frame.row as usize..][..SHORTEST]);
+                    let changing = run.next(frame.flow, len_of(frame) - probe::END);
+                    head[probe::START..][..changing.len()].copy_from_slice(&changing);
+                }
+                done += room;
             }
         } else {
             for (place, &frame) in frames.iter().enumerate() {
@@ -272,9 +310,9 @@ impl<'a> Frames<'a> {
             let rest = SHORTEST..len.min(self.reach);
             buffer[rest.clone()].copy_from_slice(&row[rest]);
         }
-        if let Some(Some(socket)) = self.sockets.get(usize::from(frame.flow)) {
+        if let Some(Some(slot)) = self.slots.get(usize::from(frame.flow)) {
             let probe = Probe { flow: frame.flow, sequence: sequence as u32, sent, ..self.probe };
-            socket.write(buffer, 0, probe.changing());
+            slot.write(buffer, self.reach, probe);
         }
     }
 
@@ -300,12 +338,12 @@ impl<'a> Frames<'a> {
     ) {
         let disguises = self.sampling.is_some_and(|sampling| sampling.form.is_some());
         for (place, &frame) in frames[..batch.len()].iter().enumerate() {
-            let socket = match disguises && batch.marks(place).has(Marks::STAMP) {
-                true => Some(Socket { at: probe::START, guard: None }),
-                false => self.sockets.get(usize::from(frame.flow)).copied().flatten(),
+            let slot = match disguises && batch.marks(place).has(Marks::STAMP) {
+                true => Some(&ProbeSlot::PLAIN),
+                false => self.slots.get(usize::from(frame.flow)).and_then(Option::as_ref),
             };
-            if let Some(socket) = socket {
-                socket.write(batch.frame(place), probe::SENT_OFFSET, leaves.nanos().to_le_bytes());
+            if let Some(slot) = slot {
+                slot.set_departure(batch.frame(place), leaves);
             }
             leaves += wire.of(frame);
         }
@@ -325,28 +363,28 @@ impl<'a> Frames<'a> {
         for sequence in
             sampling.among(first..first + frames.len() as u64).filter(|&one| gate.enter(one))
         {
-            let place = place_of((sequence - first) as usize);
+            let nth = (sequence - first) as usize;
+            let (place, slot) = (place_of(nth), self.slots.get(usize::from(frames[nth].flow)));
             batch.mark(place, Marks::STAMP);
-            if let Some(form) = sampling.form {
-                self.disguise(batch, place, form);
+            if let (Some(form), Some(Some(slot))) = (sampling.form, slot) {
+                self.disguise(batch, place, form, slot.at, sequence as u32);
             }
         }
     }
 
-    fn disguise(&self, batch: &mut Claimed, place: usize, form: PtpForm) {
-        let Some(probe) = Probe::read(batch.frame(place)) else { return };
+    fn disguise(&self, batch: &mut Claimed, place: usize, form: PtpForm, at: usize, sequence: u32) {
         let len = batch.frame(place).len();
         let frame =
             batch.resize(place, len.max(if form == PtpForm::Udp { PTP_UDP_LEN } else { 0 }));
         if form == PtpForm::Layer2 {
             // A moved probe comes back to the usual place, since its headers are gone.
+            frame.copy_within(at..at + probe::LEN, probe::START);
             frame[SHORTEST..len.min(self.reach)].fill(0);
-            probe.write(frame);
         } else if frame.len() > len {
             frame[len..].fill(0);
             lengthen_udp(frame);
         }
-        form.disguise(frame, probe.sequence);
+        form.disguise(frame, sequence);
     }
 }
 
@@ -376,5 +414,5 @@ fn lengthen_udp(frame: &mut [u8]) {
         let length = (frame.len() - header) as u16;
         frame[at..][..2].copy_from_slice(&length.to_be_bytes());
     }
-    checksum::settle_ipv4(&mut frame[IP]);
+    settle_ipv4(&mut frame[IP]);
 }

@@ -8,7 +8,7 @@ local batch = cast([[struct {
     uint8_t *rows;
     uint64_t random;
     int32_t index, count, stride, reach;
-    bool sets_gaps, sets_sizes;
+    bool sets_gaps, sets_sizes, writes_headers;
     struct { double gap_ns; int32_t size, flow; } packets[256];
 } *]], shared)
 local WORD, HALF, SIZE = ffi.typeof("int32_t *"), ffi.typeof("uint16_t *"), ffi.typeof("int64_t")
@@ -122,6 +122,7 @@ local function reserve(at, width)
     if at < flow.probe_end and at + width > flow.probe_start then
         refuse("that would overwrite the probe: write from p.payload on, which is %d", flow.payload)
     end
+    if at < flow.probe_start then batch.writes_headers = true end
     if at + width > batch.reach then batch.reach = at + width end
 end
 

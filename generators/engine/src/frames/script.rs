@@ -37,6 +37,7 @@ struct Batch {
     reach: i32,
     sets_gaps: bool,
     sets_sizes: bool,
+    writes_headers: bool,
     packets: [Packet; MAX_BATCH],
 }
 
@@ -95,6 +96,7 @@ impl Script {
             reach: 0,
             sets_gaps: false,
             sets_sizes: false,
+            writes_headers: false,
             packets,
         };
         let batch = Box::into_raw(Box::new(empty));
@@ -131,7 +133,7 @@ impl Script {
         call(&self.run)?;
         // SAFETY: as above.
         let batch = unsafe { &*self.batch };
-        rows.reach = batch.reach as usize;
+        (rows.reach, rows.are_irregular) = (batch.reach as usize, batch.writes_headers);
         if batch.sets_sizes || batch.sets_gaps {
             let mut at = self.last.1;
             for (packet, wish) in batch.packets.iter().zip(wishes.iter_mut()) {

@@ -7,14 +7,14 @@ mod pace;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin};
+use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin, osnt};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::counting::Counts;
 use gaplab_timestamping::ethernet::MAX_SIZE;
 use gaplab_timestamping::filler::is_filler;
 use gaplab_timestamping::formats::{CaptureFormat, samples};
-use gaplab_timestamping::probe::{Probe, is_udp_over_ipv4};
+use gaplab_timestamping::probe::{Condition, PtpForm, Sighting, View, is_udp_over_ipv4};
 use serde::Serialize;
 
 use crate::accounts::{Accounts, plus};
@@ -113,6 +113,8 @@ pub struct Stamping<'a> {
 pub struct Receiver<'a> {
     job: &'a ReceiveJob,
     stamps: StampOrigin,
+    /// A card writes its stamps into the frames.
+    is_overwritten: bool,
     stamping: Stamping<'a>,
     queues: &'a mut [Box<dyn RxQueue>],
     signals: &'a Signals,
@@ -167,6 +169,7 @@ impl<'a> Receiver<'a> {
         Ok(Receiver {
             job,
             stamps,
+            is_overwritten: port.driver == osnt::DRIVER,
             stamping,
             queues,
             signals,
@@ -191,7 +194,7 @@ impl<'a> Receiver<'a> {
     /// How many of the sender's packets no longer need waiting for.
     #[inline]
     fn accounted(&self) -> u64 {
-        self.report.counts.received
+        self.report.counts.received + self.report.counts.corrupt
     }
 
     /// Takes one batch, and returns how many frames it had.
@@ -248,7 +251,10 @@ impl<'a> Receiver<'a> {
                     && !matches!(self.stamps, StampOrigin::Card | StampOrigin::Hardware);
                 let foreign_before = self.report.foreign;
                 for frame in frames {
-                    let Some(probe) = Probe::read(frame.data()) else {
+                    let (bytes, len) = (frame.data(), frame.wire_len() as usize);
+                    let view = View { bytes, len, is_overwritten: self.is_overwritten };
+                    let found = view.find(now, |tag| accounts.has_tag(tag));
+                    let Some(Sighting { probe, condition, .. }) = found else {
                         let report = &mut self.report;
                         *if is_filler(frame.data()) {
                             &mut report.fillers
@@ -257,13 +263,34 @@ impl<'a> Receiver<'a> {
                         } += 1;
                         continue;
                     };
+                    if condition == Condition::Unchecked {
+                        // No engine of this version has sent it.
+                        accounts.total.stale += 1;
+                        continue;
+                    }
                     let Some(queue) = accounts.queue_of(&probe) else { continue };
                     if probe.warm_up {
                         self.report.warm_up += 1;
                         departures.as_mut().map(|all| all.of(probe.sequence, probe.sent));
                         continue;
                     }
-                    let Some((sequence, name)) = accounts.record(queue, &probe) else { continue };
+                    if condition.is_corrupt() {
+                        let identified = (condition == Condition::Corrupt).then_some(&probe);
+                        let sequence = accounts.record_corrupt(queue, identified);
+                        if let (Some(missing), Some(sequence)) = (&mut self.missing, sequence) {
+                            missing.arrived(sequence);
+                        }
+                        if let Some(prober) = prober {
+                            prober.pass_over(sequence, PtpForm::is_shown_by(bytes));
+                        }
+                        continue;
+                    }
+                    let Some((sequence, name)) = accounts.record(queue, &probe) else {
+                        if let Some(prober) = prober {
+                            prober.pass_over(None, PtpForm::is_shown_by(bytes));
+                        }
+                        continue;
+                    };
                     if let Some(missing) = &mut self.missing {
                         missing.arrived(sequence);
                     }

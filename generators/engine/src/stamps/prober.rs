@@ -137,7 +137,6 @@ impl<'a> Prober<'a> {
     #[inline]
     pub fn arrived(&mut self, sequence: u64, sent: Option<Time>, stamp: Option<Time>, now: Time) {
         self.highest = self.highest.max(Some(sequence));
-        // A device may have damaged the number.
         let block = self.sampling.block_of(sequence);
         if self.sampling.probe_in(block) != sequence || block >= MOST_PROBES as u64 {
             return;
@@ -162,6 +161,17 @@ impl<'a> Prober<'a> {
             Some(_) => stamp,
         };
         *self.row(sequence) = row;
+    }
+
+    /// A corrupt frame or a duplicate gives no sample, but it may have filled the latch.
+    #[cold]
+    pub fn pass_over(&mut self, sequence: Option<u64>, looks_like_ptp: bool) {
+        self.highest = self.highest.max(sequence);
+        let latch = self.ends.last_mut().and_then(|end| end.latch.as_mut());
+        if let Some(latch) = latch.filter(|_| looks_like_ptp) {
+            latch.take_received();
+            self.emptied = 0;
+        }
     }
 
     /// When there is next something to do, if no frame arrives.

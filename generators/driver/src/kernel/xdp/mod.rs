@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use libc::SOL_XDP;
 use memmap2::{MmapMut, MmapRaw};
-use program::Program;
+use program::{Program, Takes};
 use queues::{XdpRx, XdpTx};
 use ring::Ring;
 
@@ -55,6 +55,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     }
     let (chunk, room) = buffer_for(&info.driver, options.max_size);
     info.max_size = info.max_size.min(room);
+    let takes = frames_to_take(&interface, options)?;
     // A probe may come in on any of the NIC's queues.
     let receivers = if options.rx_queues > 0 { nic_queues } else { 0 };
     let ring_size = options.ring_size.unwrap_or(DEFAULT_RING);
@@ -66,7 +67,7 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         let zero_copy = flags & libc::XDP_OPTIONS_ZEROCOPY != 0;
         // Drivers send with zero copies only while a program is attached.
         let program = (receivers > 0 || zero_copy)
-            .then(|| Program::attach(interface.index, nic_queues as u32, options.neighbours));
+            .then(|| Program::attach(interface.index, nic_queues as u32, takes));
         let program = program.transpose()?;
         for (program, (queue, (_, rx))) in
             program.iter().cycle().zip((0..).zip(&halves[..receivers]))
@@ -97,6 +98,21 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
         control: Box::new(XdpControl { name: name.to_owned(), sockets, _program, _promiscuous }),
         latch: None,
     })
+}
+
+/// What XDP takes, the kernel never sees.
+fn frames_to_take(interface: &Interface, options: &PortOptions) -> Result<Takes> {
+    if options.all_frames && options.force || !guard::is_used_by_host(interface)? {
+        return Ok(Takes::All);
+    }
+    if options.all_frames {
+        let name = &interface.name;
+        return refuse!(
+            "A capture on xdp:{name} would take every frame from this host, which has an address, \
+             a bridge, a bond or a VLAN on {name}: use packet:{name}, or --force if you mean it."
+        );
+    }
+    Ok(Takes::Probes { neighbours: options.neighbours })
 }
 
 /// The size of a buffer, and of the largest frame that it takes.

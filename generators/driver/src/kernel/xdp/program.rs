@@ -1,4 +1,4 @@
-//! The XDP program that gives us gaplab's probes, and leaves all other frames to the kernel.
+//! The XDP program that gives us all frames, or only gaplab's probes and the kernel the rest.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -50,49 +50,92 @@ fn op(code: u8, to: u8, from: u8, offset: i16, value: i32) -> u64 {
         | (value as u64) << 32
 }
 
-/// Bytes at an offset: two or four of them, as they lie in the frame.
-type Sign = (usize, Vec<u8>);
+#[derive(Clone, Copy)]
+pub(super) enum Takes {
+    All,
+    /// With `neighbours`, ARP and neighbour discovery too.
+    Probes {
+        neighbours: bool,
+    },
+}
+
+enum Sign {
+    /// One or two bytes at an offset, as they lie in the frame.
+    Bytes(usize, Vec<u8>),
+    /// The parity of a probe at this offset holds.
+    Parity(usize),
+}
+
+impl Sign {
+    fn end(&self) -> usize {
+        match self {
+            Sign::Bytes(at, bytes) => at + bytes.len(),
+            Sign::Parity(at) => at + probe::LEN,
+        }
+    }
+
+    /// Instructions that leave a value in r4, and what that must be.
+    fn test(&self) -> (Vec<u64>, i32) {
+        let load = |to, at: usize, len| op(if len == 2 { 0x69 } else { 0x71 }, to, 2, at as i16, 0);
+        match self {
+            Sign::Bytes(at, bytes) => {
+                let value = bytes.iter().rfold(0, |value, &byte| value << 8 | i32::from(byte));
+                (vec![load(4, *at, bytes.len())], value)
+            }
+            Sign::Parity(at) => {
+                let mut code = vec![load(4, *at, 1)];
+                for byte in (1..probe::TIMING_AT).chain(probe::PARITY_AT..probe::CONSTANT_AT) {
+                    code.extend([load(5, at + byte, 1), op(0xAF, 4, 5, 0, 0)]); // r4 ^= the byte
+                }
+                (code, probe::PARITY_SUM.into())
+            }
+        }
+    }
+}
 
 /// A frame is ours if it has all the signs of one of these.
 fn ours(neighbours: bool) -> Vec<Vec<Sign>> {
-    let (magic_at, magic) = probe::SIGNATURE;
-    let mut rules = vec![vec![(magic_at, magic.to_le_bytes().to_vec())]];
+    let constant = |at: usize| Sign::Bytes(at + probe::CONSTANT_AT, vec![probe::CONSTANT]);
+    let mut rules = vec![vec![constant(probe::START), Sign::Parity(probe::START)]];
     for tags in [0, 4, 8] {
-        let kind = |ether_type: u16| (12 + tags, ether_type.to_be_bytes().to_vec());
-        rules.push(vec![kind(0x0800), (magic_at + tags, magic.to_le_bytes().to_vec())]);
+        let kind = |ether_type: u16| Sign::Bytes(12 + tags, ether_type.to_be_bytes().to_vec());
+        let at = probe::START + tags;
+        rules.extend((tags > 0).then(|| vec![kind(0x0800), constant(at), Sign::Parity(at)]));
         if neighbours {
             // ICMPv6 with a hop limit of 255, and then a solicitation or an advertisement.
-            let discovery =
-                |what| vec![kind(0x86DD), (20 + tags, vec![58, 255]), (54 + tags, vec![what, 0])];
+            let discovery = |what| {
+                let icmp = Sign::Bytes(20 + tags, vec![58, 255]);
+                vec![kind(0x86DD), icmp, Sign::Bytes(54 + tags, vec![what, 0])]
+            };
             rules.extend([vec![kind(0x0806)], discovery(135), discovery(136)]);
         }
     }
-    let moved = (probe::END..SEARCHED).step_by(2);
-    rules.extend(moved.map(|at| vec![(at, probe::MOVED_SIGNATURE.to_vec())]));
+    let mark = |at| Sign::Bytes(at + probe::LEN, probe::MOVED_MARK.to_vec());
+    let moved = (probe::START + 2..SEARCHED - probe::CHANGING_LEN).step_by(2);
+    rules.extend(moved.map(|at| vec![mark(at), constant(at)]));
     rules
 }
 
-fn instructions(map: &OwnedFd, neighbours: bool) -> Vec<u64> {
+/// Returns `PASS` for a frame that is not ours, and else goes on behind its end.
+fn filter(neighbours: bool) -> Vec<u64> {
     let mut code = vec![
         op(0x61, 2, 1, 0, 0), // r2 = the frame's start
         op(0x61, 3, 1, 4, 0), // r3 = its end
     ];
     let mut matches = Vec::new();
     for signs in ours(neighbours) {
-        let end = signs.iter().map(|(at, bytes)| at + bytes.len()).max().unwrap_or(0);
-        let mut left = 2 * signs.len() as i16 + 1;
+        let end = signs.iter().map(Sign::end).max().unwrap_or(0);
+        let tests: Vec<_> = signs.iter().map(Sign::test).collect();
+        let mut left = tests.iter().map(|(loads, _)| loads.len() as i16 + 1).sum::<i16>() + 1;
         code.extend([
             op(0xBF, 4, 2, 0, 0),          // r4 = r2
             op(0x07, 4, 0, 0, end as i32), // r4 += the last sign's end
             op(0x2D, 4, 3, left, 0),       // if r4 > r3, on to the next rule
         ]);
-        for (at, bytes) in signs {
-            let value = bytes.iter().rfold(0, |value, &byte| value << 8 | i32::from(byte));
-            left -= 2;
-            code.extend([
-                op(if bytes.len() == 2 { 0x69 } else { 0x61 }, 4, 2, at as i16, 0), // r4 = the bytes
-                op(0x56, 4, 0, left, value), // if they differ, on to the next rule
-            ]);
+        for (loads, value) in tests {
+            left -= loads.len() as i16 + 1;
+            code.extend(loads);
+            code.push(op(0x56, 4, 0, left, value)); // if r4 differs, on to the next rule
         }
         matches.push(code.len());
         code.push(0);
@@ -104,6 +147,14 @@ fn instructions(map: &OwnedFd, neighbours: bool) -> Vec<u64> {
     for at in matches {
         code[at] = op(0x05, 0, 0, (code.len() - at - 1) as i16, 0); // on to what follows here
     }
+    code
+}
+
+fn instructions(map: &OwnedFd, takes: Takes) -> Vec<u64> {
+    let mut code = match takes {
+        Takes::All => Vec::new(),
+        Takes::Probes { neighbours } => filter(neighbours),
+    };
     code.extend([
         op(0x61, 2, 1, 16, 0),              // r2 = the receive queue
         op(0x18, 1, 1, 0, map.as_raw_fd()), // r1 = the map, in two words
@@ -116,7 +167,7 @@ fn instructions(map: &OwnedFd, neighbours: bool) -> Vec<u64> {
 }
 
 impl Program {
-    pub fn attach(interface: u32, queues: u32, neighbours: bool) -> io::Result<Program> {
+    pub fn attach(interface: u32, queues: u32, takes: Takes) -> io::Result<Program> {
         // SAFETY: the only pointers are to the code and the licence, which outlive the call. Each of
         // these commands returns a new descriptor, which becomes ours.
         unsafe {
@@ -124,7 +175,7 @@ impl Program {
                 bpf(command, attributes).map(|fd| OwnedFd::from_raw_fd(fd))
             };
             let map = create(MAP_CREATE, &[MAP_OF_XDP_SOCKETS, 4, 4, queues])?;
-            let code = instructions(&map, neighbours);
+            let code = instructions(&map, takes);
             let load = [[PROGRAM_FOR_XDP, code.len() as u32], address(&code[..]), address(c"MIT")];
             let program = create(PROGRAM_LOAD, load.as_flattened())?;
             let _link =
