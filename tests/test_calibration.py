@@ -79,7 +79,7 @@ def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
     # Nor is any one of them far too wide. An exact interval reaches 1.96 times the typical error.
     reach = 1 / np.sqrt(np.mean(np.square(misses), axis=0))
     print(f"intervals reach {reach} times the typical error")
-    assert reach.max() < 3.5, reach
+    assert reach.max() < 2.6, reach
     assert np.abs(errors).max() < STEP_NS
 
 
