@@ -108,13 +108,15 @@ def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
         remedy = "check that the port takes frames, and that the duration has room for one"
         yield Reason(code="rate", problem="No frame was sent", remedy=remedy)
         return
-    error = 0.0
+    error, allowed = 0.0, plan.thresholds.rate_error
     if sent.pacing and sent.span_ns > 0:
         error = sent.pacing.intended_ns / sent.span_ns - 1
     elif sent.limited_pps and sent.rate_pps:
         # A limiter keeps bytes, whatever sizes were drawn.
-        mean_size = sum(flow.bytes for flow in sent.flows) / sent.sent
-        error = sent.rate_pps * mean_size / (sent.limited_pps * plan.mean_size) - 1
+        sent_bytes = sum(flow.bytes for flow in sent.flows)
+        error = sent.rate_pps * sent_bytes / sent.sent / (sent.limited_pps * plan.mean_size) - 1
+        # It lets two frames go before it waits for them, so the last two are not in the time.
+        allowed += 2 * plan.traffic.size / sent_bytes
     # With no schedule, a slow wire only lowers the rate that is shown. A dry one is late anyway.
     blames_wire = sent.wire_lag_ns < 0 or (plan.rate_pps and not sent.dry_spells)
     if blames_wire and abs(sent.wire_lag_ns) > plan.thresholds.rate_error * sent.elapsed_ns:
@@ -125,7 +127,7 @@ def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
             f"{show_bps(plan.port.link_bps or 0)} that its link reports",
             remedy="check the link's speed, its flow control and any rate limit on the port",
         )
-    elif abs(error) > plan.thresholds.rate_error or sent.ending == "overrun":
+    elif abs(error) > allowed or sent.ending == "overrun":
         yield Reason(
             code="rate",
             problem=f"The generator reached {show_pps(sent.rate_pps or 0)}, {error:+.3%} off its "

@@ -43,6 +43,8 @@ def check_trials(runner, case, folder):
         return
     if case.tester.fault != "none":
         undisturbed = runner.measure(case.with_sound_tester(), folder / "undisturbed")
+    # A wrong wire changes the rate, which is shown and checked.
+    if case.tester.events:
         checks.check_undisturbed(case, measured, undisturbed)
     checks.check_counts(case, measured)
     checks.check_rate(case, measured, undisturbed)

@@ -105,7 +105,7 @@ def _trial(seed, dice):
     impairment_kinds = dice.sample(list(DEVICE_FAULTS), dice.weighted({0: 2, 1: 4, 2: 3, 4: 1}))
     rewrites = dice.sample(REWRITES, dice.weighted({0: 6, 1: 2, 3: 2}))
     is_tagged = "push-vlan" in rewrites or any(flow["template"] == "vlan" for flow in flows)
-    stamps = _stamps(dice, method, is_tagged)
+    stamps = _stamps(dice, link, method, is_tagged)
     load = _load(dice, link, method, line_pps, stamps)
     traffic = {"count": load.frames, "seed": seed, "udp_checksum": dice.chance(0.3)}
     traffic["rate"] = "max" if method == "max" else load.rate_pps
@@ -145,12 +145,13 @@ def _largest(size):
     return 300 if "-" in size else 1518
 
 
-def _stamps(dice, method, is_tagged):
+def _stamps(dice, link, method, is_tagged):
     """Only what the docs allow: a NIC stamps no tagged frame, and software none that wait in a ring."""
     if method == "software":
         return dice.weighted({"software": 5, "auto": 1, None: 1, "hardware": 0 if is_tagged else 3})
-    # Trying the stamps under a flood would take a million frames.
-    return "hardware" if dice.chance(0.1) and not is_tagged and method != "max" else None
+    # With a flood, or with fillers at 1 Gbit/s, probes need a trial that is too long for this test.
+    is_cheap = method == "hardware" or (method, link) == ("crc-gap", "10G")
+    return "hardware" if dice.chance(0.1) and is_cheap and not is_tagged else None
 
 
 def _load(dice, link, method, line_pps, stamps):
@@ -165,9 +166,10 @@ def _load(dice, link, method, line_pps, stamps):
         return Load(frames, min(round(frames / seconds), round(0.5 * line_pps)))
     # Under a limiter, one frame in 8,192 is a probe.
     frames *= 12 if stamps else 2
-    return Load(
-        frames, line_pps if method == "max" else dice.scale(0.02 * line_pps, 0.8 * line_pps)
-    )
+    if method == "max":
+        return Load(frames, line_pps)
+    # A CPU's clock cannot time much less than 5 ms of a NIC's work to 0.1 %.
+    return Load(frames, dice.scale(0.02 * line_pps, min(0.8 * line_pps, frames / 0.005)))
 
 
 def _search(seed, dice):

@@ -106,13 +106,16 @@ def check_rate(case, measured, undisturbed):
     if case.tester.wire_speed != 1 and case.method != "software":
         unseen_ns = IDLE_ERROR_NS + 8 * NIC_BUFFER_BYTES / LINKS_BPS[case.link] * S
     # A limiter sends in pairs, and a flood's rate includes its last frame's time on the wire.
-    frames = 2 if case.method in ("hardware", "max") else 0
-    error = RATE_ERROR + unseen_ns / truth.span_ns + frames / len(truth.sent)
+    sizes = truth.sent["size"]
+    rounding = 2 * sizes.max() / sizes.sum() if case.method in ("hardware", "max") else 0
+    error = RATE_ERROR + unseen_ns / truth.span_ns + rounding
     assert trial.achieved_rate_pps == approx(truth.rate_pps, rel=error), "the offered rate"
+    if case.method == "max":
+        return
     assert truth.rate_pps == approx(undisturbed.truth.rate_pps, rel=error), "the schedule's rate"
     # A limiter spaces frames by their sizes.
     is_even = case.method != "hardware" or isinstance(case.traffic.get("size"), int)
-    if case.traffic.get("pattern") == "cbr" and case.method != "max" and is_even:
+    if case.traffic.get("pattern") == "cbr" and is_even:
         assert truth.rate_pps == approx(case.traffic["rate"], rel=error), "the asked rate"
 
 

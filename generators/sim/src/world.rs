@@ -38,6 +38,8 @@ pub(crate) struct World {
     pub card: Card,
     now: Time,
     skipped: Time,
+    /// A NIC has written a descriptor since the CPU last idled, perhaps after its last look.
+    has_news: bool,
     seed: u64,
     specs: Vec<PortSpec>,
     nodes: Vec<Node>,
@@ -90,6 +92,7 @@ impl World {
             card: Card::default(),
             now: Time::ZERO,
             skipped: Time::ZERO,
+            has_news: false,
             seed: spec.seed,
             specs,
             nodes: Vec::new(),
@@ -187,6 +190,9 @@ impl World {
 
     /// When software can next see something change.
     pub fn next_event(&mut self) -> Time {
+        if self.has_news {
+            return self.now;
+        }
         let next = |node: &Node| match node {
             Node::Nic(nic) => nic.next_fetch().min(nic.next_write_back()),
             Node::Card(_) => self.card.next_event(),
@@ -209,6 +215,7 @@ impl World {
     pub fn skip(&mut self, time: Time) {
         self.skipped += time;
         self.advance(time);
+        self.has_news = false;
     }
 
     #[inline]
@@ -241,6 +248,7 @@ impl World {
                 Node::Card(port) => self.card.fetch(*port, now, &mut frame),
             } {
                 self.send(index, passing);
+                self.has_news = true;
             }
         }
         // No frame that is still to be sent can overtake what is due by now.
@@ -254,7 +262,7 @@ impl World {
             }
         }
         self.frame = frame;
-        self.nics().for_each(|nic| nic.write_back(now));
+        self.has_news |= self.nics().fold(false, |any, nic| any | nic.write_back(now));
     }
 
     fn send(&mut self, from: usize, mut frame: Passing) {

@@ -48,7 +48,9 @@ impl Nic82599 {
         self.arrivals.front().map_or(Time::NEVER, |arrival| arrival.visible)
     }
 
-    pub fn write_back(&mut self, now: Time) {
+    /// Returns whether there was anything to write.
+    pub fn write_back(&mut self, now: Time) -> bool {
+        let is_due = self.next_write_back() <= now;
         while self.next_write_back() <= now {
             let Some(Arrival { at_mac, frame, .. }) = self.arrivals.pop_front() else { break };
             match frame {
@@ -64,6 +66,7 @@ impl Nic82599 {
                 Ok(_) => {}
             }
         }
+        is_due
     }
 
     /// With its DMA hung, the chip counts a frame as missed only once its own buffer is full.

@@ -106,3 +106,13 @@ fn a_frame_that_is_held_back_is_overtaken_and_still_comes() {
     assert!((30..70).contains(&early.len()) && early.is_sorted() && late.is_sorted());
     assert_eq!(early.len() + late.len(), 100);
 }
+
+#[test]
+fn idling_does_not_sleep_through_a_frame_that_came_after_the_last_poll() {
+    let (lab, mut port) = in_trial(json!([]));
+    send(&lab, &mut port, &[0; 60], Marks::NONE);
+    wait(&lab, 10);
+    let before = lab.now();
+    lab.idle(before + Time::from_seconds(1));
+    assert!(lab.now() - before < Time::from_micros(1));
+}
