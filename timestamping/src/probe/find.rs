@@ -105,7 +105,7 @@ impl<'a> View<'a> {
         self.bytes.get(END..END + LEN).map_or(self.bytes.len() < END + 12, is_zeros)
     }
 
-    /// Takes the first intact probe, or else the likeliest.
+    /// Takes the first probe that is beyond doubt, or else the likeliest.
     #[inline(never)]
     fn search(self, arrival: Time, is_known: &impl Fn(u16) -> bool) -> Option<Sighting> {
         let is_plain = is_udp_over_ipv4(self.bytes) && self.is_bare();
@@ -117,13 +117,16 @@ impl<'a> View<'a> {
             else {
                 return false;
             };
-            let is_identified = sighting.condition != Condition::Unidentified;
+            let Sighting { probe, condition, is_certain } = sighting;
+            let (is_identified, is_known) =
+                (condition != Condition::Unidentified, is_known(probe.tag));
             let rank =
-                (sighting.is_certain, is_known(sighting.probe.tag), is_marked, is_identified);
+                (is_known, condition == Condition::Intact, is_marked, is_certain, is_identified);
             if best.is_none_or(|(highest, _)| rank > highest) {
                 best = Some((rank, sighting));
             }
-            sighting.is_certain || is_identified && (is_marked || is_plain)
+            // At millions of frames a second, the check alone holds at a wrong place now and then.
+            is_identified && (is_marked || is_plain && at == START || is_certain && is_known)
         };
         _ = is_settled_by(START)
             || headers_end != START && is_settled_by(headers_end)

@@ -314,6 +314,16 @@ fn the_first_layout_is_found_in_place_behind_a_tag_and_moved() {
 }
 
 #[test]
+fn headers_that_pass_for_a_probe_do_not_hide_the_real_one() {
+    let mut bytes = Built::new("eth/ipv6", 0, &[]).bytes;
+    bytes.splice(54..54, [0; 8]);
+    let irregular = Contents { has_payload: true, is_irregular: true };
+    PROBE.write(&mut bytes, 64, irregular);
+    Probe { tag: 1, ..PROBE }.write(&mut bytes, START, irregular);
+    assert_eq!(found(&bytes), INTACT);
+}
+
+#[test]
 fn foreign_frames_are_not_taken_for_ours() {
     let mut state = 1u64;
     let mut random = || {
