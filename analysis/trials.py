@@ -7,6 +7,7 @@ from .flows import set_flow_latencies
 from .latencies import Latencies, analyse_latencies, less_offset
 from .runs import Run
 from .stalls import latency_options
+from .survey import survey
 
 
 def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
@@ -25,16 +26,17 @@ def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
 
 
 def _add_gaps(run: Run, trial: Trial) -> None:
-    survey = run.survey(trial)
-    if not (series := survey.series):
+    expected = run.expected(trial)
+    gaps = survey(run.samples_file(trial.number), expected, skips_latency=True)
+    if not (series := gaps.series):
         return
     trial.rate_error, trial.gaps_ns = series.rate_error, series.gaps_ns
     trial.longest_silence_ns = series.longest_silence_ns
     if series.fit:
         trial.mse_ns2, trial.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
         trial.gap_error_ns = series.fit.gap_error_ns
-    if expected := run.expected(trial):
-        trial.distance = survey.distance_from(expected)
+    if expected:
+        trial.distance = gaps.distance_from(expected)
 
 
 def _add_latency(trial: Trial, found: Latencies, offset: Estimate | None) -> None:

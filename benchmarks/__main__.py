@@ -19,7 +19,9 @@ BENCHMARKS = [
     "fillers",
     "analyze",
     "formats",
+    "large_trials",
     "interfaces",
+    "stalls",
     "soak",
 ]
 

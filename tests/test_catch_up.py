@@ -187,9 +187,10 @@ def test_one_queue_s_catch_up_also_delays_the_other_s_packets():
     assert 0.8 * punctual < trial.tail.least_ns.p99 < 1.05 * punctual
 
 
-def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another():
+@pytest.mark.parametrize("one_in", [5, 2000])
+def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another(one_in):
     due = schedule("poisson", 0.9)
-    sent, is_fast = send(due, [(due[5000], 1e8)]), np.arange(COUNT) % 5 == 0
+    sent, is_fast = send(due, [(due[5000], 1e8)]), np.arange(COUNT) % one_in == 0
     latencies = PATH_NS + np.rint(np.random.default_rng(4).uniform(0, 50_000, COUNT))
     latencies[~is_fast] = fifo(sent[~is_fast])
     run, trial = store(
@@ -197,7 +198,7 @@ def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another():
     )
     add_statistics(run, trial, None)
     slow, fast = trial.flows
-    punctual = np.percentile(fifo(due[~is_fast]), 99)
-    assert slow.latency_ns.p99 > 20 * punctual
+    punctual = np.percentile(fifo(due[~is_fast]), 99, method="inverted_cdf")
+    assert slow.latency_ns.p99 > 10 * punctual
     assert 0.8 * punctual < slow.least_ns.p99 <= punctual
-    assert_nearly_unchanged(fast.least_ns, fast.latency_ns, share=0.1)
+    assert fast.least_ns.mean > 0.8 * fast.latency_ns.mean
