@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .analysis.campaigns import analyze_all as analyze_all
-    from .analysis.captures import analyze as analyze
-    from .analysis.comparison import compare as compare
-    from .analysis.report import figures as figures
-    from .analysis.report import report as report
-    from .analysis.runs import open_run as open_run
-    from .analysis.stored import analyze_trial as analyze_trial
-    from .analysis.taps import latency as latency
+    from .analysis.report.results import figures as figures
+    from .analysis.report.results import report as report
+    from .analysis.statistics.campaigns import analyze_all as analyze_all
+    from .analysis.statistics.captures import analyze as analyze
+    from .analysis.statistics.comparison import compare as compare
+    from .analysis.statistics.stored import analyze_trial as analyze_trial
+    from .analysis.statistics.taps import latency as latency
+    from .analysis.store.runs import open_run as open_run
     from .experiments.calibrate import calibrate_cables as calibrate_cables
     from .experiments.calibrate import calibrate_loopback as calibrate_loopback
     from .experiments.clocks import calibrate_clocks as calibrate_clocks
@@ -36,15 +36,15 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
-    "analyze": "analysis.captures",
-    "analyze_all": "analysis.campaigns",
-    "compare": "analysis.comparison",
-    "figures": "analysis.report",
-    "report": "analysis.report",
-    "open_run": "analysis.runs",
+    "analyze": "analysis.statistics.captures",
+    "analyze_all": "analysis.statistics.campaigns",
+    "compare": "analysis.statistics.comparison",
+    "figures": "analysis.report.results",
+    "report": "analysis.report.results",
+    "open_run": "analysis.store.runs",
     "calibrate_cables": "experiments.calibrate",
-    "analyze_trial": "analysis.stored",
-    "latency": "analysis.taps",
+    "analyze_trial": "analysis.statistics.stored",
+    "latency": "analysis.statistics.taps",
     "calibrate_clocks": "experiments.clocks",
     "doctor": "experiments.doctor",
     "calibrate_loopback": "experiments.calibrate",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .histogram import Floats
+from .statistics.histogram import Floats
 
 
 def mean_wait(pattern: str, load: float, service_time: float) -> float | None:

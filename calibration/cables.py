@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..analysis.histogram import Floats
-from ..analysis.intervals import COVERAGE_95, mean_of, student_t
+from ..analysis.statistics.histogram import Floats
+from ..analysis.statistics.intervals import COVERAGE_95, mean_of, student_t
 from ..schema.cable import LIGHT_M_PER_NS, coverage_factor
 from ..schema.errors import InputError
-from ..schema.trial import Estimate
+from ..schema.statistics import Estimate
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.histogram import Floats
-from ..analysis.runs import require_unused
-from ..analysis.tables import Table, show_estimate
+from ..analysis.report.tables import Table, show_estimate
+from ..analysis.statistics.histogram import Floats
+from ..analysis.store.runs import require_unused
+from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
 from ..schema.model import Record
 from ..schema.quantities import LONGEST_M, METRES, parse_time
 from ..schema.source import Source
+from ..schema.statistics import Estimate
 from ..schema.tabular import TIME_UNITS, Column, in_units, read_columns, words_of
-from ..schema.trial import Estimate
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
 from .record import Calibration
@@ -89,7 +90,7 @@ def result_of(fit: CableFit, source: Source) -> CablesResult:
     if not _SLOWEST - speed.uncertainty <= speed.value <= 1 + speed.uncertainty:
         problem = f"No cable carries a signal at {speed.value:.3g} times the speed of light"
         remedy = "check the columns and their units, and that the lengths are of the whole path"
-        result.reasons.append(Reason(code="velocity", problem=problem, remedy=remedy))
+        result.reasons.append(Reason(code=ReasonCode.VELOCITY, problem=problem, remedy=remedy))
     if len(result.cables) == 2:
         result.notes.append("Two lengths cannot show whether the points lie on a line.")
     return result

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..analysis.histogram import Floats
-from ..analysis.intervals import mean_of, student_t
-from ..schema.trial import Estimate
+from ..analysis.statistics.histogram import Floats
+from ..analysis.statistics.intervals import mean_of, student_t
+from ..schema.statistics import Estimate
 
 MIN_READINGS = 100
 FEWEST_TO_CONVERT = 20

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..analysis import _native
-from ..analysis.latencies import native_errors
-from ..analysis.trials import rounding_ns
-from ..schema.trial import Estimate
+from ..analysis.statistics.latencies import native_errors
+from ..analysis.statistics.trials import rounding_ns
+from ..schema.statistics import Estimate
 
 MIN_SAMPLES = 100
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.histogram import Floats
-from ..analysis.runs import SAMPLE, Run
-from ..analysis.trials import rounding_ns
+from ..analysis.statistics.histogram import Floats
+from ..analysis.statistics.trials import rounding_ns
+from ..analysis.store.runs import SAMPLE, Run
+from ..schema.enums import ReasonCode
 from ..schema.trial import Trial
 from ..schema.verdict import Reason
 from .clocks import FEWEST_TO_CONVERT, convert
@@ -18,7 +19,7 @@ _GRID_PS = 100
 # Clocks that slide past each other by so many steps round each way equally often.
 _DITHERING_STEPS = 10
 _TOO_SHORT = Reason(
-    code="clock",
+    code=ReasonCode.CLOCK,
     problem="The trial was too short to compare the clocks",
     remedy="let it run longer",
 )

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from pydantic import Field, computed_field
 
-from ..analysis.offsets import CALIBRATION_MIB, check_figures
-from ..analysis.runs import write_json
+from ..analysis.statistics.offsets import CALIBRATION_MIB, check_figures
+from ..analysis.store.runs import write_json
 from ..schema.cable import Cable, delay_ns
 from ..schema.errors import InputError
 from ..schema.files import reading_json
 from ..schema.model import Record
 from ..schema.quantities import show_time
 from ..schema.source import Source
-from ..schema.trial import COVERAGE_95, Estimate
+from ..schema.statistics import COVERAGE_95, Estimate
 
 FORMAT_VERSION = 1
 FILE_NAME = "calibration.json"

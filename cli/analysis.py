@@ -15,7 +15,7 @@ from .options import Json, Quiet
 from .output import conclude, print_json, print_table
 
 if TYPE_CHECKING:
-    from ..analysis.findings import Findings
+    from ..analysis.statistics.findings import Findings
 
 _FILES = "pcap, pcapng, ERF, mscap, a column of times, a histogram or an OSNT log; - is a pipe."
 _STAMPS = (
@@ -63,7 +63,7 @@ class _Results:
 
 
 def _conclude(findings: "Iterable[Findings]", out: Path | None, as_json: bool) -> None:
-    from ..analysis.findings import Findings, check_report_folder
+    from ..analysis.statistics.findings import Findings, check_report_folder
 
     def work() -> _Results:
         check_report_folder(out)
@@ -183,8 +183,8 @@ def report(
 
     Each run's goes into its own folder, or all into --out. The first is compared with each other.
     """
-    from ..analysis.runs import Run
-    from ..analysis.stored import open_results
+    from ..analysis.statistics.stored import open_results
+    from ..analysis.store.runs import Run
 
     results = [
         gaplab.finish_analysis(result.path)

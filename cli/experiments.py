@@ -13,7 +13,7 @@ from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Sta
 from .output import conclude, print_json, print_table
 
 if TYPE_CHECKING:
-    from ..analysis.runs import Run
+    from ..analysis.store.runs import Run
     from ..calibration.cables_file import CablesResult
     from ..experiments.calibrate import LoopbackResult
     from ..experiments.doctor import Diagnosis
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) -> None:
     from ..analysis.report.folder import page_in
-    from ..analysis.summaries import summary_table
-    from ..analysis.tables import by_experiment, trial_tables
+    from ..analysis.report.summaries import summary_table
+    from ..analysis.report.tables import by_experiment, trial_tables
 
     summaries = run.summaries if run else []
     # Where an experiment draws its own conclusions, its many trials are left to the report.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from ..analysis.runs import write_json
+from ..analysis.store.runs import write_json
 from ..calibration.cables import fit_means
 from ..calibration.cables_file import CablesResult, check_errors, fit_file, result_of
 from ..calibration.record import FILE_NAME, Calibration, keep
@@ -19,8 +19,9 @@ from ..schema.errors import GaplabError, InputError
 from ..schema.model import Record
 from ..schema.quantities import parse_length, split_list
 from ..schema.source import Source
+from ..schema.statistics import Estimate
 from ..schema.traffic import Traffic
-from ..schema.trial import Estimate, Trial
+from ..schema.trial import Trial
 from . import loopback
 from .lab import Lab
 from .parameters import bind_parameters

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.runs import require_unused
-from ..analysis.tables import Table, show_estimate
+from ..analysis.report.tables import Table, show_estimate
+from ..analysis.store.runs import require_unused
 from ..calibration.clocks import MIN_READINGS, ClockFit, allan_deviation, fit_clock
 from ..generators import judge
 from ..generators.events import Done
@@ -16,7 +16,7 @@ from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.quantities import parse_duration
 from ..schema.source import Source
-from ..schema.trial import Estimate
+from ..schema.statistics import Estimate
 from ..schema.verdict import Judged
 from .testbeds import open_testbed
 from .testbeds.testbed import Testbed

@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..analysis.runs import Setup, write_json
+from ..analysis.store.runs import Setup, write_json
 from ..generators import judge
 from ..generators.events import Done
 from ..generators.plan import check_batch, limit
 from ..generators.process import Engine
+from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
 from ..schema.host import PortInfo
 from ..schema.progress import Progress
@@ -121,7 +122,8 @@ class Forwarding:
                 "source": ports[0].source,
                 "path": "memory",
                 "rate_control": "none",
-                "stamps": "none",
+                "tx_stamps": "none",
+                "rx_stamps": "none",
             },
             **{
                 "pattern": "cbr",
@@ -267,7 +269,7 @@ def _add_results(
         if name == "node" and found["memory_nodes"] != [int(wanted)]:
             problem = f"The kernel does not confirm that the memory is on node {wanted}"
             trial.reasons.append(
-                Reason(code="placement", problem=problem, remedy="free some there")
+                Reason(code=ReasonCode.PLACEMENT, problem=problem, remedy="free some there")
             )
 
 

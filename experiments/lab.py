@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ..analysis.runs import Run, Setup, Summary, write_json
+from ..analysis.store.runs import Run, Setup, Summary, write_json
 from ..calibration.choice import Calibrations
 from ..calibration.record import Tester
 from ..generators import judge
@@ -21,17 +21,19 @@ from ..generators.methods import RateControl
 from ..generators.plan import Cpus, SendPlan, parse_cpus
 from ..generators.process import Engine
 from ..generators.stamps import Stamps
+from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
 from ..schema.host import PortInfo
 from ..schema.progress import Progress
 from ..schema.quantities import show_bps, show_pps
 from ..schema.source import Source
+from ..schema.statistics import Estimate
 from ..schema.traffic import Traffic
-from ..schema.trial import Estimate, FlowResult, Probes, RawTrial, Trial
+from ..schema.trial import FlowResult, Probes, RawTrial, Trial
 from ..schema.verdict import Reason, Thresholds
-from .bench import Bench, Needs
 from .testbeds.testbed import Testbed
 from .trials.analyse import Finish, analyse
+from .trials.bench import Bench, Needs
 from .trials.labels import checked_labels
 from .trials.space import needs_all_samples, require_room
 
@@ -47,7 +49,7 @@ _THINNING = 8
 # With any other method, only a NIC knows when a frame left.
 _SOFTWARE = RateControl(method="software")
 _NO_PACKETS = Reason(
-    code="no-packets",
+    code=ReasonCode.NO_PACKETS,
     problem="No packet came back",
     remedy="check the cables, and that the device forwards these addresses",
 )
@@ -291,7 +293,7 @@ class Lab:
         if not self.bench.rig.shares_clock:
             problem = "Departures and arrivals are stamped by two clocks, so there is no latency"
             remedy = "receive on the sending host, or give an OSNT card a tap before the device"
-            trial.reasons.append(Reason(code="stamps", problem=problem, remedy=remedy))
+            trial.reasons.append(Reason(code=ReasonCode.STAMPS, problem=problem, remedy=remedy))
         elif not self.testbed.path(trial.path).card:
             trial.reasons += judge.stamp_reasons(plan, stamps, done.receive)
 
@@ -428,7 +430,8 @@ class Lab:
             "path": path,
             "repeat": self.repeat,
             "bad_frames": done.counters[-1].crc_errors,
-            "stamps": _stamps_of(ports),
+            "tx_stamps": ports[0].tx_stamps.replace("latch", "hardware"),
+            "rx_stamps": ports[-1].rx_stamps.replace("latch", "hardware"),
             "pattern": str(traffic.pattern),
             "size": traffic.size,
             "seed": traffic.seed,

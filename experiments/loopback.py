@@ -9,6 +9,7 @@ from gaplab.experiments.lab import Lab
 from gaplab.experiments.sweeps import once, sweep
 from gaplab.generators.methods import RateControl
 from gaplab.schema.cable import Cable, delay_ns
+from gaplab.schema.enums import ReasonCode
 from gaplab.schema.errors import InputError
 from gaplab.schema.quantities import parse_length
 from gaplab.schema.traffic import Traffic
@@ -55,7 +56,7 @@ def add_offset(lab: Lab, cables: Sequence[Cable], trial: Trial) -> None:
     if (count := trial.latency_ns.count if trial.latency_ns else 0) < MIN_SAMPLES:
         problem = f"Only {count} packets came back with stamps, and {MIN_SAMPLES} are needed"
         remedy = "check the loopback, or raise the rate or duration"
-        trial.reasons.append(Reason(code="no-packets", problem=problem, remedy=remedy))
+        trial.reasons.append(Reason(code=ReasonCode.NO_PACKETS, problem=problem, remedy=remedy))
         return
     samples = lab.run.latency_file(trial)
     found = estimate_loopback(samples, trial.granularity_ns or 0, trial.stamp_uncertainty_ns)

@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analysis.runs import Setup, write_json
+from ..analysis.store.runs import Setup, write_json
 from ..generators.hosts import LOCAL
 from ..generators.plan import limit
+from ..schema.enums import ReasonCode
 from ..schema.errors import GaplabError, InputError, unknown
 from ..schema.quantities import FCS, show_pps
 from ..schema.traffic import Traffic
@@ -187,7 +188,9 @@ def measure_outside(
             trial.achieved_rate_pps = pps * (1 + trial.rate_error)
             if abs(trial.rate_error) > lab.thresholds.rate_error:
                 problem = f"{generator.name} was {trial.rate_error:+.2%} off the rate"
-                trial.reasons.append(Reason(code="rate", problem=problem, remedy="lower the rate"))
+                trial.reasons.append(
+                    Reason(code=ReasonCode.RATE, problem=problem, remedy="lower the rate")
+                )
         finish(trial)
 
     key, earlier = lab.recall(judge_rate, generator, pps, traffic.size, duration_s, parameters)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from ..analysis.runs import Request, Run, create_run, resume_run
+from ..analysis.store.runs import Request, Run, create_run, resume_run
 from ..calibration.choice import Calibrations
 from ..generators.plan import Cpus, parse_cpus
 from ..generators.process import Engine
@@ -37,7 +37,9 @@ def find_experiment(name: str | Path) -> tuple[str, Callable[..., Any]]:
     if (file := Path(name)).suffix.lower() != ".py":
         if (name := str(name).lower()) not in EXPERIMENTS:
             raise unknown("experiment", name, [*EXPERIMENTS, "FILE.py"])
-        return name, import_module(f".{name}", __package__).experiment
+        return name, import_module(
+            f".builtin.{name}" if name != "loopback" else ".loopback", __package__
+        ).experiment
     if not file.is_file():
         raise InputError(
             f"There is no file {file}: `gaplab init --experiment patterns` writes one."
@@ -76,7 +78,7 @@ def _reported(run: Run, progress: Progress) -> Iterator[None]:
             # What has stopped the analysis would stop the report too, and hide the cause.
             progress.say(f"The raw data is stored: `gaplab report {run.path}` analyses it.")
         elif run.trials or run.summaries:
-            from ..analysis.report import report
+            from ..analysis.report.results import report
 
             progress.context = ""
             progress.begin("Writing the report")

@@ -7,6 +7,7 @@ from typing import Any
 from MLRsearch import Config, MeasurementResult, MultipleLossRatioSearch, SearchGoal
 
 from ..generators.methods import RateControl
+from ..schema.enums import ReasonCode
 from ..schema.errors import GaplabError
 from ..schema.quantities import show_time, wire_bits
 from ..schema.traffic import Traffic
@@ -118,7 +119,9 @@ class Searches:
                 f"The tester fell {show_time(trial.max_lateness_ns, 3)} behind, and its catch-up "
                 "may be why the device still had frames waiting at the end"
             )
-            trial.reasons.append(Reason(code="stall", problem=problem, remedy=STALL_REMEDY))
+            trial.reasons.append(
+                Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
+            )
 
     def _judge_burst(self, trial: Trial) -> None:
         """A pause in a burst lets the device's buffer empty, which then seems larger."""
@@ -130,7 +133,9 @@ class Searches:
             and added_s * self._through_pps > 1 + _SLACK_SHARE * sent
         ):
             problem = f"The burst took {show_time(added_s * 1e9, 3)} longer than at full rate"
-            trial.reasons.append(Reason(code="stall", problem=problem, remedy=STALL_REMEDY))
+            trial.reasons.append(
+                Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
+            )
 
     def measure(self, intended_duration: float, intended_load: float) -> Any:
         """What MLRsearch calls."""

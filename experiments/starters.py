@@ -23,7 +23,7 @@ def init(
         file.stem: file for folder in (EXAMPLES, BUILT_IN) for file in folder.glob("*.toml")
     }
     del testbeds["docker"]
-    scripts = {name: Path(__file__).with_name(f"{name}.py") for name in EXPERIMENTS}
+    scripts = {name: Path(__file__).with_name("builtin") / f"{name}.py" for name in EXPERIMENTS}
     what, name, known = (
         ("experiment", experiment, scripts)
         if experiment

@@ -9,12 +9,12 @@ from itertools import islice
 from random import Random
 from typing import TypeVar
 
-from ..analysis.intervals import student_t
-from ..analysis.labels import labels_of
-from ..analysis.measures import shared_uncertainty_ns
-from ..analysis.percentiles import supported
-from ..analysis.points import points_of, varying
-from ..analysis.tables import contender, stamps_name
+from ..analysis.report.tables import contender, stamps_name
+from ..analysis.statistics.intervals import student_t
+from ..analysis.statistics.labels import labels_of
+from ..analysis.statistics.measures import shared_uncertainty_ns
+from ..analysis.statistics.percentiles import supported
+from ..analysis.statistics.points import points_of, varying
 from ..schema.trial import Trial
 from .lab import Lab
 from .parameters import MOST_POINTS, too_many_points

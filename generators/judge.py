@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
 from ..schema.quantities import show_bps, show_pps, show_time
 from ..schema.trial import Accounting
@@ -24,18 +25,22 @@ _NOTABLE_DRAW = 0.05
 def broken_off(failure: str | None, done: Done) -> Iterator[Reason]:
     if failure:
         yield Reason(
-            code="port", problem=failure.rstrip("."), remedy="remove the cause, and run it again"
+            code=ReasonCode.PORT,
+            problem=failure.rstrip("."),
+            remedy="remove the cause, and run it again",
         )
     if done.fell_silent:
         problem = "An engine ended its job because it heard nothing from the command for 5 s"
         remedy = "do not suspend the command, and check the connection to each host"
-        yield Reason(code="interrupted", problem=problem, remedy=remedy)
+        yield Reason(code=ReasonCode.INTERRUPTED, problem=problem, remedy=remedy)
 
 
 def _link_reasons(end: str, counters: Counters) -> Iterator[Reason]:
     if counters.link_losses:
         problem = f"The {end} port's link went down"
-        yield Reason(code="port", problem=problem, remedy="check the cable and the far end")
+        yield Reason(
+            code=ReasonCode.PORT, problem=problem, remedy="check the cable and the far end"
+        )
 
 
 def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[Reason]:
@@ -46,15 +51,17 @@ def sender_reasons(plan: SendPlan, done: Done, counters: Counters) -> Iterator[R
     yield from broken_off(sent.failure, done)
     was_to_end = plan.traffic.count or plan.traffic.duration != math.inf
     if sent.ending == "stopped" and was_to_end and not done.fell_silent:
-        yield Reason(code="interrupted", problem="It was stopped early", remedy="let it finish")
+        yield Reason(
+            code=ReasonCode.INTERRUPTED, problem="It was stopped early", remedy="let it finish"
+        )
     if counters.tx_errors:
         problem = f"The port failed to send {counters.tx_errors:,} frames"
-        yield Reason(code="port", problem=problem, remedy="check the link")
+        yield Reason(code=ReasonCode.PORT, problem=problem, remedy="check the link")
     if not sent.failure:
         yield from _link_reasons("sending", counters)
     if counters.pauses_received and "obeys-pause" in plan.port.features:
         problem = f"The far end sent {counters.pauses_received:,} pause frames"
-        yield Reason(code="paused", problem=problem, remedy="switch its flow control off")
+        yield Reason(code=ReasonCode.PAUSED, problem=problem, remedy="switch its flow control off")
     yield from _rate_reasons(plan, sent)
     yield from _pacing_reasons(plan, sent)
     yield from _shape_reasons(plan, sent)
@@ -106,7 +113,7 @@ def _quieter(plan: SendPlan) -> str:
 def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
     if not sent.sent:
         remedy = "check that the port takes frames, and that the duration has room for one"
-        yield Reason(code="rate", problem="No frame was sent", remedy=remedy)
+        yield Reason(code=ReasonCode.RATE, problem="No frame was sent", remedy=remedy)
         return
     error, allowed = 0.0, plan.thresholds.rate_error
     if sent.pacing and sent.span_ns > 0:
@@ -122,14 +129,14 @@ def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
     if blames_wire and abs(sent.wire_lag_ns) > plan.thresholds.rate_error * sent.elapsed_ns:
         how = "slower" if sent.wire_lag_ns > 0 else "faster"
         yield Reason(
-            code="rate",
+            code=ReasonCode.RATE,
             problem=f"The port sent {show_pps(sent.rate_pps or 0)}, since it is {how} than the "
             f"{show_bps(plan.port.link_bps or 0)} that its link reports",
             remedy="check the link's speed, its flow control and any rate limit on the port",
         )
     elif abs(error) > allowed or sent.ending == "overrun":
         yield Reason(
-            code="rate",
+            code=ReasonCode.RATE,
             problem=f"The generator reached {show_pps(sent.rate_pps or 0)}, {error:+.3%} off its "
             "schedule" + (", and ran out of time" if sent.ending == "overrun" else ""),
             remedy=_quieter(plan),
@@ -139,14 +146,14 @@ def _rate_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
 def _pacing_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
     if sent.dry_spells:
         yield Reason(
-            code="dry",
+            code=ReasonCode.DRY,
             problem=f"The queue may have run dry {sent.dry_spells:,} times",
             remedy="give the generator a core of its own, or the port a larger ring",
         )
     late = sent.pacing.late if sent.pacing else 0
     if late and late >= plan.thresholds.late_share * sent.sent:
         yield Reason(
-            code="late",
+            code=ReasonCode.LATE,
             problem=f"{late / sent.sent:.1%} of the packets left over "
             f"{show_time(plan.late_after_ns)} late",
             remedy=_quieter(plan),
@@ -178,7 +185,7 @@ def _shape_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
         return
     if sent.distance and sent.distance > plan.thresholds.distance:
         yield Reason(
-            code="pattern",
+            code=ReasonCode.PATTERN,
             problem=f"The gaps that were sent are not those of {plan.pattern_names}: their "
             f"Kolmogorov–Smirnov distance is {sent.distance:.2f}, over {plan.thresholds.distance:g}",
             remedy="lower the rate, or add a second core as with --cpu 1,0",
@@ -189,13 +196,13 @@ def _shape_reasons(plan: SendPlan, sent: Sent) -> Iterator[Reason]:
             if plan.capacity_pps:
                 slow += f", and under {_BURST_CAPACITIES} times the device's capacity"
             remedy = "send from a faster kind of port, or use another pattern"
-            yield Reason(code="burst", problem=slow, remedy=remedy)
+            yield Reason(code=ReasonCode.BURST, problem=slow, remedy=remedy)
 
 
 def _frequency_reasons(clock: ClockReport) -> Iterator[Reason]:
     if abs(clock.tsc_error_ns) > _CLOCK_READING_NS + _TSC_TOLERANCE * clock.watched_ns:
         yield Reason(
-            code="clock",
+            code=ReasonCode.CLOCK,
             problem=f"The cycle counter drifted by {show_time(clock.tsc_error_ns)}",
             remedy="use a machine with an invariant TSC",
         )
@@ -207,46 +214,54 @@ def receiver_reasons(received: Received, done: Done, counters: Counters) -> Iter
     yield from _link_reasons("receiving", counters)
     if received.fillers:
         problem = f"{received.fillers:,} fillers reached the receiver"
-        yield Reason(code="fillers", problem=problem, remedy="use another filler or method")
+        yield Reason(
+            code=ReasonCode.FILLERS, problem=problem, remedy="use another filler or method"
+        )
     if counters.missed:
         yield Reason(
-            code="receiver-dropped",
+            code=ReasonCode.RECEIVER_DROPPED,
             problem=f"Our own receiver had no room for {counters.missed:,} frames",
             remedy="lower the rate, or give the receiver a core of its own",
         )
     if received.unrecorded:
         yield Reason(
-            code="receiver-dropped",
+            code=ReasonCode.RECEIVER_DROPPED,
             problem=f"The disk was too slow for {received.unrecorded:,} packets",
             remedy="lower the rate, or write to a faster disk",
         )
     if received.unstamped:
         problem = f"The NIC did not stamp {received.unstamped:,} frames, which are not stored"
-        yield Reason(code="stamps", problem=problem, remedy="choose other --stamps")
+        yield Reason(code=ReasonCode.STAMPS, problem=problem, remedy="choose other --stamps")
     yield from stepped_time(done.clock)
 
 
 def stamp_reasons(plan: SendPlan, stamps: Stamps, received: Received) -> Iterator[Reason]:
     if stamps.out == "software" and not plan.knows_departures:
         problem = f"With {plan.method} rate control only a NIC knows when a frame left"
-        yield Reason(code="stamps", problem=problem, remedy="pace in software, to get a latency")
+        yield Reason(
+            code=ReasonCode.STAMPS, problem=problem, remedy="pace in software, to get a latency"
+        )
     elif not stamps.works(received):
         problem = f"Under half of the frames that were to get {stamps} stamps got them"
         yield Reason(
-            code="stamps", problem=problem, remedy="lower the rate, or choose other --stamps"
+            code=ReasonCode.STAMPS,
+            problem=problem,
+            remedy="lower the rate, or choose other --stamps",
         )
     elif received.probes:
         outcomes = received.probes.outcomes
         arrived = sum(outcomes.values()) - outcomes.get("lost", 0)
         if (missing := arrived - outcomes.get("stamped", 0)) > max(2, _UNSTAMPED_SHARE * arrived):
             problem = f"{missing / arrived:.0%} of the probes got no stamp, which may bias the rest"
-            yield Reason(code="probes", problem=problem, remedy="use software or kernel stamps")
+            yield Reason(
+                code=ReasonCode.PROBES, problem=problem, remedy="use software or kernel stamps"
+            )
 
 
 def stepped_time(clock: ClockReport) -> Iterator[Reason]:
     if abs(clock.step_ns) > _CLOCK_READING_NS:
         yield Reason(
-            code="clock",
+            code=ReasonCode.CLOCK,
             problem=f"The system time was stepped by {show_time(clock.step_ns)}",
             remedy="repeat, with time synchronisation only slewing",
         )
@@ -257,7 +272,7 @@ def batched_stamps(received: Received) -> Reason | None:
     if not received.batched:
         return None
     return Reason(
-        code="batched-stamps",
+        code=ReasonCode.BATCHED_STAMPS,
         problem=f"{received.batched:,} packets share a software stamp with the one before, so "
         "their gaps are not real",
         remedy="lower the rate, or receive on a port that stamps each packet",

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from .model import Settings
 from .quantities import LONGEST_M
-from .trial import COVERAGE_95, Estimate
+from .statistics import COVERAGE_95, Estimate
 
 LIGHT_M_PER_NS = 0.299_792_458
 # Fibre, twisted pair and twinax lie within a tenth of the first; a data sheet is good to the last.

@@ -1,47 +1,14 @@
 """One load offered to one path, and what came of it."""
 
-import math
+from typing import Any
 
-from pydantic import ConfigDict, Field, JsonValue, computed_field
+from pydantic import ConfigDict, JsonValue, computed_field
 
+from .enums import TimestampSource
 from .model import Record
 from .source import Source
-from .verdict import Judged
-
-COVERAGE_95 = 1.96
-
-
-class Distribution(Record):
-    """In nanoseconds. Percentiles are exact and nearest-rank; `std` divides by n − 1."""
-
-    count: int
-    min: float
-    mean: float
-    std: float | None
-    p50: float
-    p90: float
-    p99: float
-    p99_9: float = Field(alias="p99.9")
-    p99_99: float = Field(alias="p99.99")
-    p99_999: float = Field(alias="p99.999")
-    max: float
-
-
-class Estimate(Record):
-    value: float
-    uncertainty: float
-    """Half the width of the 95 % interval."""
-
-    def less(self, other: "Estimate") -> "Estimate":
-        """The difference, for independent errors."""
-        uncertainty = math.hypot(self.uncertainty, other.uncertainty)
-        return Estimate(value=self.value - other.value, uncertainty=uncertainty)
-
-    def plus(self, other: "Estimate") -> "Estimate":
-        return self.less(Estimate(value=-other.value, uncertainty=other.uncertainty))
-
-    def widened(self, uncertainty: float) -> "Estimate":
-        return self.less(Estimate(value=0, uncertainty=uncertainty))
+from .statistics import Distribution, Estimate, TrialStatistics
+from .verdict import Judged, Reason
 
 
 class Accounting(Record):
@@ -59,24 +26,6 @@ class Accounting(Record):
     """Frames with no probe."""
     stale: int
     """Probes of another trial, or too late to tell from duplicates."""
-
-
-class Tail(Record):
-    """What the tester's own stalls may have done to the latencies."""
-
-    touched: int
-    """Samples whose stamps a stall could have moved. They stay in all other figures."""
-    untouched_ns: Distribution | None
-    least_ns: Distribution | None = None
-    """Of all samples, each less the most that stalls and their catch-up could have added to it."""
-    slowest: int
-    slowest_touched: int
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def origin(self) -> str:
-        """Of most of the slowest samples."""
-        return "tester" if 2 * self.slowest_touched > self.slowest else "path"
 
 
 class Probes(Record):
@@ -104,7 +53,7 @@ class FlowResult(Record):
     """As a trial's `tail` has it."""
 
 
-class Trial(Judged):
+class Trial(Judged, TrialStatistics):
     """An experiment may add parameters and results of its own."""
 
     model_config = ConfigDict(extra="allow")
@@ -125,7 +74,8 @@ class Trial(Judged):
     """The same for trials with the same frames, flows and patterns, whatever their seed or length."""
     generator: str = "gaplab"
     rate_control: str
-    stamps: str
+    tx_stamps: TimestampSource
+    rx_stamps: TimestampSource
     pattern: str
     size: int
     seed: int
@@ -165,38 +115,15 @@ class Trial(Judged):
     epoch_ns: int
     """The date from which the samples' times count."""
 
-    rate_error: float | None = None
-    """Of the arrivals against the schedule, relatively."""
-    gaps_ns: Distribution | None = None
-    longest_silence_ns: float | None = None
-    """The longest time between two arrivals, whether packets are missing between them or not."""
-    gap_error_ns: Distribution | None = None
-    """Of |gap − intended gap|."""
-    mse_ns2: float | None = None
-    micro_bursts: int | None = None
-    distance: float | None = None
-    """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
     precise: bool | None = None
     searching: bool = False
     """A step in a search, and not one of the loads that were asked for."""
 
     probes: Probes | None = None
-    stamp_yield: float | None = None
-    """The share of the probes, or else of the packets that arrived, that got both stamps."""
-    granularity_ns: float | None = None
-    """The stamps' step."""
-    stamp_uncertainty_ns: float = 0
-    """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
-    raw_latency_ns: Distribution | None = None
     calibration: str | None = None
     """Which one applied, or why none did."""
-    offset_ns: Estimate | None = None
-    """What calibration took off the latency, cables included; a loopback trial's own k."""
-    latency_ns: Distribution | None = None
-    """Less the offset, if a calibration applied."""
-    mean_latency_ns: Estimate | None = None
-    negative_latencies: int = 0
-    tail: Tail | None = None
+    results: dict[str, JsonValue] = {}
+    """What its experiment has added. Each is also a key of the trial."""
 
     noise_ns: float | None = None
     """A loopback's standard deviation, without its outliers."""
@@ -207,6 +134,22 @@ class Trial(Judged):
     idle_latency_ns: float = 0
     theory_ns: float | None = None
     """The mean latency that queueing theory predicts."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def stamps(self) -> str:
+        """Both sources in words, for people."""
+        if self.tx_stamps == TimestampSource.NONE:
+            return "none"
+        return f"{self.tx_stamps} out, {self.rx_stamps} in"
+
+
+class Conclusion(Record):
+    """What an experiment adds to a trial that it has seen analysed."""
+
+    results: dict[str, Any] = {}
+    reasons: list[Reason] = []
+    notes: list[str] = []
 
 
 class MissingRun(Record):

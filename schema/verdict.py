@@ -2,6 +2,7 @@
 
 from pydantic import Field, computed_field
 
+from .enums import ReasonCode
 from .model import Record, Settings
 
 
@@ -22,7 +23,7 @@ class Thresholds(Settings):
 class Reason(Record):
     """Why a trial is not valid."""
 
-    code: str
+    code: ReasonCode
     problem: str
     remedy: str
 

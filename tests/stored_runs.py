@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gaplab.analysis.runs import Run, RunInfo, Summary
-from gaplab.schema.trial import Distribution, Estimate, Trial
+from gaplab.analysis.store.runs import Run, RunInfo, Summary
+from gaplab.schema.statistics import Distribution, Estimate
+from gaplab.schema.trial import Trial
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "p99.99": 99.99, "p99.999": 99.999}
 SAMPLE = [("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")]
@@ -37,7 +38,8 @@ def add_trial(run, latencies, *, labels=(), lost=0, corrupt=0, is_old=False, **f
         "source": run.info.source,
         "path": "device",
         "rate_control": "software",
-        "stamps": "kernel out, kernel in",
+        "tx_stamps": "kernel",
+        "rx_stamps": "kernel",
         "pattern": "cbr",
         "size": 64,
         "seed": number,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gaplab.analysis.runs import SAMPLE, Run
+from gaplab.analysis.store.runs import SAMPLE, Run
 from gaplab.schema.trial import Accounting, FlowResult, Trial
 
 EPOCH_NS = 1_800_000_000 * 10**9
@@ -50,7 +50,8 @@ def store(rows, log=(), stamps="software out, kernel in", flows=0, flows_back=0,
         source="simulated",
         path="device",
         rate_control="software",
-        stamps=stamps,
+        tx_stamps=stamps.split()[0],
+        rx_stamps=stamps.split()[2],
         pattern="cbr",
         size=64,
         seed=1,

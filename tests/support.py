@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from gaplab import Thresholds
-from gaplab.analysis.runs import create_run
+from gaplab.analysis.store.runs import create_run
 from gaplab.experiments.lab import Lab
 from gaplab.generators.process import Engine
 from gaplab.schema.progress import Progress

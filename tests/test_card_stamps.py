@@ -22,7 +22,7 @@ from capture_files import (
 from support import CHECKOUT, HERE, probe_frame, tshark, write_pcap
 
 import gaplab
-from gaplab.analysis.survey import Expected, survey
+from gaplab.analysis.statistics.survey import Expected, survey
 from gaplab.schema.patterns import Pattern
 
 GAP, DELAY = 28 * 153, 28 * 300

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from stored_trials import samples, store
 
-from gaplab.analysis.stalls import added_ns
-from gaplab.analysis.trials import add_statistics
+from gaplab.analysis.statistics.stalls import added_ns
+from gaplab.analysis.statistics.trials import add_statistics
 
 COUNT, SERVICE_NS, PATH_NS = 20_000, 100_000, 7_000
 PATTERNS = ["cbr", "poisson", "burst"]

@@ -9,7 +9,8 @@ from stored_runs import add_trial, new_run, summary
 
 import gaplab
 from gaplab.experiments.sweeps import conclude_repeats, once, sweep
-from gaplab.schema.trial import Estimate, FlowResult
+from gaplab.schema.statistics import Estimate
+from gaplab.schema.trial import FlowResult
 from gaplab.schema.verdict import Reason
 
 NAMES = map("run{}".format, count())

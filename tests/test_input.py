@@ -19,7 +19,7 @@ import gaplab
 from gaplab import InputError, Traffic
 from gaplab.calibration.cables_file import read_cables
 from gaplab.calibration.record import read_calibration
-from gaplab.experiments import patterns, precision, throughput
+from gaplab.experiments.builtin import patterns, precision, throughput
 from gaplab.experiments.parameters import bind_parameters
 from gaplab.experiments.sweeps import sweep
 from gaplab.experiments.testbeds.description import read_description

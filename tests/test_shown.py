@@ -11,11 +11,11 @@ from stored_runs import add_trial, distribution, new_run, summary
 from support import probe_frame
 
 import gaplab
-from gaplab.analysis.report import summary as summary_figure
+from gaplab.analysis.report.results import summary as summary_figure
 from gaplab.analysis.report.run_sections import run_sections
-from gaplab.analysis.runs import Plot
-from gaplab.analysis.summaries import summary_table
-from gaplab.analysis.tables import trial_tables
+from gaplab.analysis.report.summaries import summary_table
+from gaplab.analysis.report.tables import trial_tables
+from gaplab.analysis.store.runs import Plot
 from gaplab.schema.verdict import Reason
 
 
@@ -172,6 +172,6 @@ def test_a_trial_whose_analysis_failed_is_reported_with_its_reason(stored):
     run = gaplab.open_run(stored)
     trial = run.trials[-1]
     trial.gaps_ns = trial.latency_ns = trial.raw_latency_ns = trial.mean_latency_ns = None
-    trial.reasons.append(Reason(code="analysis", problem="The disk is full", remedy="free it"))
+    trial.reasons.append(Reason(code="not-analysed", problem="The disk is full", remedy="free it"))
     assert "The disk is full" in gaplab.report(run, out="out").read_text()
     assert gaplab.analyze_trial(run, trial).latency_ns

@@ -10,7 +10,7 @@ import pytest
 from support import Machine, descendants, lab_on, wait_for_line, wait_until
 
 from gaplab import Traffic
-from gaplab.analysis.stalls import touched
+from gaplab.analysis.statistics.stalls import touched
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path
 

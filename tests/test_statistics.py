@@ -6,8 +6,8 @@ from scipy.signal import lfilter
 from stored_trials import write_latencies
 
 import gaplab
-from gaplab.analysis.histogram import Histogram
-from gaplab.analysis.intervals import mean_of
+from gaplab.analysis.statistics.histogram import Histogram
+from gaplab.analysis.statistics.intervals import mean_of
 from gaplab.analysis.theory import md1_wait_tail, mean_wait
 from gaplab.calibration.loopback import estimate_loopback
 

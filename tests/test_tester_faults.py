@@ -9,7 +9,7 @@ from support import HERE, lab_on
 
 import gaplab
 from gaplab import Flow, Traffic
-from gaplab.experiments import throughput
+from gaplab.experiments.builtin import throughput
 from gaplab.experiments.testbeds import open_testbed
 
 # The simulated device takes 10 µs for a frame.

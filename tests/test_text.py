@@ -12,10 +12,10 @@ import pytest
 import gaplab
 from gaplab.analysis.report.figure import as_label, new_figure
 from gaplab.analysis.report.page import Section, write_page
+from gaplab.analysis.report.summaries import summary_table
 from gaplab.analysis.report.summary import figures
-from gaplab.analysis.runs import Plot, Summary
-from gaplab.analysis.summaries import summary_table
-from gaplab.analysis.tables import Table
+from gaplab.analysis.report.tables import Table
+from gaplab.analysis.store.runs import Plot, Summary
 from gaplab.cli.output import print_table
 from gaplab.experiments.testbeds.description import read_description
 from gaplab.experiments.testbeds.hosts import Hosts

@@ -7,12 +7,13 @@ import pytest
 from stored_trials import UNKNOWN, samples, store, write_log
 
 from gaplab.analysis import _native
-from gaplab.analysis.flows import add_flow_latencies, join_samples
-from gaplab.analysis.intervals import mean_of
-from gaplab.analysis.stalls import added_ns, touched
-from gaplab.analysis.trials import add_statistics
+from gaplab.analysis.statistics.flows import add_flow_latencies, join_samples
+from gaplab.analysis.statistics.intervals import mean_of
+from gaplab.analysis.statistics.stalls import added_ns, touched
+from gaplab.analysis.statistics.trials import add_statistics
 from gaplab.schema.errors import GaplabError, InputError
-from gaplab.schema.trial import Estimate, Probes
+from gaplab.schema.statistics import Estimate
+from gaplab.schema.trial import Probes
 
 PERCENTILES = {"p50": 50_000, "p90": 90_000, "p99": 99_000, "p99_9": 99_900, "p99_999": 99_999}
 

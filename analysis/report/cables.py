@@ -7,7 +7,7 @@ import numpy as np
 from ...schema.cable import LIGHT_M_PER_NS
 from ...schema.files import reading_json
 from ...schema.trial import Trial
-from ..runs import Run
+from ..store.runs import Run
 from .figure import Figure, new_figure
 
 INTRODUCTION = (

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ..answers import Answer
-from ..captures import Analysis
-from ..findings import Findings
+from ..statistics.answers import Answer
+from ..statistics.captures import Analysis
+from ..statistics.findings import Findings
 from . import plots
 from .figure import Figure, new_figure
 from .page import Section

@@ -7,15 +7,15 @@ import numpy as np
 
 from ...schema.quantities import show_pps
 from ...schema.source import Source
-from ..comparison import Comparison, Pair
-from ..findings import Findings
-from ..findings_table import show_ns
-from ..percentiles import supported
-from ..stored import is_valid
-from ..tables import Table
+from ..statistics.comparison import Comparison, Pair
+from ..statistics.findings import Findings
+from ..statistics.percentiles import supported
+from ..statistics.stored import is_valid
 from . import plots
 from .figure import Figure, new_figure, time_unit
+from .findings_table import show_ns
 from .page import Section
+from .tables import Table
 
 _MOST_DRAWN = 12
 _AGAINST_LOAD = {"p50": "o", "p99": "s", "p99.9": "^"}

@@ -22,7 +22,7 @@ from ...schema.errors import InputError
 from ...schema.files import write_anew
 from ...schema.source import Source
 from ...schema.text import printable, shortened
-from ..histogram import Floats, Histogram
+from ..statistics.histogram import Floats, Histogram
 from .folder import FIGURE_FORMATS, figure_files
 
 _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle")]

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from ...schema.errors import InputError
-from ..stored import FINDINGS_FILE
+from ..statistics.stored import FINDINGS_FILE
 
 PAGE = "report.html"
 ANALYSIS = "analysis"

@@ -2,10 +2,10 @@
 
 from ...schema.quantities import show_pps
 from ...schema.trial import Trial
-from ..runs import Run
-from ..tables import show_estimate
+from ..store.runs import Run
 from . import plots
 from .figure import Figure, new_figure, note
+from .tables import show_estimate
 
 INTRODUCTION = (
     "With no device in the path, all latency but any cable's is the tester's own. Its mean is the "

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ...schema.trial import Trial
-from ..runs import Run
+from ..store.runs import Run
 from ..theory import md1_wait_tail, mean_wait
 from .figure import Figure, new_figure, time_unit
 

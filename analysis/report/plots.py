@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from ..histogram import Floats, Histogram
-from ..survey import Expected, Survey
+from ..statistics.histogram import Floats, Histogram
+from ..statistics.survey import Expected, Survey
 from .figure import Figure, time_unit
 
 _HOLE_STEPS, _FINEST_HOLES = 10, 200

@@ -2,10 +2,10 @@
 
 from ...schema.quantities import show_pps
 from ...schema.trial import Trial
-from ..runs import Run
-from ..tables import contender, show_mse
+from ..store.runs import Run
 from . import plots
 from .figure import Figure, new_figure, note
+from .tables import contender, show_mse
 
 INTRODUCTION = (
     "Each gap between two arrivals is compared with the gap that the schedule intended. The median "

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...schema.trial import Trial
-from ..percentiles import supported
-from ..runs import Run
+from ..statistics.percentiles import supported
+from ..store.runs import Run
 from .figure import Figure, as_label, new_figure, time_unit
 
 INTRODUCTION = (

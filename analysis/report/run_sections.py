@@ -5,12 +5,12 @@ from collections.abc import Callable
 from ...schema.files import reading_json
 from ...schema.quantities import show_bps
 from ...schema.trial import Trial
-from ..runs import Run
-from ..summaries import summary_table
-from ..tables import Table, accounting_table, by_experiment, trial_tables
+from ..store.runs import Run
 from . import cables, loopback, patterns, precision, qos, summary, timestamps
 from .figure import Figure
 from .page import Section
+from .summaries import summary_table
+from .tables import Table, accounting_table, by_experiment, trial_tables
 
 _GENERATOR_FAULTS = {"rate", "late", "dry", "pattern", "burst", "stall", "receiver-dropped"}
 _Introduction = str | Callable[[list[Trial]], str]

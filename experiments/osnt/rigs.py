@@ -12,7 +12,7 @@ from ...generators.process import Engine
 from ...schema.errors import InputError
 from ...schema.host import PortInfo
 from ...schema.progress import Progress
-from ..rigs import Forecast, Job, Requests, Rig, joined
+from ..trials.rigs import Forecast, Job, Requests, Rig, joined
 from .controller import DELAY_TICK_NS, Controller
 from .settings import Card, Rule
 

@@ -5,16 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
-from ...analysis.flows import add_flow_latencies, join_samples
-from ...analysis.runs import Run, StillRunning, open_run
-from ...analysis.trials import add_statistics
+from ...analysis.statistics.flows import add_flow_latencies, join_samples
+from ...analysis.statistics.trials import add_statistics
+from ...analysis.store.runs import Run, StillRunning, open_run
 from ...calibration.probes import add_probes
 from ...schema.errors import GaplabError
-from ...schema.trial import RawTrial, Trial
+from ...schema.trial import Conclusion, RawTrial, Trial
 from . import interference
 
-Finish = Callable[[Trial], None]
+Finish = Callable[[Trial], Conclusion | None]
 """An experiment's own last word on a trial: it may add results or reasons."""
 
 
@@ -41,8 +42,12 @@ def analyse(run: Run, raw: RawTrial, finish: Finish | None) -> Trial:
     """Stores the result. With no `finish`, a resumed run will analyse the trial once more."""
     try:
         trial = _analysed(run, raw)
-        if finish:
-            finish(trial)
+        if conclusion := finish(trial) if finish else None:
+            trial.results = to_jsonable_python(conclusion.results)
+            trial.reasons += conclusion.reasons
+            trial.notes += conclusion.notes
+            for name, value in conclusion.results.items():
+                setattr(trial, name, value)
     except (GaplabError, OSError, MemoryError) as error:
         cause = "there is not enough memory" if isinstance(error, MemoryError) else error
         raise GaplabError(

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ...schema.enums import ReasonCode
 from ...schema.quantities import show_time
-from ...schema.trial import Distribution, MissingRun, RawTrial, Trial
+from ...schema.statistics import Distribution
+from ...schema.trial import MissingRun, RawTrial, Trial
 from ...schema.verdict import Reason
 
 # A change is material beyond this share of a figure, and for a latency also beyond a least time.
@@ -46,7 +48,7 @@ def latency_reasons(trial: Trial) -> Iterator[Reason]:
                     f"may have raised the {name} latency{whose} from {show_time(least_ns, 3)} to "
                     f"{show_time(shown_ns, 3)}"
                 )
-                yield Reason(code="stall", problem=problem, remedy=STALL_REMEDY)
+                yield Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
                 return
 
 
@@ -128,7 +130,7 @@ def loss_reasons(raw: RawTrial, folder: Path) -> Iterator[Reason]:
                 f"The tester stalled for up to {show_time(trial.longest_stall_ns, 3)}, and its "
                 f"catch-up may have caused {math.ceil(ours):,} of the {lost:,} losses"
             )
-            yield Reason(code="stall", problem=problem, remedy=STALL_REMEDY)
+            yield Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
 
 
 def send_call_reasons(raw: RawTrial, trial: Trial) -> Iterator[Reason]:
@@ -146,4 +148,4 @@ def send_call_reasons(raw: RawTrial, trial: Trial) -> Iterator[Reason]:
             "give the device a core of its own (for a namespace: as root, with own_core = true), "
             "or use CBR"
         )
-        yield Reason(code="shared-core", problem=problem, remedy=remedy)
+        yield Reason(code=ReasonCode.SHARED_CORE, problem=problem, remedy=remedy)

@@ -4,7 +4,7 @@ import math
 import shutil
 from pathlib import Path
 
-from ...analysis.runs import SAMPLE
+from ...analysis.store.runs import SAMPLE
 from ...generators.hosts import Host
 from ...generators.plan import SendPlan
 from ...schema.errors import InputError

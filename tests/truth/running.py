@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaplab import Thresholds, Traffic
-from gaplab.analysis.runs import Run, create_run
+from gaplab.analysis.store.runs import Run, create_run
 from gaplab.calibration.choice import Calibrations
-from gaplab.experiments import throughput
+from gaplab.experiments.builtin import throughput
 from gaplab.experiments.lab import Lab
 from gaplab.experiments.testbeds.testbed import Path, Testbed
 from gaplab.generators.methods import RateControl

@@ -1,0 +1,1 @@
+"""Figures from samples and captures, and comparisons between them."""

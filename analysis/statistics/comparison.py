@@ -1,0 +1,348 @@
+"""`gaplab report A B`: whether two results differ by more than identical ones would."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, computed_field
+
+from ...schema.errors import InputError
+from ...schema.model import Record
+from ...schema.quantities import show_pps, show_time
+from ...schema.source import Source
+from ..report.tables import Table, by_experiment
+from ..store.runs import Run
+from .answers import Interval
+from .findings import Findings
+from .measures import (
+    RATE,
+    SHARE,
+    Measures,
+    file_measures,
+    offset_measures,
+    point_measures,
+    search_measures,
+    timed_quantity,
+)
+from .points import Point, naming, pair_points, points_of
+from .scatter import LOSS_WANDER, THROUGHPUT_WANDER, TIME_WANDER, Measure, difference_interval
+from .stored import Result, analyze_trial, is_valid, name_of, open_results
+
+# The chance that any row differs though nothing has changed.
+_FALSE_ALARMS = 0.05
+# A row's part in that chance. Most goes to the figures that show a change first.
+_WEIGHTS = {"mean": 6, RATE: 6, SHARE: 2}
+_WANDER = TIME_WANDER | {SHARE: LOSS_WANDER, RATE: THROUGHPUT_WANDER}
+_UNITS = {SHARE: "%", RATE: "pps"}
+_MOST_LISTED = 20
+
+Outcome = Literal["different", "no clear difference", "undecided"]
+
+
+class Difference(Record):
+    case: str
+    """Which trials; empty for files."""
+    quantity: str
+    statistic: str
+    unit: str
+    a: float
+    b: float
+    interval: Interval
+    """Of B less A. An end is None where too few samples or a lower bound leave it open."""
+    repeats: tuple[int, int]
+    lower_bounds: tuple[bool, bool]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def difference(self) -> float:
+        """B less A."""
+        return self.b - self.a
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def differs(self) -> bool:
+        low, high = self.interval
+        return (low is not None and low > 0) or (high is not None and high < 0)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str:
+        if self.differs:
+            return "B is higher" if self.difference > 0 else "B is lower"
+        # Two files are all that there is to them, while a run stands for its set-up.
+        lacks_repeats = self.case and min(self.repeats) < 2
+        return "undecided" if lacks_repeats or None in self.interval else "no clear difference"
+
+    def cells(self) -> list[str]:
+        shows: dict[str, Callable[[float], str]] = {
+            "ns": show_time,
+            "pps": partial(show_pps, digits=4),
+            "%": "{:.3g} %".format,
+        }
+        show = shows[self.unit]
+        values = [
+            f"≥ {show(value)}" if is_bound else show(value)
+            for value, is_bound in zip((self.a, self.b), self.lower_bounds, strict=True)
+        ]
+        ends = ("?" if end is None else show(end) for end in self.interval)
+        name = f"{self.quantity} {self.statistic}" if self.unit == "ns" else self.quantity
+        return [name, *values, " to ".join(ends), self.verdict]
+
+
+class TimeDifference(Difference):
+    a_ns: float
+    b_ns: float
+    difference_ns: float
+    interval_ns: Interval
+
+
+@dataclass(frozen=True)
+class Pair:
+    case: str
+    measures: tuple[Measures, Measures]
+    is_steady: bool
+    """Whether no set-up can have wandered between the two."""
+    is_aside: bool = False
+    """A calibration on the way to what the runs are about."""
+    quantities: Sequence[str] = ()
+    findings: Sequence[Callable[[], Findings]] = ()
+    """Give the samples of `quantities`: of the first repeat, where there are several."""
+
+    def rows(self) -> Iterator[tuple[str, str, Measure, Measure]]:
+        ours, theirs = self.measures
+        for (quantity, statistic), a in ours.items():
+            b = theirs.get((quantity, statistic))
+            is_routine = quantity == "lost" and self.case
+            if b and (statistic != SHARE or a.value or b.value or is_routine):
+                yield quantity, statistic, a, b
+
+
+@dataclass
+class _Pairing:
+    pairs: list[Pair] = field(default_factory=list)
+    unpaired: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    is_whole: bool = True
+    """Whether all but calibrations on the way have a partner."""
+
+
+class Comparison(Record):
+    a: str
+    b: str
+    sources: tuple[Source, Source]
+    outcome: Outcome
+    differences: list[TimeDifference | Difference]
+    unpaired: list[str]
+    """The points that only one run has valid trials of."""
+    notes: list[str]
+    pairs: list[Pair] = Field(exclude=True, repr=False)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def differ(self) -> bool | None:
+        """Whether a difference is shown. None if they have nothing in common to compare."""
+        return any(row.differs for row in self.differences) if self.differences else None
+
+    def _conclusion(self) -> Iterator[str]:
+        rows = self.differences
+        if not rows:
+            yield "They have nothing in common that has an uncertainty, so there is no verdict."
+            return
+        if self.differ:
+            count = sum(row.differs for row in rows)
+            yield f"They differ beyond their uncertainty, in {count} of {len(rows)} rows."
+        elif self.outcome == "undecided":
+            yield "Undecided. They do not differ clearly, but not all could be tested closely."
+        else:
+            yield "They do not differ beyond their uncertainty."
+        yield "The intervals hold together at 95 %."
+        if not rows[0].case:
+            yield (
+                "They come from within each file, so they leave out what changes from one capture "
+                "to the next: compare two captures of one set-up to see that."
+            )
+        elif any(
+            min(a.repeats, b.repeats) < 2
+            for pair in self.pairs
+            if not pair.is_aside
+            for *_, a, b in pair.rows()
+        ):
+            yield (
+                "Without repeats, only a difference far beyond a set-up's own wander counts: run "
+                "both with --repeats 5 to find a smaller one."
+            )
+        if any(any(row.lower_bounds) for row in rows):
+            yield "A figure with ≥ is a lower bound, since the device was not the limit."
+
+    def table(self) -> Table:
+        rows, case = [], ""
+        for row in self.differences:
+            rows.append([row.case if row.case != case else "", *row.cells()])
+            case = row.case
+        header = ["", "", "A", "B", "interval of B − A", "verdict"]
+        if not case:
+            header, rows = header[1:], [row[1:] for row in rows]
+        alone = [f"No partner: {name}." for name in self.unpaired[:_MOST_LISTED]]
+        if (more := len(self.unpaired) - _MOST_LISTED) > 0:
+            alone.append(f"{more:,} more have no partner; --json lists all.")
+        title = f"A: {self.a} ({self.sources[0]}) against B: {self.b} ({self.sources[1]})"
+        return Table(title, header, rows, [*self._conclusion(), *alone, *self.notes])
+
+    def _repr_html_(self) -> str:
+        from ..report.results import as_html
+
+        return as_html(self)
+
+
+def _point_pair(case: str, runs: Sequence[Run], points: Sequence[Point], is_aside: bool) -> Pair:
+    firsts = [point.trials[0] for point in points]
+    findings = [
+        cache(partial(analyze_trial, run, trial)) for run, trial in zip(runs, firsts, strict=True)
+    ]
+    ours, theirs = (
+        offset_measures(point.trials) if is_aside else point_measures(point.trials, analyze)
+        for point, analyze in zip(points, findings, strict=True)
+    )
+    is_steady = all(trial.source == Source.SIMULATED for trial in firsts)
+    quantity, other = map(timed_quantity, firsts)
+    quantities = [quantity] if quantity and quantity == other else []
+    return Pair(case, (ours, theirs), is_steady, is_aside, quantities, findings)
+
+
+def _pair_experiment(
+    pairing: _Pairing, runs: Sequence[Run], experiment: str, is_aside: bool
+) -> None:
+    trials = [by_experiment(run.trials).get(experiment, []) for run in runs]
+    ours, theirs = map(points_of, trials)
+    is_rate_found = experiment != "precision" and any(t.searching for own in trials for t in own)
+    partners, names = pair_points(ours, theirs, is_rate_found), naming(ours, theirs)
+    for a, b in partners.items():
+        case, changed = f"{experiment}, {a.describe(names)}", a.differences(b)
+        if changed & names:
+            case += f" against {b.describe(changed & names) or 'none'}"
+        if changed & {"load", "size", "pattern", "rate"}:
+            changed -= {"traffic"}
+        if unnamed := changed - names:
+            sides = [point.describe(unnamed) or "none" for point in (a, b)]
+            pairing.notes.append(f"In {experiment}, A has {sides[0]}, and B has {sides[1]}.")
+        pairing.pairs.append(_point_pair(case, runs, (a, b), is_aside))
+    for side, points, paired in [("A", ours, set(partners)), ("B", theirs, set(partners.values()))]:
+        for point in (point for point in points if point not in paired):
+            pairing.unpaired.append(f"{experiment}, {point.describe(names)} (only in {side})")
+            pairing.is_whole &= is_aside
+
+
+def _pair_searches(pairing: _Pairing, a: Run, b: Run) -> None:
+    ours, theirs = dict(search_measures(a)), dict(search_measures(b))
+    is_steady = a.source == b.source == Source.SIMULATED
+    for case in ours | theirs:
+        if case in ours and case in theirs:
+            pairing.pairs.append(Pair(case, (ours[case], theirs[case]), is_steady))
+        else:
+            pairing.unpaired.append(f"{case} (only in {'A' if case in ours else 'B'})")
+            pairing.is_whole = False
+
+
+def _pair_runs(a: Run, b: Run) -> _Pairing:
+    pairing = _Pairing()
+    experiments = [by_experiment(run.trials).keys() for run in (a, b)]
+    has_more = all(names - {"loopback"} for names in experiments)
+    for experiment in dict.fromkeys([*experiments[0], *experiments[1]]):
+        _pair_experiment(pairing, (a, b), experiment, has_more and experiment == "loopback")
+    _pair_searches(pairing, a, b)
+    if all(pair.is_aside for pair in pairing.pairs):
+        # Runs are not judged by their calibrations alone.
+        pairing.pairs = []
+    if invalid := sum(not t.valid and not t.searching for run in (a, b) for t in run.trials):
+        pairing.notes.append(f"{invalid} trials are not valid, and are not compared.")
+    return pairing
+
+
+def _pair_files(a: Findings, b: Findings) -> _Pairing:
+    if not (is_valid(a) and is_valid(b)):
+        return _Pairing(notes=["A trial that is not valid is not compared."])
+    measures = (file_measures(a), file_measures(b))
+    pair = Pair("", measures, True, False, ["latency", "gaps"], [lambda: a, lambda: b])
+    pairing = _Pairing([pair])
+    if a.lost or b.lost:
+        lost = ["an unknown number" if one.lost is None else f"{one.lost:,}" for one in (a, b)]
+        pairing.notes.append(f"A lost {lost[0]} of its packets, and B {lost[1]}.")
+    if any(one.latency_ns and not one.latency_intervals_ns for one in (a, b)):
+        pairing.notes.append(
+            "A histogram has no order in time, and under ten samples make no interval."
+        )
+    return pairing
+
+
+def _weight(pair: Pair, statistic: str, a: Measure, b: Measure) -> int:
+    is_minor = pair.is_aside or not (a.value or b.value)
+    return 1 if is_minor else _WEIGHTS.get(statistic, 1)
+
+
+def _differences(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Difference]]:
+    """By Bonferroni's rule with weights, since among many rows some would differ by chance."""
+    total = sum(_weight(pair, *row[1:]) for pair in pairs for row in pair.rows())
+    for pair in pairs:
+        for quantity, statistic, a, b in pair.rows():
+            confidence = 1 - _FALSE_ALARMS * _weight(pair, statistic, a, b) / total
+            interval = difference_interval(a, b, _WANDER[statistic], pair.is_steady, confidence)
+            row = Difference(
+                case=pair.case,
+                quantity=quantity,
+                statistic=statistic,
+                unit=_UNITS.get(statistic, "ns"),
+                a=a.value,
+                b=b.value,
+                interval=interval,
+                repeats=(a.repeats, b.repeats),
+                lower_bounds=(a.is_lower_bound, b.is_lower_bound),
+            )
+            if row.unit == "ns":
+                times = {f"{name}_ns": getattr(row, name) for name in ("a", "b", "difference")}
+                row = TimeDifference(**dict(row), **times, interval_ns=interval)
+            yield pair, row
+
+
+def _outcome(rows: Sequence[tuple[Pair, Difference]], is_whole: bool) -> Outcome:
+    if any(row.differs for _, row in rows):
+        return "different"
+    verdicts = {row.verdict for pair, row in rows if not pair.is_aside}
+    return (
+        "no clear difference" if is_whole and verdicts == {"no clear difference"} else "undecided"
+    )
+
+
+def _compare(a: Result, b: Result) -> Comparison:
+    if isinstance(a, Run) and isinstance(b, Run):
+        pairing = _pair_runs(a, b)
+    elif isinstance(a, Findings) and isinstance(b, Findings):
+        pairing = _pair_files(a, b)
+    else:
+        pairing = _Pairing(notes=["A run is compared with a run, and a file with a file."])
+    pairs, notes = pairing.pairs, pairing.notes
+    if a.source != b.source:
+        notes.append(
+            f"A is {a.source} and B is {b.source}, which are not the same kind of evidence."
+        )
+    if any(bool(x.offset) != bool(y.offset) for pair in pairs for *_, x, y in pair.rows()):
+        notes.append("Only one of the two has an offset taken off, which widens the intervals.")
+    rows = list(_differences(pairs))
+    return Comparison(
+        a=name_of(a),
+        b=name_of(b),
+        sources=(a.source, b.source),
+        outcome=_outcome(rows, pairing.is_whole),
+        differences=[row for _, row in rows],
+        unpaired=pairing.unpaired,
+        notes=list(dict.fromkeys(notes)),
+        pairs=pairs,
+    )
+
+
+def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
+    """Compares two runs point by point, or two results of `analyze` or `latency`."""
+    if len(results := open_results((a, b))) != 2:
+        raise InputError("A folder holds several files' results: compare the files themselves.")
+    return _compare(*results)

@@ -1,0 +1,212 @@
+"""The figures that a comparison takes from a file, a point's trials or a throughput search."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from ...schema.source import Source
+from ...schema.statistics import Distribution, Estimate
+from ...schema.trial import Accounting, Trial
+from .. import _native
+from ..report.summaries import cell, heading, is_lower_bound
+from ..store.runs import Run
+from .findings import Findings
+from .intervals import student_t
+from .percentiles import supported
+from .scatter import TIME_WANDER, Measure
+from .stored import TrialAnalysis
+
+Measures = dict[tuple[str, str], Measure]
+"""By quantity and statistic."""
+SHARE, RATE = "share", "rate"
+"""The statistics that are no times: in percent of the packets, and in packets a second."""
+_MOST_FLOWS = 8
+# A device that passes on this much of a flood may well take more.
+_ALL_FORWARDED = 0.99
+_SEARCH_RESULTS = {"throughput_pps", "fails_at_pps", "limited_by", "layer_1_bps", "is_lower_bound"}
+
+
+def time_measures(found: Findings, quantity: str) -> Measures:
+    """Of `gaps` or `latency`, with the intervals from within the samples."""
+    distribution, intervals = (
+        getattr(found, f"{quantity}{end}") for end in ("_ns", "_intervals_ns")
+    )
+    offset = None
+    if quantity == "latency" and found.offset_ns is not None:
+        offset = Estimate(value=found.offset_ns, uncertainty=found.offset_uncertainty_ns or 0)
+    measures = _stored_times(quantity, [distribution], found.resolution_ns, [offset])
+    if not intervals:
+        return {}
+    return {key: replace(one, interval=intervals[key[1]]) for key, one in measures.items()}
+
+
+def _stored_times(
+    quantity: str,
+    repeats: Sequence[Distribution | None],
+    step_ns: float,
+    offsets: Sequence[Estimate | None] = (),
+) -> Measures:
+    measures, offset = {}, common_offset(offsets)
+    for name in TIME_WANDER:
+        if values := [value for one in repeats if (value := supported(one, name)) is not None]:
+            # Rounding can move any figure by a step, but for the mean gap, where it cancels.
+            step = 0 if (quantity, name) == ("gaps", "mean") else step_ns
+            measures[quantity, name] = Measure.of(values, step, offset)
+    return measures
+
+
+def common_offset(offsets: Sequence[Estimate | None]) -> Estimate | None:
+    """Repeats share their calibration, so its error does not shrink with their number."""
+    if not (known := [offset for offset in offsets if offset]):
+        return None
+    return Estimate(
+        value=statistics.median(offset.value for offset in known),
+        uncertainty=max(offset.uncertainty for offset in known),
+    )
+
+
+def shared_uncertainty_ns(repeats: Sequence[Trial]) -> float:
+    """What no number of repeats takes out of a latency: the calibration's and the stamps' own."""
+
+    def of(trial: Trial) -> float:
+        unknown_ns = trial.probes.clock_bound_ns if trial.probes else 0
+        if trial.offset_ns and trial.latency_ns != trial.raw_latency_ns:
+            unknown_ns = trial.offset_ns.uncertainty
+        return math.hypot(trial.stamp_uncertainty_ns, unknown_ns)
+
+    return max(map(of, repeats))
+
+
+def _share(counts: Sequence[tuple[int, int]]) -> Measure:
+    """Takes each repeat's packets of one kind, and all its packets."""
+    shares = [100 * part / whole for part, whole in counts]
+    # Chance moves a count of n by twice its root, and one of 0 by 3, however well repeats agree.
+    part, whole = map(sum, zip(*counts, strict=True))
+    return Measure.of(shares, step=100 * (3 + 2 * math.sqrt(part * (1 - part / whole))) / whole)
+
+
+def _losses(prefix: str, repeats: Sequence[Accounting]) -> Measures:
+    if not (repeats := [packets for packets in repeats if packets.sent]):
+        return {}
+    return {
+        (f"{prefix}{name}", SHARE): _share([(getattr(one, name), one.sent) for one in repeats])
+        for name in ("lost", "corrupt")
+    }
+
+
+def file_measures(found: Findings) -> Measures:
+    measures = time_measures(found, "latency") | time_measures(found, "gaps")
+    arrived = found.latency_ns.count if found.latency_ns else 0
+    if isinstance(found, TrialAnalysis):
+        arrived = found.received
+    elif found.gaps_ns:
+        arrived = found.gaps_ns.count + (found.gaps_left_out or 0) + 1
+    if found.lost is not None and arrived:
+        measures["lost", SHARE] = _share([(found.lost, found.lost + arrived)])
+    return measures
+
+
+def _flood(trials: Sequence[Trial]) -> Measures:
+    """At the highest rate, loss depends on the tester's speed, and what gets through does not."""
+    rates, is_bound = [], False
+    for trial in trials:
+        offered = getattr(trial, "offered_pps", None) or trial.achieved_rate_pps
+        delivered = (offered or 0) * trial.packets.received / max(1, trial.packets.sent)
+        if pps := getattr(trial, "forwarded_pps", None) or delivered:
+            rates.append(pps)
+            is_bound |= bool(offered and pps >= _ALL_FORWARDED * offered)
+    if not rates or trials[0].source == Source.EMULATED:
+        return {}
+    return {("forwarded", RATE): Measure.of(rates, is_lower_bound=is_bound)}
+
+
+def timed_quantity(trial: Trial) -> str | None:
+    """What a trial is about: `gaps`, `latency`, or neither if it only counted."""
+    if trial.experiment != "precision" and trial.latency_ns:
+        return "latency"
+    return "gaps" if trial.experiment in ("precision", "validate") and trial.gaps_ns else None
+
+
+def offset_measures(trials: Sequence[Trial]) -> Measures:
+    """Of a loopback, whose offset is its result."""
+    if not (
+        offsets := [one.offset_ns for one in trials if one.offset_ns and one.noise_ns is not None]
+    ):
+        return {}
+    step_ns = max(trial.granularity_ns or 0 for trial in trials)
+    measure = Measure.of([offset.value for offset in offsets], step_ns)
+    if len(offsets) == 1:
+        reach = offsets[0].uncertainty
+        measure = replace(measure, interval=(measure.value - reach, measure.value + reach))
+    return {("offset", "mean"): measure}
+
+
+def _flow_measures(trials: Sequence[Trial], step_ns: float) -> Measures:
+    measures: Measures = {}
+    if not 1 < len(trials[0].flows) <= _MOST_FLOWS:
+        return measures
+    for repeats in zip(*(trial.flows for trial in trials), strict=True):
+        name = f"flow {repeats[0].name} " + ("back " if repeats[0].reverse else "")
+        latencies, offsets = [one.latency_ns for one in repeats], [one.offset_ns for one in repeats]
+        measures |= _stored_times(f"{name}latency", latencies, step_ns, offsets)
+        if trials[0].rate_pps:
+            measures |= _losses(name, [flow.packets for flow in repeats])
+    return measures
+
+
+def _variance_of_mean(trial: Trial) -> float:
+    """From its samples alone."""
+    whole_ns = trial.mean_latency_ns.uncertainty if trial.mean_latency_ns else 0
+    return (
+        max(0, whole_ns**2 - shared_uncertainty_ns([trial]) ** 2)
+        / student_t(_native.BATCHES - 1) ** 2
+    )
+
+
+def point_measures(trials: Sequence[Trial], analyze_first: Callable[[], Findings]) -> Measures:
+    """Only a point without repeats needs its samples."""
+    measures, quantity = offset_measures(trials), timed_quantity(trials[0])
+    step_ns = max(trial.granularity_ns or 1 for trial in trials)
+    if quantity and len(trials) == 1:
+        measures |= time_measures(analyze_first(), quantity)
+    elif quantity:
+        repeats = [getattr(trial, f"{quantity}_ns") for trial in trials]
+        offsets = [one.offset_ns for one in trials if one.latency_ns != one.raw_latency_ns]
+        measures |= _stored_times(quantity, repeats, step_ns, offsets)
+        if mean := measures.get(("latency", "mean")):
+            # Five repeats often agree by chance better than each one's own samples allow.
+            least = math.sqrt(statistics.fmean(map(_variance_of_mean, trials)))
+            measures["latency", "mean"] = replace(mean, deviation=max(mean.deviation, least))
+    if quantity == "gaps":
+        measures |= _stored_times("gap error", [trial.gap_error_ns for trial in trials], step_ns)
+    measures |= (
+        _losses("", [one.packets for one in trials]) if trials[0].rate_pps else _flood(trials)
+    )
+    return measures | _flow_measures(trials, step_ns)
+
+
+def _mean_and_deviation(value: Any, repeats: int) -> tuple[float, float]:
+    if not isinstance(value, dict):
+        return value or 0, 0
+    return value["value"], value["uncertainty"] * math.sqrt(repeats) / student_t(repeats - 1)
+
+
+def search_measures(run: Run) -> Iterator[tuple[str, Measures]]:
+    """Each throughput in the run's summaries, with the name of its case."""
+    for summary in run.summaries:
+        own = [trial.repeat for trial in run.trials if trial.experiment == summary.experiment]
+        for row in summary.rows:
+            # A search that failed at its lowest rate has only the second.
+            if (found := row.get("throughput_pps")) is None and not row.get("fails_at_pps"):
+                continue
+            repeats = max([2, *own]) if isinstance(found, dict) else 1
+            pps, deviation = _mean_and_deviation(found, repeats)
+            fails_at, _ = _mean_and_deviation(row.get("fails_at_pps"), max([2, *own]))
+            labels = takewhile(lambda name: name not in _SEARCH_RESULTS, row)
+            parts = [f"{heading(name)} {cell(name, row[name])}" for name in labels]
+            step, is_bound = max(0, fails_at - pps), is_lower_bound(row)
+            measure = Measure(pps, repeats, deviation, step=step, is_lower_bound=is_bound)
+            yield ", ".join([summary.experiment, *parts]), {("throughput", RATE): measure}

@@ -1,0 +1,63 @@
+"""Tester or device: what the tester's stalls, and its catch-up after them, could have added."""
+
+import json
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schema.files import reading_json
+from ...schema.trial import Trial
+from .. import _native
+from ..store.runs import Run
+from .histogram import Floats, Integers
+from .latencies import native_errors
+
+
+def _exposure(stamps: str) -> str:
+    """Which of a sample's two stamps a stall can move."""
+    if stamps in ("hardware out, hardware in", "card out, card in"):
+        return "neither"
+    return "both" if stamps.endswith("software in") else "departure"
+
+
+def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, object]:
+    """What the native code must know of how one direction's samples were taken."""
+    folder, stamps = run.folder(trial.number), trial.stamps
+    if reverse:
+        with reading_json(folder / "setup.json") as setup:
+            near, far = setup["ports"]
+            stamps = f"{far['tx_stamps']} out, {near['rx_stamps']} in"
+    log, exposure = folder / ("stalls-back.csv" if reverse else "stalls.csv"), _exposure(stamps)
+    # A card has no log, and older runs have none for the way back.
+    has_log = log.exists() or not (reverse or exposure == "neither")
+    flows = sum(flow.reverse == reverse for flow in trial.flows)
+    names_flows = trial.probes and flows > 1 and not reverse
+    return {
+        "tester": {
+            "stall_log": str(log) if has_log else None,
+            "stamps": exposure,
+            "epoch_ns": trial.epoch_ns,
+            "queues": trial.queues,
+        },
+        "offset_ns": 0,
+        "flows": flows,
+        "flows_named_in": str(run.samples_file(trial.number)) if names_flows else None,
+    }
+
+
+def _attributed(run: Run, trial: Trial) -> Integers:
+    options = json.dumps(latency_options(run, trial))
+    with native_errors():
+        pairs = _native.attribute_each(run.latency_file(trial), options)
+    return np.frombuffer(pairs, np.int64).reshape(-1, 2)
+
+
+def added_ns(run: Run, trial: Trial) -> Floats:
+    """For each of the trial's latencies, the most that the tester could have added to it."""
+    added: Floats = _attributed(run, trial)[:, 0] / 1e3
+    return added
+
+
+def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
+    """For each of the trial's latencies, whether the tester could have lengthened it tellingly."""
+    return _attributed(run, trial)[:, 1].astype(bool)

@@ -1,0 +1,142 @@
+"""One pass of the native code over a capture or a trial's samples."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...schema.model import Record
+from ...schema.patterns import Pattern
+from ...schema.quantities import wire_bits
+from ...schema.source import Source
+from ...schema.statistics import Distribution
+from .. import _native
+from .answers import Answer, FileFacts, Quantity, ask
+
+if TYPE_CHECKING:
+    from .histogram import Floats
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the sender meant to do."""
+
+    pattern: Pattern
+    rate: float
+    rate_unit: str = "pps"
+    seed: int | None = None
+    link_bps: int | None = None
+    size: int | None = None
+
+    def gaps(self, mean_ns: float, count: int = 200_000, seed: int = 0) -> "Floats":
+        """A draw from the pattern, in order, with frames that would overlap queued."""
+        import numpy as np
+
+        wire_ns = wire_bits(self.size) / self.link_bps * 1e9 if self.size and self.link_bps else 0
+        load = json.dumps(self.pattern.load(1e9 / mean_ns, seed))
+        return np.frombuffer(_native.intended_gaps(load, wire_ns, count))
+
+
+class Counts(Record):
+    received: int
+    corrupt: int
+    duplicates: int
+    reordered: int
+    stale: int
+
+
+class Fit(Record):
+    mse_ns2: float
+    micro_bursts: int
+    gap_error_ns: Distribution
+
+
+class Series(Record):
+    packets: int
+    source: Source
+    counts: Counts | None
+    missing: int
+    rate_pps: float | None
+    rate_error: float | None
+    mean_intended_gap_ns: float | None
+    gaps_left_out: int
+    longest_silence_ns: float | None = None
+    has_departures: bool
+    fit: Fit | None
+    quantities: dict[str, Quantity]
+
+    @property
+    def gaps_ns(self) -> Distribution | None:
+        return gaps.distribution if (gaps := self.quantities.get("gaps")) else None
+
+    @property
+    def latency_ns(self) -> Distribution | None:
+        return latency.distribution if (latency := self.quantities.get("latency")) else None
+
+    @property
+    def negative_latencies(self) -> int:
+        return latency.negative if (latency := self.quantities.get("latency")) else 0
+
+
+class Survey(Answer):
+    packets: int
+    untimed: int
+    fillers: int
+    warm_up: int
+    interfaces: dict[int, int]
+    """The packets of each."""
+    ends_ps: tuple[int, int] | None
+    trials: int
+    interface: int | None
+    series: Series | None
+
+    @property
+    def file(self) -> FileFacts:
+        return self.files[0]
+
+    def distance_from(self, expected: Expected) -> float | None:
+        """Kolmogorov–Smirnov, between the gaps and a large draw from a random pattern."""
+        mean_ns = self.series and self.series.gaps_ns and self.series.mean_intended_gap_ns
+        if not mean_ns or not expected.pattern.is_random:
+            return None
+        return self.histogram("gaps").distance_from(expected.gaps(mean_ns))
+
+
+def survey(
+    path: Path,
+    expected: Expected | None = None,
+    *,
+    offset_ns: float = 0,
+    interface: int | None = None,
+    ignore_probes: bool = False,
+    stamps: str | None = None,
+    id: str | None = None,
+    values: str | None = None,
+    unit: str | None = None,
+    seeks_periods: bool = False,
+    skips_latency: bool = False,
+    samples_of: str | None = None,
+    on_packets: Callable[[int], None] | None = None,
+) -> Survey:
+    """A caller that watches with `on_packets` also takes what there is after Ctrl-C."""
+    question = {
+        "reading": {"stamps": stamps, "id": id, "values": values, "unit": unit},
+        "choice": {
+            "interface": interface,
+            "ignore_probes": ignore_probes,
+            "offset_ns": offset_ns,
+            "seeks_periods": seeks_periods,
+            "skips_latency": skips_latency,
+            "samples_of": samples_of,
+        },
+        "expected": expected
+        and {
+            "load": expected.pattern.load(expected.rate, expected.seed or 0),
+            "rate_unit": expected.rate_unit,
+            "seed_known": expected.seed is not None,
+            "link_bps": expected.link_bps,
+            "size": expected.size,
+        },
+    }
+    return ask(_native.survey, [path], question, Survey, on_packets)

@@ -1,0 +1,89 @@
+"""The figures that analysis finds, for trials and for files."""
+
+import math
+
+from pydantic import Field, computed_field
+
+from .model import Record
+
+COVERAGE_95 = 1.96
+
+
+class Distribution(Record):
+    """In nanoseconds. Percentiles are exact and nearest-rank; `std` divides by n − 1."""
+
+    count: int
+    min: float
+    mean: float
+    std: float | None
+    p50: float
+    p90: float
+    p99: float
+    p99_9: float = Field(alias="p99.9")
+    p99_99: float = Field(alias="p99.99")
+    p99_999: float = Field(alias="p99.999")
+    max: float
+
+
+class Estimate(Record):
+    value: float
+    uncertainty: float
+    """Half the width of the 95 % interval."""
+
+    def less(self, other: "Estimate") -> "Estimate":
+        """The difference, for independent errors."""
+        uncertainty = math.hypot(self.uncertainty, other.uncertainty)
+        return Estimate(value=self.value - other.value, uncertainty=uncertainty)
+
+    def plus(self, other: "Estimate") -> "Estimate":
+        return self.less(Estimate(value=-other.value, uncertainty=other.uncertainty))
+
+    def widened(self, uncertainty: float) -> "Estimate":
+        return self.less(Estimate(value=0, uncertainty=uncertainty))
+
+
+class Tail(Record):
+    """What the tester's own stalls may have done to the latencies."""
+
+    touched: int
+    """Samples whose stamps a stall could have moved. They stay in all other figures."""
+    untouched_ns: Distribution | None
+    least_ns: Distribution | None = None
+    """Of all samples, each less the most that stalls and their catch-up could have added to it."""
+    slowest: int
+    slowest_touched: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def origin(self) -> str:
+        """Of most of the slowest samples."""
+        return "tester" if 2 * self.slowest_touched > self.slowest else "path"
+
+
+class TrialStatistics(Record):
+    rate_error: float | None = None
+    """Of the arrivals against the schedule, relatively."""
+    gaps_ns: Distribution | None = None
+    longest_silence_ns: float | None = None
+    """The longest time between two arrivals, whether packets are missing between them or not."""
+    gap_error_ns: Distribution | None = None
+    """Of |gap − intended gap|."""
+    mse_ns2: float | None = None
+    micro_bursts: int | None = None
+    distance: float | None = None
+    """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
+
+    stamp_yield: float | None = None
+    """The share of the probes, or else of the packets that arrived, that got both stamps."""
+    granularity_ns: float | None = None
+    """The stamps' step."""
+    stamp_uncertainty_ns: float = 0
+    """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
+    raw_latency_ns: Distribution | None = None
+    offset_ns: Estimate | None = None
+    """What calibration took off the latency, cables included; a loopback trial's own k."""
+    latency_ns: Distribution | None = None
+    """Less the offset, if a calibration applied."""
+    mean_latency_ns: Estimate | None = None
+    negative_latencies: int = 0
+    tail: Tail | None = None
