@@ -17,7 +17,7 @@ import numpy as np
 
 from gaplab import open_run
 from gaplab.analysis.runs import SAMPLE
-from gaplab.analysis.trials import add_statistics
+from gaplab.analysis.statistics.trials import statistics_of
 
 from .harness import GAPLAB, gaplab, megabytes, peak_megabytes, print_table
 from .soak import TESTBED
@@ -131,5 +131,5 @@ def main() -> None:
 
 if __name__ == "__main__":
     stored, start = open_run(sys.argv[1]), time.perf_counter()
-    add_statistics(stored, stored.trials[-1], None)
+    statistics_of(stored, stored.trials[-1], None)
     print(json.dumps([time.perf_counter() - start, *megabytes(os.getpid(), "VmHWM").values()]))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..analysis.statistics.histogram import Floats
-from ..analysis.statistics.intervals import COVERAGE_95, mean_of, student_t
+from ..analysis.statistics.intervals import mean_of, student_t
 from ..schema.cable import LIGHT_M_PER_NS, coverage_factor
 from ..schema.errors import InputError
-from ..schema.statistics import Estimate
+from ..schema.statistics import COVERAGE_95, Estimate
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,26 @@ class Tail(Record):
         return "tester" if 2 * self.slowest_touched > self.slowest else "path"
 
 
+class ProbeTiming(Record):
+    """How well the two timestamps of a trial's hardware probes are known on one clock."""
+
+    granularity_ns: float | None = None
+    uncertainty_ns: float = 0
+    """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
+    clock_bound_ns: float = 0
+    """How far the two ends' clocks can lie from where they were found."""
+    is_too_short: bool = False
+    """The clocks were read too seldom to compare them, so no probe has a latency."""
+
+
+class FlowStatistics(Record):
+    offset_ns: Estimate | None = None
+    """What calibration took off the flow's latency."""
+    latency_ns: Distribution | None = None
+    least_ns: Distribution | None = None
+    """As a trial's `tail` has it."""
+
+
 class TrialStatistics(Record):
     rate_error: float | None = None
     """Of the arrivals against the schedule, relatively."""
@@ -80,10 +100,11 @@ class TrialStatistics(Record):
     stamp_uncertainty_ns: float = 0
     """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
     raw_latency_ns: Distribution | None = None
+    correction_ns: Estimate | None = None
+    """What calibration took off the latency, cables included."""
     offset_ns: Estimate | None = None
-    """What calibration took off the latency, cables included; a loopback trial's own k."""
     latency_ns: Distribution | None = None
-    """Less the offset, if a calibration applied."""
+    """Less the correction, if a calibration applied."""
     mean_latency_ns: Estimate | None = None
     negative_latencies: int = 0
     tail: Tail | None = None

@@ -22,7 +22,8 @@ from capture_files import (
 from support import CHECKOUT, HERE, probe_frame, tshark, write_pcap
 
 import gaplab
-from gaplab.analysis.statistics.survey import Expected, survey
+from gaplab.analysis.statistics.survey import survey
+from gaplab.analysis.store.expected import Expected
 from gaplab.schema.patterns import Pattern
 
 GAP, DELAY = 28 * 153, 28 * 300

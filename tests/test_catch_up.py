@@ -5,7 +5,7 @@ import pytest
 from stored_trials import samples, store
 
 from gaplab.analysis.statistics.stalls import added_ns
-from gaplab.analysis.statistics.trials import add_statistics
+from gaplab.analysis.statistics.trials import statistics_of
 
 COUNT, SERVICE_NS, PATH_NS = 20_000, 100_000, 7_000
 PATTERNS = ["cbr", "poisson", "burst"]
@@ -64,8 +64,7 @@ def tail_drop(sent, room):
 def analyse(due, sent, latencies, seen=slice(None), log=None, **options):
     rows = samples(sent[seen], (sent + latencies)[seen], np.arange(len(sent))[seen])
     run, trial = store(rows, knots(sent - due) if log is None else log, **options)
-    add_statistics(run, trial, None)
-    return trial, added_ns(run, trial)
+    return statistics_of(run, trial, None).statistics, added_ns(run, trial)
 
 
 def taken_for_noise(latencies):
@@ -181,10 +180,10 @@ def test_one_queue_s_catch_up_also_delays_the_other_s_packets():
     order = np.argsort(sent := np.column_stack(sents).ravel(), kind="stable")
     rows = samples(sent[order], sent[order] + fifo(sent[order]), order)
     run, trial = store(rows, knots(sents[1] - dues[1], queue=1, queues=2), queues=2)
-    add_statistics(run, trial, None)
+    found = statistics_of(run, trial, None).statistics
     punctual = np.percentile(fifo(np.sort(np.concatenate(dues))), 99)
-    assert trial.latency_ns.p99 > 10 * punctual
-    assert 0.8 * punctual < trial.tail.least_ns.p99 < 1.05 * punctual
+    assert found.latency_ns.p99 > 10 * punctual
+    assert 0.8 * punctual < found.tail.least_ns.p99 < 1.05 * punctual
 
 
 @pytest.mark.parametrize("one_in", [5, 2000])
@@ -196,8 +195,7 @@ def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another(one_in):
     run, trial = store(
         samples(sent, sent + latencies, flows=1 * is_fast), knots(sent - due), flows=2
     )
-    add_statistics(run, trial, None)
-    slow, fast = trial.flows
+    slow, fast = statistics_of(run, trial, None).flows
     punctual = np.percentile(fifo(due[~is_fast]), 99, method="inverted_cdf")
     assert slow.latency_ns.p99 > 10 * punctual
     assert 0.8 * punctual < slow.least_ns.p99 <= punctual

@@ -56,7 +56,7 @@ def test_a_trial_outlives_its_failed_analysis_and_is_analysed_later(monkeypatch,
     options = ONE_TRIAL | {"calibration": "none", "stamps": stamps, "quiet": True}
     (whole,) = gaplab.run("patterns", out="whole", **options).trials
     with monkeypatch.context() as broken:
-        broken.setattr(analyse, "add_statistics", fail_with(error))
+        broken.setattr(analyse, "statistics_of", fail_with(error))
         with pytest.raises((gaplab.GaplabError, gaplab.Interrupted)):
             gaplab.run("patterns", out="cut", **options)
     (stored,) = gaplab.open_run("cut").trials

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 from gaplab import InputError, Traffic
-from gaplab.analysis.statistics.survey import Expected
+from gaplab.analysis.store.expected import Expected
 from gaplab.schema.patterns import Pattern
 
 MEAN = 1000.0

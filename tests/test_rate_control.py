@@ -26,7 +26,7 @@ from support import (
 )
 
 import gaplab
-from gaplab.analysis.statistics.survey import Expected
+from gaplab.analysis.store.expected import Expected
 from gaplab.experiments.testbeds.guest import IGB_PAIR
 from gaplab.generators.methods import RateControl
 from gaplab.generators.plan import SendPlan, limit

@@ -7,12 +7,12 @@ import pytest
 from stored_trials import UNKNOWN, samples, store, write_log
 
 from gaplab.analysis import _native
-from gaplab.analysis.statistics.flows import add_flow_latencies, join_samples
 from gaplab.analysis.statistics.intervals import mean_of
+from gaplab.analysis.statistics.samples import join_samples
 from gaplab.analysis.statistics.stalls import added_ns, touched
-from gaplab.analysis.statistics.trials import add_statistics
+from gaplab.analysis.statistics.trials import statistics_of
 from gaplab.schema.errors import GaplabError, InputError
-from gaplab.schema.statistics import Estimate
+from gaplab.schema.statistics import Estimate, ProbeTiming
 from gaplab.schema.trial import Probes
 
 PERCENTILES = {"p50": 50_000, "p90": 90_000, "p99": 99_000, "p99_9": 99_900, "p99_999": 99_999}
@@ -57,22 +57,23 @@ def test_every_figure_of_the_latency_is_numpy_s(count, step_ns):
     run, trial = store(
         rows, stall_log(rows[:1] if count < 10 else rows[::100]), "software out, software in"
     )
-    add_statistics(run, trial, offset := Estimate(value=3100.25, uncertainty=0))
-    raw, marks, tail = run.raw_latencies_ns(trial), touched(run, trial), trial.tail
+    offset = Estimate(value=3100.25, uncertainty=0)
+    found = statistics_of(run, trial, offset).statistics
+    raw, marks, tail = run.raw_latencies_ns(trial), touched(run, trial), found.tail
     corrected = raw - offset.value
-    assert_describes(trial.raw_latency_ns, raw)
-    assert_describes(trial.latency_ns, corrected)
+    assert_describes(found.raw_latency_ns, raw)
+    assert_describes(found.latency_ns, corrected)
     assert_describes(tail.untouched_ns, corrected[~marks])
     assert_describes(tail.least_ns, corrected - added_ns(run, trial))
-    assert trial.negative_latencies == (corrected < 0).sum()
+    assert found.negative_latencies == (corrected < 0).sum()
     assert tail.touched == marks.sum()
     assert tail.slowest_touched == marks[np.argsort(raw)[-tail.slowest :]].sum()
     if mean := mean_of(corrected):
         assert tail.touched
-        expected = mean.widened(trial.stamp_uncertainty_ns).model_dump()
-        assert trial.mean_latency_ns.model_dump() == pytest.approx(expected)
+        expected = mean.widened(found.stamp_uncertainty_ns).model_dump()
+        assert found.mean_latency_ns.model_dump() == pytest.approx(expected)
     else:
-        assert trial.mean_latency_ns is None
+        assert found.mean_latency_ns is None
 
 
 @pytest.mark.parametrize(
@@ -98,14 +99,14 @@ def test_each_flow_s_latency_is_numpy_s_in_both_directions(flows):
     run, trial = store(there, stall_log(there), flows=flows, flows_back=flows)
     np.save(run.folder(1) / "samples-back.npy", back)
     write_log(run.folder(1) / "stalls-back.csv", [("slow-send", 0, 10**12, 10**12)])
-    trial.flows[0].offset_ns = offset = Estimate(value=10, uncertainty=1)
-    add_statistics(run, trial, offset)
-    add_flow_latencies(run, trial)
+    offset = Estimate(value=10, uncertainty=1)
+    trial.flows[0] = trial.flows[0].model_copy(update={"offset_ns": offset})
+    found = statistics_of(run, trial, offset)
     # That one slow send spans them all.
     added_back = latencies_of(back) - latencies_of(back).min()
     ways = {False: (there, added_ns(run, trial)), True: (back, added_back)}
-    for place, flow in enumerate(trial.flows):
-        rows, added = ways[flow.reverse]
+    for place, flow in enumerate(found.flows):
+        rows, added = ways[trial.flows[place].reverse]
         if (own := rows["sequence"] >> 48 == place % flows).any():
             values = latencies_of(rows[own]) - (10 if place == 0 else 0)
             assert_describes(flow.latency_ns, values)
@@ -121,33 +122,34 @@ def test_probes_carry_only_a_number_and_need_the_samples_only_for_their_flow(flo
     probes["sequence"] &= 2**48 - 1
     rows["sent_ps"] = UNKNOWN
     run, trial = store(rows, stamps="hardware out, hardware in", flows=flows)
-    trial.probes = Probes(outcomes={"stamped": len(probes)}, difference="")
+    outcomes = Probes(outcomes={"stamped": len(probes)}, difference="")
+    trial = trial.model_copy(update={"probes": outcomes})
     np.save(run.latency_file(trial), probes)
     if flows == 1:
         run.samples_file(1).unlink()
-    add_statistics(run, trial, None)
-    assert_describes(trial.latency_ns, latencies_of(probes))
-    for place, flow in enumerate(trial.flows):
+    found = statistics_of(run, trial, None, ProbeTiming())
+    assert_describes(found.statistics.latency_ns, latencies_of(probes))
+    for place, flow in enumerate(found.flows):
         assert_describes(flow.latency_ns, latencies_of(probes[probed_flows == place]))
 
 
-def test_an_analysis_that_is_repeated_gives_the_same_trial():
+def test_an_analysis_leaves_the_trial_alone_and_can_be_repeated():
     run, trial = store(draw(1000, 2), flows=2)
-    add_statistics(run, trial, offset := Estimate(value=4000, uncertainty=1))
-    first = trial.model_copy(deep=True)
-    add_statistics(run, trial, offset)
-    assert trial == first
-    assert len(trial.notes) == 1
+    before, offset = trial.model_copy(deep=True), Estimate(value=4000, uncertainty=1)
+    found = statistics_of(run, trial, offset)
+    assert trial == before
+    assert statistics_of(run, trial, offset) == found
+    assert len(found.notes) == 1
 
 
 def test_damaged_files_are_refused_by_name():
     run, trial = store(draw(100))
     (run.folder(1) / "stalls.csv").write_text("kind,sequence,end_ns,length_ns\nstall,1,2\n")
     with pytest.raises(InputError, match=r"stalls\.csv is damaged"):
-        add_statistics(run, trial, None)
+        statistics_of(run, trial, None)
     run.samples_file(1).write_bytes(run.samples_file(1).read_bytes()[:-24])
     with pytest.raises(InputError, match=r"samples\.npy is damaged"):
-        add_statistics(run, trial, None)
+        statistics_of(run, trial, None)
 
 
 def test_only_latencies_that_hardly_repeat_need_a_temporary_file(monkeypatch):
@@ -155,10 +157,9 @@ def test_only_latencies_that_hardly_repeat_need_a_temporary_file(monkeypatch):
     sent = 2e9 * np.arange(600_000)
     scattered = store(samples(sent, sent + np.random.default_rng(1).integers(0, 10**9, len(sent))))
     monkeypatch.setenv("TMPDIR", "no-such-folder")
-    add_statistics(*usual, None)
-    assert usual[1].tail.least_ns.count == 600_000
+    assert statistics_of(*usual, None).statistics.tail.least_ns.count == 600_000
     with pytest.raises(GaplabError, match="point TMPDIR at a larger disk"):
-        add_statistics(*scattered, None)
+        statistics_of(*scattered, None)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ..statistics.histogram import Floats, Histogram
-from ..statistics.survey import Expected, Survey
+from ..statistics.survey import Survey
+from ..store.expected import Expected
 from .figure import Figure, time_unit
 
 _HOLE_STEPS, _FINEST_HOLES = 10, 200

@@ -11,10 +11,11 @@ from ...schema.patterns import Pattern
 from ...schema.quantities import Rate
 from ...schema.source import Source
 from ...schema.traffic import check_seed
+from ..store.expected import Expected
 from .answers import watching
 from .findings import Findings, check_interface, check_report_folder, parse_resolution
 from .offsets import Calibration, Offset, total_offset
-from .survey import Expected, Series, Survey, survey
+from .survey import Series, Survey, survey
 
 # Further apart than this, a probe's departure and its arrival are not on one clock.
 _PLAUSIBLE_LATENCY_NS = 10e9

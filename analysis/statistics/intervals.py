@@ -6,8 +6,6 @@ from ...schema.statistics import Estimate
 from .. import _native
 from .histogram import Floats
 
-COVERAGE_95 = 1.96
-
 
 def student_t(freedom: float, confidence: float = 0.95) -> float:
     """How many standard errors an interval reaches to either side."""

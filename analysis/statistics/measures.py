@@ -17,7 +17,7 @@ from .findings import Findings
 from .intervals import student_t
 from .percentiles import supported
 from .scatter import TIME_WANDER, Measure
-from .stored import TrialAnalysis
+from .stored import TrialFindings
 
 Measures = dict[tuple[str, str], Measure]
 """By quantity and statistic."""
@@ -100,7 +100,7 @@ def _losses(prefix: str, repeats: Sequence[Accounting]) -> Measures:
 def file_measures(found: Findings) -> Measures:
     measures = time_measures(found, "latency") | time_measures(found, "gaps")
     arrived = found.latency_ns.count if found.latency_ns else 0
-    if isinstance(found, TrialAnalysis):
+    if isinstance(found, TrialFindings):
         arrived = found.received
     elif found.gaps_ns:
         arrived = found.gaps_ns.count + (found.gaps_left_out or 0) + 1

@@ -5,6 +5,7 @@ import json
 import numpy as np
 from numpy.typing import NDArray
 
+from ...schema.enums import TimestampSource
 from ...schema.files import reading_json
 from ...schema.trial import Trial
 from .. import _native
@@ -13,21 +14,22 @@ from .histogram import Floats, Integers
 from .latencies import native_errors
 
 
-def _exposure(stamps: str) -> str:
-    """Which of a sample's two stamps a stall can move."""
-    if stamps in ("hardware out, hardware in", "card out, card in"):
+def _exposure(tx_stamps: str, rx_stamps: str) -> str:
+    """Which of a sample's two timestamps a stall can move."""
+    if tx_stamps == rx_stamps and tx_stamps in (TimestampSource.HARDWARE, TimestampSource.CARD):
         return "neither"
-    return "both" if stamps.endswith("software in") else "departure"
+    return "both" if rx_stamps == TimestampSource.SOFTWARE else "departure"
 
 
 def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, object]:
     """What the native code must know of how one direction's samples were taken."""
-    folder, stamps = run.folder(trial.number), trial.stamps
+    folder = run.folder(trial.number)
+    log, exposure = folder / "stalls.csv", _exposure(trial.tx_stamps, trial.rx_stamps)
     if reverse:
         with reading_json(folder / "setup.json") as setup:
             near, far = setup["ports"]
-            stamps = f"{far['tx_stamps']} out, {near['rx_stamps']} in"
-    log, exposure = folder / ("stalls-back.csv" if reverse else "stalls.csv"), _exposure(stamps)
+            exposure = _exposure(far["tx_stamps"], near["rx_stamps"])
+        log = folder / "stalls-back.csv"
     # A card has no log, and older runs have none for the way back.
     has_log = log.exists() or not (reverse or exposure == "neither")
     flows = sum(flow.reverse == reverse for flow in trial.flows)

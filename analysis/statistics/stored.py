@@ -21,7 +21,7 @@ _TRIAL_RESOLUTION_NS = 1
 Result = Run | Findings
 
 
-class TrialAnalysis(Analysis):
+class TrialFindings(Analysis):
     valid: bool
     received: int
     """Of all packets, also where only probes have been analysed."""
@@ -29,10 +29,10 @@ class TrialAnalysis(Analysis):
 
 def is_valid(found: Findings) -> bool:
     """A file has no verdict, and counts as valid."""
-    return not isinstance(found, TrialAnalysis) or found.valid
+    return not isinstance(found, TrialFindings) or found.valid
 
 
-def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> TrialAnalysis:
+def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> TrialFindings:
     """A stored trial as `analyze` gives a capture, with intervals, samples and figures.
 
     With hardware stamps, the `probes` have the latency, and all the packets only the gaps.
@@ -51,7 +51,7 @@ def analyze_trial(run: Run, trial: Trial, *, probes: bool = True) -> TrialAnalys
     # Where there are probes, the step is theirs and says nothing of the other packets.
     step_ns = trial.granularity_ns if is_sampled or not trial.probes else None
     described = describe(path, found, expected, step_ns or _TRIAL_RESOLUTION_NS)
-    analysis = TrialAnalysis.model_construct(
+    analysis = TrialFindings.model_construct(
         **dict(described), valid=trial.valid, received=trial.packets.received
     )
     analysis.name, analysis.source = f"{run.path.name}, trial {trial.number}", trial.source

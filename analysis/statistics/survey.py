@@ -1,41 +1,14 @@
 """One pass of the native code over a capture or a trial's samples."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...schema.model import Record
-from ...schema.patterns import Pattern
-from ...schema.quantities import wire_bits
 from ...schema.source import Source
 from ...schema.statistics import Distribution
 from .. import _native
+from ..store.expected import Expected
 from .answers import Answer, FileFacts, Quantity, ask
-
-if TYPE_CHECKING:
-    from .histogram import Floats
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What the sender meant to do."""
-
-    pattern: Pattern
-    rate: float
-    rate_unit: str = "pps"
-    seed: int | None = None
-    link_bps: int | None = None
-    size: int | None = None
-
-    def gaps(self, mean_ns: float, count: int = 200_000, seed: int = 0) -> "Floats":
-        """A draw from the pattern, in order, with frames that would overlap queued."""
-        import numpy as np
-
-        wire_ns = wire_bits(self.size) / self.link_bps * 1e9 if self.size and self.link_bps else 0
-        load = json.dumps(self.pattern.load(1e9 / mean_ns, seed))
-        return np.frombuffer(_native.intended_gaps(load, wire_ns, count))
 
 
 class Counts(Record):

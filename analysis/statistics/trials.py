@@ -1,69 +1,149 @@
-"""A trial's statistics, from its stored samples."""
+"""A trial's statistics, from its stored samples. Nothing here changes a trial or a file."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from ...schema.statistics import COVERAGE_95, Estimate, Tail
+from ...schema.statistics import (
+    COVERAGE_95,
+    Estimate,
+    FlowStatistics,
+    ProbeTiming,
+    Tail,
+    TrialStatistics,
+)
 from ...schema.trial import Trial
 from ..store.runs import Run
-from .flows import set_flow_latencies
 from .latencies import Latencies, analyse_latencies, less_offset
 from .stalls import latency_options
-from .survey import survey
+from .survey import Survey, survey
 
 
-def add_statistics(run: Run, trial: Trial, offset: Estimate | None) -> None:
-    """Needs only the trial and its stored files, and may be repeated."""
+@dataclass(frozen=True)
+class TrialAnalysis:
+    statistics: TrialStatistics
+    flows: list[FlowStatistics]
+    """In the order of the trial's."""
+    notes: list[str]
+
+
+def statistics_of(
+    run: Run, trial: Trial, correction: Estimate | None, probes: ProbeTiming | None = None
+) -> TrialAnalysis:
+    """`correction` is taken off the latency. Hardware probes must have been converted first."""
+    figures: dict[str, object] = {"longest_silence_ns": trial.longest_silence_ns}
     if run.samples_file(trial.number).exists():
-        _add_gaps(run, trial)
-    if not (file := run.latency_file(trial)).exists():
-        return
-    options = latency_options(run, trial) | {"offset_ns": offset.value if offset else 0}
-    if found := analyse_latencies(file, options):
-        _add_latency(trial, found, offset)
-        flows = [flow for flow in trial.flows if not flow.reverse]
-        if len(flows) == 1:
-            flows[0].offset_ns = offset
-        set_flow_latencies(flows, found)
+        figures |= _gap_figures(run, trial)
+    if probes:
+        figures |= _timing_figures(probes)
+    latencies, notes = _latencies(run, trial, correction), []
+    if latencies:
+        figures |= _latency_figures(trial, latencies, correction, probes)
+        if latencies.negative:
+            notes.append(f"{latencies.negative:,} latencies are negative, and kept.")
+
+    corrections = [flow.offset_ns for flow in trial.flows if not flow.reverse]
+    if latencies and len(corrections) == 1:
+        corrections = [correction]
+    by_direction = {
+        False: iter(_flow_statistics(latencies, corrections)),
+        True: iter(_reverse_flow_statistics(run, trial)),
+    }
+    flows = [next(by_direction[flow.reverse]) for flow in trial.flows]
+    return TrialAnalysis(TrialStatistics.model_validate(figures), flows, notes)
 
 
-def _add_gaps(run: Run, trial: Trial) -> None:
-    expected = run.expected(trial)
-    gaps = survey(run.samples_file(trial.number), expected, skips_latency=True)
-    if not (series := gaps.series):
-        return
-    trial.rate_error, trial.gaps_ns = series.rate_error, series.gaps_ns
-    trial.longest_silence_ns = series.longest_silence_ns
-    if series.fit:
-        trial.mse_ns2, trial.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
-        trial.gap_error_ns = series.fit.gap_error_ns
-    if expected:
-        trial.distance = gaps.distance_from(expected)
+def gap_survey(run: Run, trial: Trial) -> Survey:
+    """The gaps between a trial's arrivals, beside its schedule."""
+    return survey(run.samples_file(trial.number), run.expected(trial), skips_latency=True)
 
 
-def _add_latency(trial: Trial, found: Latencies, offset: Estimate | None) -> None:
-    trial.raw_latency_ns, trial.offset_ns = found.measured, offset
-    trial.latency_ns = less_offset(found.measured, offset)
-    meant = sum(trial.probes.outcomes.values()) if trial.probes else trial.packets.received
-    trial.stamp_yield = found.measured.count / meant
-    if not trial.probes:
-        trial.granularity_ns, trial.stamp_uncertainty_ns = found.step_ns, rounding_ns(found.step_ns)
-    if found.mean:
-        mean = found.mean.widened(trial.stamp_uncertainty_ns)
-        unknown_ns = trial.probes.clock_bound_ns if trial.probes else 0
-        trial.mean_latency_ns = mean.less(offset) if offset else mean.widened(unknown_ns)
-    trial.tail = Tail(
-        touched=found.measured.count - (found.untouched.count if found.untouched else 0),
-        untouched_ns=found.untouched and less_offset(found.untouched, offset),
-        least_ns=less_offset(found.least, offset),
-        slowest=found.slowest,
-        slowest_touched=found.slowest_touched,
-    )
-    trial.negative_latencies = found.negative
-    note = f"{found.negative:,} latencies are negative, and kept."
-    if found.negative and note not in trial.notes:
-        trial.notes.append(note)
+def latency_survey(run: Run, trial: Trial, offset_ns: float = 0) -> Survey:
+    return survey(run.latency_file(trial), offset_ns=offset_ns)
 
 
 def rounding_ns(step_ns: float) -> float:
-    """At 95 %, for a span between stamps of one clock, whose rounding need not average out."""
+    """At 95 %, for a span between timestamps of one clock, whose rounding need not average out."""
     return COVERAGE_95 * step_ns / math.sqrt(12)
+
+
+def _gap_figures(run: Run, trial: Trial) -> dict[str, object]:
+    gaps, expected = gap_survey(run, trial), run.expected(trial)
+    series = gaps.series
+    if not series:
+        return {}
+    return {
+        "rate_error": series.rate_error,
+        "gaps_ns": series.gaps_ns,
+        "longest_silence_ns": series.longest_silence_ns,
+        "distance": gaps.distance_from(expected) if expected else None,
+        **dict(series.fit or {}),
+    }
+
+
+def _timing_figures(timing: ProbeTiming) -> dict[str, object]:
+    return {"granularity_ns": timing.granularity_ns, "stamp_uncertainty_ns": timing.uncertainty_ns}
+
+
+def _latencies(run: Run, trial: Trial, correction: Estimate | None) -> Latencies | None:
+    file = run.latency_file(trial)
+    if not file.exists():
+        return None
+    offset_ns = correction.value if correction else 0
+    return analyse_latencies(file, latency_options(run, trial) | {"offset_ns": offset_ns})
+
+
+def _latency_figures(
+    trial: Trial, found: Latencies, correction: Estimate | None, probes: ProbeTiming | None
+) -> dict[str, object]:
+    timing = probes or ProbeTiming(
+        granularity_ns=found.step_ns, uncertainty_ns=rounding_ns(found.step_ns)
+    )
+    mean = None
+    if found.mean:
+        mean = found.mean.widened(timing.uncertainty_ns)
+        mean = mean.less(correction) if correction else mean.widened(timing.clock_bound_ns)
+    candidates = sum(trial.probes.outcomes.values()) if trial.probes else trial.packets.received
+    return _timing_figures(timing) | {
+        "stamp_yield": found.measured.count / candidates,
+        "raw_latency_ns": found.measured,
+        "correction_ns": correction,
+        "latency_ns": less_offset(found.measured, correction),
+        "mean_latency_ns": mean,
+        "negative_latencies": found.negative,
+        "tail": Tail(
+            touched=found.measured.count - (found.untouched.count if found.untouched else 0),
+            untouched_ns=found.untouched and less_offset(found.untouched, correction),
+            least_ns=less_offset(found.least, correction),
+            slowest=found.slowest,
+            slowest_touched=found.slowest_touched,
+        ),
+    }
+
+
+def _flow_statistics(
+    found: Latencies | None, corrections: Sequence[Estimate | None], has_stall_log: bool = True
+) -> list[FlowStatistics]:
+    """Takes the latencies of one direction, and the correction of each of its flows."""
+    if not found or not corrections:
+        return [FlowStatistics(offset_ns=correction) for correction in corrections]
+    flows = []
+    latencies = [found] if len(corrections) == 1 else found.flows
+    for own, correction in zip(latencies, corrections, strict=True):
+        flows.append(
+            FlowStatistics(
+                offset_ns=correction,
+                latency_ns=own and less_offset(own.measured, correction),
+                least_ns=less_offset(own.least, correction) if own and has_stall_log else None,
+            )
+        )
+    return flows
+
+
+def _reverse_flow_statistics(run: Run, trial: Trial) -> list[FlowStatistics]:
+    corrections = [flow.offset_ns for flow in trial.flows if flow.reverse]
+    folder, found = run.folder(trial.number), None
+    samples = folder / "samples-back.npy"
+    if corrections and samples.exists():
+        found = analyse_latencies(samples, latency_options(run, trial, reverse=True))
+    return _flow_statistics(found, corrections, (folder / "stalls-back.csv").exists())

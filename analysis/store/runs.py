@@ -30,7 +30,8 @@ from ...schema.verdict import Reason
 from .. import _native
 from ..statistics.histogram import Floats
 from ..statistics.latencies import native_errors
-from ..statistics.survey import Expected, Survey, survey
+from ..statistics.survey import Survey, survey
+from .expected import Expected
 
 FORMAT_VERSION = 1
 SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])

@@ -7,16 +7,23 @@ from pathlib import Path
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from ...analysis.statistics.flows import add_flow_latencies, join_samples
-from ...analysis.statistics.trials import add_statistics
+from ...analysis.statistics.samples import forget_departures, join_samples
+from ...analysis.statistics.trials import statistics_of
 from ...analysis.store.runs import Run, StillRunning, open_run
-from ...calibration.probes import add_probes
+from ...calibration.probes import convert_probes
+from ...schema.enums import ReasonCode
 from ...schema.errors import GaplabError
 from ...schema.trial import Conclusion, RawTrial, Trial
+from ...schema.verdict import Reason
 from . import interference
 
 Finish = Callable[[Trial], Conclusion | None]
 """An experiment's own last word on a trial: it may add results or reasons."""
+_TOO_SHORT = Reason(
+    code=ReasonCode.CLOCK,
+    problem="The trial was too short to compare the clocks",
+    remedy="let it run longer",
+)
 
 
 def _analysed(run: Run, raw: RawTrial) -> Trial:
@@ -25,12 +32,22 @@ def _analysed(run: Run, raw: RawTrial) -> Trial:
         join_samples(parts)
     has_samples = run.samples_file(trial.number).exists()
     if has_samples and not raw.shares_clock:
-        run.forget_departures(trial.number)
-    if raw.clocks is not None:
-        add_probes(run, trial, [np.reshape(readings, (-1, 3)) for readings in raw.clocks])
-    if has_samples or trial.probes:
-        add_statistics(run, trial, raw.offset_ns)
-        add_flow_latencies(run, trial)
+        forget_departures(run.samples_file(trial.number))
+    timing = None
+    if raw.clocks is not None and trial.probes:
+        clocks = [np.reshape(readings, (-1, 3)) for readings in raw.clocks]
+        timing = convert_probes(run, trial, clocks)
+        trial.probes.clock_bound_ns = timing.clock_bound_ns
+        if timing.is_too_short:
+            trial.reasons.append(_TOO_SHORT)
+    found = statistics_of(run, trial, raw.offset_ns, timing)
+    flows = [
+        flow.model_copy(update=dict(figures))
+        for flow, figures in zip(trial.flows, found.flows, strict=True)
+    ]
+    trial = trial.model_copy(update=dict(found.statistics) | {"flows": flows})
+    trial.offset_ns = trial.correction_ns
+    trial.notes += found.notes
     if raw.judges_latency:
         trial.reasons += interference.latency_reasons(trial)
         trial.reasons += interference.send_call_reasons(raw, trial)
