@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.report.tables import Table, show_estimate
 from ..analysis.statistics.histogram import Floats
 from ..analysis.store.runs import require_unused
 from ..schema.enums import ReasonCode
@@ -14,6 +13,7 @@ from ..schema.model import Record
 from ..schema.quantities import LONGEST_M, METRES, parse_time
 from ..schema.source import Source
 from ..schema.statistics import Estimate
+from ..schema.table import Table, show_estimate
 from ..schema.tabular import TIME_UNITS, Column, in_units, read_columns, words_of
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables

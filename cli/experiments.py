@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) -> None:
     from ..analysis.report.folder import page_in
     from ..analysis.report.summaries import summary_table
-    from ..analysis.report.tables import by_experiment, trial_tables
+    from ..analysis.report.tables import trial_tables
+    from ..analysis.statistics.names import by_experiment
 
     summaries = run.summaries if run else []
     # Where an experiment draws its own conclusions, its many trials are left to the report.

@@ -32,7 +32,7 @@ def _row(nic: "Nic") -> list[str]:
 
 
 def _show_nics(found: "Nics") -> None:
-    from ..analysis.report.tables import Table
+    from ..schema.table import Table
 
     header = ["port", "PCI", "driver", "link", "node", "group", "with our own driver"]
     remarks = ["sim:1G, sim:10G and sim:100G are always there."]

@@ -11,7 +11,7 @@ from ..schema.errors import Interrupted
 from ..schema.text import printable
 
 if TYPE_CHECKING:
-    from ..analysis.report.tables import Table
+    from ..schema.table import Table
     from ..schema.verdict import Judged
 
 NOT_VALID = 3

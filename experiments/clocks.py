@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..analysis.report.tables import Table, show_estimate
 from ..analysis.store.runs import require_unused
 from ..calibration.clocks import MIN_READINGS, ClockFit, allan_deviation, fit_clock
 from ..generators import judge
@@ -17,6 +16,7 @@ from ..schema.progress import Progress
 from ..schema.quantities import parse_duration
 from ..schema.source import Source
 from ..schema.statistics import Estimate
+from ..schema.table import Table, show_estimate
 from ..schema.verdict import Judged
 from .testbeds import open_testbed
 from .testbeds.testbed import Testbed

@@ -11,7 +11,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ..analysis.store.runs import Run, Setup, Summary, write_json
+from ..analysis.store.runs import Run, Setup, write_json
+from ..analysis.store.summaries import Summary
 from ..calibration.choice import Calibrations
 from ..calibration.record import Tester
 from ..generators import judge

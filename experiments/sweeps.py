@@ -9,10 +9,10 @@ from itertools import islice
 from random import Random
 from typing import TypeVar
 
-from ..analysis.report.tables import contender, stamps_name
 from ..analysis.statistics.intervals import student_t
 from ..analysis.statistics.labels import labels_of
 from ..analysis.statistics.measures import shared_uncertainty_ns
+from ..analysis.statistics.names import contender, stamps_name
 from ..analysis.statistics.percentiles import supported
 from ..analysis.statistics.points import points_of, varying
 from ..schema.trial import Trial

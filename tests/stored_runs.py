@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gaplab.analysis.store.runs import Run, RunInfo, Summary
+from gaplab.analysis.store.runs import Run, RunInfo
+from gaplab.analysis.store.summaries import summary_from
 from gaplab.schema.statistics import Distribution, Estimate
 from gaplab.schema.trial import Trial
 
@@ -70,4 +71,4 @@ def add_trial(run, latencies, *, labels=(), lost=0, corrupt=0, is_old=False, **f
 
 def summary(rows, **more):
     usual = {"experiment": "throughput", "title": "Throughput", "source": "measured", "remarks": []}
-    return Summary(rows=rows, **usual | more)
+    return summary_from({"rows": rows} | usual | more)

@@ -15,7 +15,7 @@ from gaplab.analysis.report.results import summary as summary_figure
 from gaplab.analysis.report.run_sections import run_sections
 from gaplab.analysis.report.summaries import summary_table
 from gaplab.analysis.report.tables import trial_tables
-from gaplab.analysis.store.runs import Plot
+from gaplab.analysis.store.summaries import Plot
 from gaplab.schema.verdict import Reason
 
 

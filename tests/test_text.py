@@ -14,11 +14,11 @@ from gaplab.analysis.report.figure import as_label, new_figure
 from gaplab.analysis.report.page import Section, write_page
 from gaplab.analysis.report.summaries import summary_table
 from gaplab.analysis.report.summary import figures
-from gaplab.analysis.report.tables import Table
-from gaplab.analysis.store.runs import Plot, Summary
+from gaplab.analysis.store.summaries import Plot, Summary
 from gaplab.cli.output import print_table
 from gaplab.experiments.testbeds.description import read_description
 from gaplab.experiments.testbeds.hosts import Hosts
+from gaplab.schema.table import Table
 
 NASTY = "=$\\x{$ <script>--> [red]\x1b[2J"
 SHELL = "a b'; touch sprung; $(touch sprung) `touch sprung` \\"

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...schema.quantities import show_pps
 from ...schema.source import Source
+from ...schema.table import Table
 from ..statistics.comparison import Comparison, Pair
 from ..statistics.findings import Findings
 from ..statistics.percentiles import supported
@@ -15,7 +16,6 @@ from . import plots
 from .figure import Figure, new_figure, time_unit
 from .findings_table import show_ns
 from .page import Section
-from .tables import Table
 
 _MOST_DRAWN = 12
 _AGAINST_LOAD = {"p50": "o", "p99": "s", "p99.9": "^"}

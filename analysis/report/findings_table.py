@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ...schema.quantities import show_pps, show_time
 from ...schema.statistics import Distribution, Estimate
+from ...schema.table import Table, show_estimate, show_mse
 from ..statistics.answers import Interval
 from ..statistics.findings import Findings
 from ..statistics.percentiles import has_samples_for
-from .tables import Table, show_estimate, show_mse
 
 _UNKNOWN = "–"
 

@@ -1,11 +1,11 @@
 """The figure of a loopback calibration."""
 
 from ...schema.quantities import show_pps
+from ...schema.table import show_estimate
 from ...schema.trial import Trial
 from ..store.runs import Run
 from . import plots
 from .figure import Figure, new_figure, note
-from .tables import show_estimate
 
 INTRODUCTION = (
     "With no device in the path, all latency but any cable's is the tester's own. Its mean is the "

@@ -9,12 +9,12 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from ...schema.files import write_anew
+from ...schema.table import Table
 from ..statistics.findings import Findings
 from ..statistics.stored import save_findings
 from .figure import Figure
 from .folder import checksum, figure_files, make_ready, numbered, page_in
 from .saving import save_all
-from .tables import Table
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The figures of the precision experiment."""
 
 from ...schema.quantities import show_pps
+from ...schema.table import show_mse
 from ...schema.trial import Trial
+from ..statistics.names import contender
 from ..store.runs import Run
 from . import plots
 from .figure import Figure, new_figure, note
-from .tables import contender, show_mse
 
 INTRODUCTION = (
     "Each gap between two arrivals is compared with the gap that the schedule intended. The median "

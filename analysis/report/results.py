@@ -12,9 +12,8 @@ from .capture_section import capture_section
 from .comparison_section import comparison_section, load_sections
 from .figure import Figure
 from .folder import ANALYSIS, require_free
-from .page import Parts, Section, by_file_stem, fragment, write_page
+from .page import Parts, by_file_stem, fragment, write_page
 from .run_sections import run_sections
-from .tables import Table
 
 
 def _parts(results: list[Result]) -> Parts:
@@ -56,10 +55,8 @@ def figures(*results: Result | str | Path) -> dict[str, Figure]:
     return by_file_stem(_parts(open_results(results)))
 
 
-def as_html(result: Result | Comparison | Table) -> str:
+def as_html(result: Result | Comparison) -> str:
     """What Jupyter shows."""
-    if isinstance(result, Table):
-        return fragment([[Section(result)]])
     if isinstance(result, Comparison):
         return fragment([[comparison_section(result)]])
     return fragment(_parts([result]))

@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 from ...schema.files import reading_json
 from ...schema.quantities import show_bps
+from ...schema.table import Table
 from ...schema.trial import Trial
+from ..statistics.names import by_experiment
 from ..store.runs import Run
 from . import cables, loopback, patterns, precision, qos, summary, timestamps
 from .figure import Figure
 from .page import Section
 from .summaries import summary_table
-from .tables import Table, accounting_table, by_experiment, trial_tables
+from .tables import accounting_table, trial_tables
 
 _GENERATOR_FAULTS = {"rate", "late", "dry", "pattern", "burst", "stall", "receiver-dropped"}
 _Introduction = str | Callable[[list[Trial]], str]

@@ -1,59 +1,9 @@
 """An experiment's summary as a table. A column's unit is the end of its name."""
 
-from collections.abc import Callable
 from typing import Any
 
-from ...schema.quantities import show_bps, show_pps, show_time
-from ..store.runs import Summary
-from .tables import Table
-
-_UNITS: dict[str, Callable[[float], str]] = {
-    "_ns": show_time,
-    "_pps": lambda pps: show_pps(pps, 5),
-    "_bps": show_bps,
-    "_ns2": lambda value: f"{value:.3g} ns²",
-    "_percent": lambda value: f"{value:.4g} %",
-}
-_BOUNDED = {"throughput_pps", "layer_1_bps", "frames"}
-# What `limited_by` says of the tester, in rows that have no `is_lower_bound`.
-_TESTER_LIMITS = ("the generator", "the receiver", "the trial's length")
-
-
-def is_lower_bound(row: dict[str, Any], column: str = "throughput_pps") -> bool:
-    """Whether the tester was the limit, so that the device may do more."""
-    by_tester = any(limit in str(row.get("limited_by")) for limit in _TESTER_LIMITS)
-    return column in _BOUNDED and bool(row.get("is_lower_bound", by_tester))
-
-
-def heading(column: str) -> str:
-    unit = next((unit for unit in _UNITS if column.endswith(unit)), "")
-    return (
-        column.removesuffix(unit)
-        .replace("_per_s", " a second")
-        .replace("_", " ")
-        .replace("iotlb", "IOTLB")
-        .replace("iommu", "IOMMU")
-    )
-
-
-def cell(column: str, value: Any) -> str:
-    if isinstance(value, dict) and value.keys() == {"value", "uncertainty"}:
-        rounded = float(f"{value['uncertainty']:.2g}")
-        return f"{cell(column, value['value'])} ± {cell(column, rounded)}"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if not isinstance(value, int | float):
-        return "–" if value is None else str(value)
-    show = next((show for unit, show in _UNITS.items() if column.endswith(unit)), None)
-    return (
-        show(value)
-        if show
-        else f"{value:,.0f}"
-        if abs(value) >= 1000 and value % 1
-        else f"{value:.6g}"
-        if value % 1 == 0
-        else f"{value:.3g}"
-    )
+from ...schema.table import Table
+from ..store.summaries import Summary, cell, heading, is_lower_bound
 
 
 def _row_cell(row: dict[str, Any], column: str) -> str:

@@ -9,9 +9,8 @@ from matplotlib.markers import CARETUPBASE
 from numpy.typing import NDArray
 
 from ..statistics.histogram import Floats
-from ..store.runs import Plot, Summary
+from ..store.summaries import Plot, Summary, cell, heading, is_lower_bound
 from .figure import Figure, as_label, new_figure, plain
-from .summaries import cell, heading, is_lower_bound
 
 _UNITS = {"_pps": "pps", "_ns": "ns", "_percent": "%", "_bps": "bit/s", "_ns2": "ns²"}
 _SCALES = {"_pps": (1e6, "Mpps"), "_ns": (1e3, "µs")}

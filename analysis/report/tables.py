@@ -1,13 +1,14 @@
 """Results as rows of text, for the terminal and the report alike."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from ...schema.quantities import show_pps, show_time
-from ...schema.statistics import Distribution, Estimate
+from ...schema.statistics import Distribution
+from ...schema.table import Table, show_estimate, show_mse
 from ...schema.trial import Accounting, Trial
 from ..statistics.labels import labels_of
+from ..statistics.names import contender, stamps_name
 from ..statistics.percentiles import supported
 
 _NONE = "–"
@@ -15,29 +16,6 @@ _SAME_RATE, _MOST_CHANCE = 0.001, 0.03
 _WIDEST = 100
 # A silence of so many times the longest gap is worth a remark.
 _LONG_SILENCE = 10
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    remarks: list[str]
-
-    def _repr_html_(self) -> str:
-        from .results import as_html
-
-        return as_html(self)
-
-
-def show_estimate(estimate: Estimate | None) -> str:
-    """To the second significant digit of its uncertainty."""
-    if not estimate:
-        return _NONE
-    scale, unit = (1e3, "µs") if abs(estimate.value) >= 1e4 else (1, "ns")
-    value, uncertainty = estimate.value / scale, estimate.uncertainty / scale
-    decimals = min(6, max(0, 1 - int(f"{uncertainty:.1e}".partition("e")[2])))
-    return f"{value:.{decimals}f} ± {uncertainty:.{decimals}f} {unit}"
 
 
 def _time(nanoseconds: float | None) -> str:
@@ -54,19 +32,6 @@ def _ppm(error: float | None) -> str:
 
 def _share(count: int | None, among: Distribution | None) -> str:
     return _NONE if count is None or not among else f"{100 * count / among.count:.2f} %"
-
-
-def contender(trial: Trial) -> str:
-    return trial.rate_control if trial.generator == "gaplab" else trial.generator
-
-
-def stamps_name(trial: Trial) -> str:
-    """As `--stamps` takes them."""
-    return "/".join(dict.fromkeys(trial.stamps.split()[::2]))
-
-
-def show_mse(mse: float | None) -> str:
-    return _NONE if mse is None else f"{mse:,.0f} ns²" if 100 <= mse < 1e7 else f"{mse:.3g} ns²"
 
 
 def _rate(pps: float | None) -> str:
@@ -196,11 +161,6 @@ _EXPERIMENTS: dict[str, tuple[str, Columns]] = {
 }
 
 
-def by_experiment(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
-    names = dict.fromkeys(trial.experiment for trial in trials)
-    return {name: [trial for trial in trials if trial.experiment == name] for name in names}
-
-
 def trial_tables(trials: Sequence[Trial]) -> list[Table]:
     """For trials of one experiment."""
     tables = [_trial_table([trial for trial in trials if not trial.searching] or trials)]
@@ -292,7 +252,13 @@ def _trial_table(trials: Sequence[Trial]) -> Table:
     remarks += (legend for name, legend in _LEGENDS.items() if name in cells)
     remarks += dict.fromkeys(remark for trial in trials for remark in _method_remarks(trial))
     rows = [list(row) for row in zip(*cells.values(), strict=True)]
-    return Table(f"{title} ({sources})", list(cells), rows, remarks)
+    return Table(
+        f"{title} ({sources})",
+        list(cells),
+        rows,
+        remarks,
+        [i for i, trial in enumerate(trials) if not trial.valid],
+    )
 
 
 def _silence_remark(trial: Trial) -> str | None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from ...schema.quantities import show_pps
 from ...schema.trial import Trial
+from ..statistics.names import stamps_name
 from ..store.runs import Run
 from . import plots
 from .figure import Figure, new_figure
-from .tables import stamps_name
 
 INTRODUCTION = (
     "The path is the same in every trial, so all that differs comes from the stamps. Calibration "

@@ -12,7 +12,7 @@ from ...schema.errors import InputError
 from ...schema.model import Record
 from ...schema.quantities import show_pps, show_time
 from ...schema.source import Source
-from ..report.tables import Table, by_experiment
+from ...schema.table import Table
 from ..store.runs import Run
 from .answers import Interval
 from .findings import Findings
@@ -26,6 +26,7 @@ from .measures import (
     search_measures,
     timed_quantity,
 )
+from .names import by_experiment
 from .points import Point, naming, pair_points, points_of
 from .scatter import LOSS_WANDER, THROUGHPUT_WANDER, TIME_WANDER, Measure, difference_interval
 from .stored import Result, analyze_trial, is_valid, name_of, open_results

@@ -16,8 +16,8 @@ from .answers import Answer, Interval, Periodic, Quantity
 from .offsets import Correction
 
 if TYPE_CHECKING:
+    from ...schema.table import Table
     from ..report.figure import Figure
-    from ..report.tables import Table
     from .histogram import Floats, Histogram
 
 # What is measured should span at least this many steps of the clock.

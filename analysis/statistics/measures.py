@@ -11,8 +11,8 @@ from ...schema.source import Source
 from ...schema.statistics import Distribution, Estimate
 from ...schema.trial import Accounting, Trial
 from .. import _native
-from ..report.summaries import cell, heading, is_lower_bound
 from ..store.runs import Run
+from ..store.summaries import cell, heading, is_lower_bound
 from .findings import Findings
 from .intervals import student_t
 from .percentiles import supported

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ...schema.quantities import show_pps
 from ...schema.trial import Trial
-from ..report.tables import contender, stamps_name
 from .labels import labels_of
+from .names import contender, stamps_name
 
 _TRAFFIC = "traffic"
 

@@ -32,6 +32,7 @@ from ..statistics.histogram import Floats
 from ..statistics.latencies import native_errors
 from ..statistics.survey import Survey, survey
 from .expected import Expected
+from .summaries import Summary, summary_from
 
 FORMAT_VERSION = 1
 SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])
@@ -70,24 +71,6 @@ class Setup(Record):
 
     ports: list[PortInfo]
     job: dict[str, Any]
-
-
-class Plot(Record):
-    x: str | None
-    """None: a bar for each row."""
-    y: str
-    series: list[str] = []
-
-
-class Summary(Record):
-    """What an experiment concludes from its trials."""
-
-    experiment: str
-    title: str
-    source: Source
-    rows: list[dict[str, Any]]
-    remarks: list[str]
-    plot: Plot | None = None
 
 
 def write_json(path: Path, record: Record) -> None:
@@ -372,7 +355,7 @@ def open_run(folder: str | Path) -> Run:
             run.trials.append(_not_analysed(run.raw(int(file.parent.name)), path))
     for file in sorted((path / "summaries").glob("*.json")):
         with reading_json(file) as stored:
-            run.summaries.append(Summary.model_validate(stored))
+            run.summaries.append(summary_from(stored))
     run.trials.sort(key=lambda trial: trial.number)
     return run
 

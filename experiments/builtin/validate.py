@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from gaplab import InputError, Traffic
-from gaplab.analysis.report.tables import show_estimate, show_mse
 from gaplab.experiments import loopback
 from gaplab.experiments.lab import Lab
 from gaplab.generators.methods import RateControl
 from gaplab.generators.stamps import Stamps
 from gaplab.schema.quantities import show_pps, show_time, wire_bits
+from gaplab.schema.table import show_estimate, show_mse
 from gaplab.schema.trial import Trial
 
 CARD_STEP_NS = 28e9 / 2**32
