@@ -4,32 +4,51 @@ It runs as a script in the first namespace, and reads what to do as JSON from it
 """
 
 import json
-import os
 import socket
-import struct
 import sys
 from ipaddress import ip_interface
 from pathlib import Path
 from typing import Any
 
-_SET_LINK, _REQUEST_WITH_ACK = 19, 5
-_AF_SPEC, _INET_CONF, _FORWARDING, _ADDRESS_MODE, _NO_ADDRESS = 26, 1, 1, 8, b"\1"
+# IN6_ADDR_GEN_MODE_NONE in linux/if_link.h.
+_NO_LINK_LOCAL_ADDRESS = 1
 
 
-def _attribute(kind: int, value: bytes) -> bytes:
-    return struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+def _enable_forwarding(index: int) -> None:
+    """Does what sysctl would, but works in containers, where /proc/sys is read-only."""
+    from pyroute2.netlink import NLM_F_ACK, NLM_F_REQUEST, nla, nlmsg
+    from pyroute2.netlink.nlsocket import NetlinkSocket
+    from pyroute2.netlink.rtnl import RTM_SETLINK
+    from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+
+    # pyroute2 knows IFLA_AF_SPEC for IPv4 only as the kernel reports it. A request is nested.
+    class Request(nlmsg):  # type: ignore[misc]
+        fields = ifinfmsg.fields
+        nla_map = ((26, "IFLA_AF_SPEC", "families"),)
+
+        class families(nla):  # type: ignore[misc]
+            nla_map = ((socket.AF_INET, "AF_INET", "inet"),)
+
+            class inet(nla):  # type: ignore[misc]
+                nla_map = ((1, "IFLA_INET_CONF", "settings"),)
+
+                class settings(nla):  # type: ignore[misc]
+                    nla_map = ((1, "IPV4_DEVCONF_FORWARDING", "uint32"),)
+
+    request = Request()
+    request["index"] = index
+    request.update(
+        _nested(1, "IFLA_AF_SPEC", "AF_INET", "IFLA_INET_CONF", "IPV4_DEVCONF_FORWARDING")
+    )
+    with NetlinkSocket(family=socket.NETLINK_ROUTE) as netlink:
+        list(netlink.nlm_request(request, RTM_SETLINK, NLM_F_REQUEST | NLM_F_ACK))
 
 
-def _configure(index: int, family: int, setting: bytes) -> None:
-    """Sets what sysctl would, but works in containers, where /proc/sys is read-only.
-
-    pyroute2 can read these settings, but not write them.
-    """
-    body = struct.pack("4xi8x", index) + _attribute(_AF_SPEC, _attribute(family, setting))
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as netlink:
-        netlink.send(struct.pack("IHH8x", 16 + len(body), _SET_LINK, _REQUEST_WITH_ACK) + body)
-        if status := struct.unpack_from("i", netlink.recv(4096), 16)[0]:
-            raise OSError(-status, os.strerror(-status))
+def _nested(value: Any, *names: str) -> Any:
+    """`value` inside the netlink attributes of these names, the outermost first."""
+    for name in reversed(names):
+        value = {"attrs": [(name, value)]}
+    return value
 
 
 def _set_up(netlink: Any, name: str, settings: dict[str, Any]) -> None:
@@ -38,16 +57,18 @@ def _set_up(netlink: Any, name: str, settings: dict[str, Any]) -> None:
     if settings["mac"]:
         netlink.link("set", index=index, address=settings["mac"])
     if settings["forwards"]:
-        switch = _attribute(_FORWARDING, struct.pack("I", 1))
-        _configure(index, socket.AF_INET, _attribute(_INET_CONF, switch))
+        _enable_forwarding(index)
     # With no IPv6 address, the kernel sends nothing of its own.
-    if Path("/proc/net/if_inet6").exists() and all(one.version == 4 for one in addresses):
-        _configure(index, socket.AF_INET6, _attribute(_ADDRESS_MODE, _NO_ADDRESS))
+    only_ipv4 = all(address.version == 4 for address in addresses)
+    if only_ipv4 and Path("/proc/net/if_inet6").exists():
+        mode = _nested(_NO_LINK_LOCAL_ADDRESS, "AF_INET6", "IFLA_INET6_ADDR_GEN_MODE")
+        netlink.link("set", index=index, IFLA_AF_SPEC=mode)
     netlink.link("set", index=index, state="up")
-    for one in addresses:
-        netlink.addr("add", index=index, address=str(one.ip), prefixlen=one.network.prefixlen)
-    for address, mac in settings["neighbours"].items():
-        netlink.neigh("add", ifindex=index, dst=address, lladdr=mac, state="permanent")
+    for address in addresses:
+        prefix_length = address.network.prefixlen
+        netlink.addr("add", index=index, address=str(address.ip), prefixlen=prefix_length)
+    for neighbour, mac in settings["neighbours"].items():
+        netlink.neigh("add", ifindex=index, dst=neighbour, lladdr=mac, state="permanent")
     if settings["bucket"]:
         netlink.tc("add", "tbf", index, 0x10000, **settings["bucket"])
 
