@@ -16,11 +16,13 @@ MAY_IMPORT = {
     "cli": {"schema", "analysis", "calibration", "generators", "experiments"},
 }
 MAY_DEPEND = {
-    "timestamping": set(),
+    "timestamping/core": set(),
+    "timestamping/capture": {"timestamping"},
+    "timestamping/statistics": {"timestamping", "capture"},
     "ratecontrol": {"timestamping"},
-    "generators/driver": {"timestamping", "ratecontrol"},
+    "generators/driver": {"timestamping", "capture", "ratecontrol"},
     "generators/sim": {"timestamping", "ratecontrol", "driver"},
-    "analysis/native": {"timestamping", "ratecontrol"},
+    "analysis/native": {"timestamping", "capture", "statistics", "ratecontrol"},
 }
 
 

@@ -1,7 +1,6 @@
 //! The schedule: each frame's intended departure, as an absolute time so that nothing drifts.
 
-use gaplab_timestamping::Time;
-use gaplab_timestamping::survey::Intended;
+use gaplab_timestamping::{Intended, Time};
 use serde::Deserialize;
 
 use crate::pattern::{Gaps, Pattern};

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
+use gaplab_capture::{Feed, FileFacts, Packet, Reading, Watch};
+use gaplab_statistics::survey::matching::{MatchError, Tap, match_taps};
+use gaplab_statistics::survey::{Choice, Quantities, Survey};
+use gaplab_statistics::{BATCHES, Histogram};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::formats::{Feed, FileFacts, Packet, Reading, Watch};
-use gaplab_timestamping::statistics::{self, BATCHES, Histogram};
-use gaplab_timestamping::survey::matching::{MatchError, Tap, match_taps};
-use gaplab_timestamping::survey::{Choice, Quantities, Survey};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -169,7 +169,7 @@ fn match_files<'py>(
 
 #[pyfunction]
 fn uncertainty_of_mean(batch_means: [f64; BATCHES]) -> f64 {
-    statistics::uncertainty_of_mean(batch_means)
+    gaplab_statistics::uncertainty_of_mean(batch_means)
 }
 
 #[pymodule]

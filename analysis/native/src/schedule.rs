@@ -1,10 +1,10 @@
 //! What a sender meant to do.
 
+use gaplab_capture::{Kind, Packet};
 use gaplab_ratecontrol::{Intention, Load, Pattern, Schedule};
+use gaplab_statistics::survey::Plan;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
-use gaplab_timestamping::formats::{Kind, Packet};
-use gaplab_timestamping::survey::Plan;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::Deserialize;

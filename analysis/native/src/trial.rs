@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::path::PathBuf;
 
+use gaplab_statistics::trial::{self, GoOn, LatencyOptions, SampleFile, TrialError};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::trial::{self, GoOn, LatencyOptions, SampleFile, TrialError};
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;

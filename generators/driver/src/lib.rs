@@ -29,7 +29,7 @@ pub use dma::{Dma, MemoryFacts};
 pub use dpdk::{compiled_shim, dpdk_version};
 pub use error::{Context, Error, Result};
 pub use forward::{Forwarded, forward_batch};
-use gaplab_timestamping::probe::Source;
+use gaplab_timestamping::Source;
 pub use hardware::Hardware;
 pub use interrupt::sleep_until_interrupt;
 pub use kernel::syscall::give_way;

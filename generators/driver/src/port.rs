@@ -2,9 +2,8 @@
 
 use std::os::fd::BorrowedFd;
 
-use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::MAX_SIZE;
-use gaplab_timestamping::probe::Source;
+use gaplab_timestamping::{Source, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{Arguments, Claimed, Incoming, MemoryFacts, Result, refuse};

@@ -116,7 +116,7 @@ pub fn plus(a: Counts, b: Counts) -> Counts {
 
 #[cfg(test)]
 mod tests {
-    use gaplab_timestamping::probe::Source;
+    use gaplab_timestamping::Source;
 
     use super::*;
 

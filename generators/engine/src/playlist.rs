@@ -2,11 +2,11 @@
 
 use std::fs::File;
 
+use gaplab_capture::{Frame, FrameReader, ReadError};
 use gaplab_driver::{Error, Result, refuse};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
 use gaplab_timestamping::filler::is_filler;
-use gaplab_timestamping::formats::{Frame, FrameReader, ReadError};
 use serde::Serialize;
 
 use crate::job::Playlist;

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use gaplab_capture::CaptureFormat;
 use gaplab_driver::{Context, Result};
 use gaplab_sim::{Lab, Tap};
 use gaplab_timestamping::Time;
-use gaplab_timestamping::formats::CaptureFormat;
 
 use crate::spool::create_fresh;
 

@@ -7,9 +7,8 @@ use gaplab_driver::{
     MAX_BATCH, MAX_QUEUES, PortInfo, Result, RxQueue, StampLatch, StampOrigin, TxQueue, refuse,
 };
 use gaplab_ratecontrol::Lane;
-use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
-use gaplab_timestamping::probe::Source;
+use gaplab_timestamping::{Source, Time};
 
 use crate::clocks::{Comparison, Latch};
 use crate::cpu::{Core, Cpus};

@@ -4,9 +4,9 @@
 use std::collections::VecDeque;
 use std::fs::File;
 
+use gaplab_capture::FrameReader;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::system_time;
-use gaplab_timestamping::formats::FrameReader;
 
 use crate::loose::NoCounters;
 use crate::{

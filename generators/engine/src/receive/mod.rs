@@ -7,13 +7,13 @@ mod pace;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use gaplab_capture::{CaptureFormat, samples};
 use gaplab_driver::{Incoming, PortInfo, Result, RxQueue, StampOrigin, osnt};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::counting::Counts;
 use gaplab_timestamping::ethernet::MAX_SIZE;
 use gaplab_timestamping::filler::is_filler;
-use gaplab_timestamping::formats::{CaptureFormat, samples};
 use gaplab_timestamping::probe::{Condition, PtpForm, Sighting, View, is_udp_over_ipv4};
 use serde::Serialize;
 

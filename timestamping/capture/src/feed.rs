@@ -1,0 +1,118 @@
+//! Reads a file on a thread of its own, so that one core decodes while another counts.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::time::{Duration, Instant};
+use std::{io, mem, thread};
+
+use crate::packets::open;
+use crate::{FileFacts, Packet, ReadError, Reading};
+
+/// Enough that waking the other thread costs little.
+const BATCH: usize = 16 << 10;
+const BATCHES_AHEAD: usize = 4;
+const TICK: Duration = Duration::from_millis(100);
+/// Ctrl-C also ends the program that fills our pipe, whose last packets are worth this wait.
+const GRACE: Duration = Duration::from_millis(300);
+
+type Batch = Result<(Vec<Packet>, FileFacts), ReadError>;
+
+/// Tells the caller of the progress now and then, and lets it stop the reading.
+pub struct Watch<'a> {
+    go_on: &'a mut dyn FnMut(u64) -> bool,
+    packets: u64,
+    told: Instant,
+    stopped: bool,
+}
+
+impl<'a> Watch<'a> {
+    /// `go_on` gets the number of packets so far.
+    pub fn new(go_on: &'a mut dyn FnMut(u64) -> bool) -> Watch<'a> {
+        Watch { go_on, packets: 0, told: Instant::now(), stopped: false }
+    }
+
+    fn allows_more(&mut self) -> bool {
+        if !self.stopped && self.told.elapsed() >= TICK {
+            self.stopped = !(self.go_on)(self.packets);
+            self.told = Instant::now();
+        }
+        !self.stopped || self.told.elapsed() < GRACE
+    }
+}
+
+pub struct Feed {
+    pub path: PathBuf,
+    /// As of the latest batch.
+    pub facts: FileFacts,
+    batch: Vec<Packet>,
+    full: Receiver<Batch>,
+    spent: Sender<Vec<Packet>>,
+    reader: Option<thread::JoinHandle<()>>,
+}
+
+fn read_batches(
+    path: &Path,
+    reading: &Reading,
+    full: &SyncSender<Batch>,
+    spent: &Receiver<Vec<Packet>>,
+) -> Result<(), ReadError> {
+    let (mut source, mut more) = (open(path, reading)?, true);
+    // A pipe may fall silent, so what it has given is passed on at once.
+    let least = if path.is_file() { BATCH } else { 1 };
+    // A spent batch lies in the other core's cache. Small writes would wait for each line of it,
+    // which halves the speed where the cores share no cache; one large copy does not.
+    let mut fresh = Vec::new();
+    while more {
+        let mut batch = spent.try_recv().unwrap_or_default();
+        batch.clear();
+        while more && batch.len() < least {
+            more = source.read_some(&mut fresh)?;
+            batch.append(&mut fresh);
+        }
+        more &= full.send(Ok((batch, source.facts()))).is_ok();
+    }
+    Ok(())
+}
+
+impl Feed {
+    pub fn start(path: &Path, reading: &Reading) -> Feed {
+        let (to_full, full) = mpsc::sync_channel(BATCHES_AHEAD);
+        let (spent, from_spent) = mpsc::channel();
+        let (own_path, reading) = (path.to_owned(), reading.clone());
+        // Not scoped: a read from a silent pipe must not hold up a caller who has stopped.
+        let reader = Some(thread::spawn(move || {
+            if let Err(error) = read_batches(&own_path, &reading, &to_full, &from_spent) {
+                _ = to_full.send(Err(error));
+            }
+        }));
+        let (path, facts) = (path.to_owned(), FileFacts::default());
+        Feed { path, facts, batch: Vec::new(), full, spent, reader }
+    }
+
+    #[inline]
+    pub fn batch(&self) -> &[Packet] {
+        &self.batch
+    }
+
+    /// Moves on to the next batch. False at the end, or once the watch has stopped it.
+    pub fn advance(&mut self, watch: &mut Watch) -> Result<bool, ReadError> {
+        _ = self.spent.send(mem::take(&mut self.batch));
+        while watch.allows_more() {
+            match self.full.recv_timeout(TICK) {
+                Ok(batch) => {
+                    (self.batch, self.facts) = batch?;
+                    watch.packets += self.batch.len() as u64;
+                    return Ok(true);
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    // A panic must not pass for the end of the file.
+                    let outcome = self.reader.take().map_or(Ok(()), thread::JoinHandle::join);
+                    outcome.map_err(|_| io::Error::other("gaplab's reader failed"))?;
+                    break;
+                }
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,235 @@
+//! Judges the headers before a probe by their own lengths and checksums.
+//!
+//! They are not compared with those that were sent, so a device may rewrite, add and remove them.
+
+use std::ops::Range;
+
+use super::START;
+use crate::ByteOrder;
+use crate::checksum::{fold, pseudo_header, sum_of};
+
+const ETHERNET_LEN: usize = 14;
+const IPV4_LEN: usize = 20;
+const IPV6_LEN: usize = 40;
+const UDP_LEN: usize = 8;
+const VXLAN_LEN: usize = 8;
+const ICMP: u8 = 1;
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+const IPV6_ROUTING: u8 = 43;
+const ICMPV6: u8 = 58;
+/// IANA's, and the one that Linux takes by default.
+const VXLAN_PORTS: [u16; 2] = [4_789, 8_472];
+/// Of an IPv4 header's flags and offset: all but "don't fragment".
+const FRAGMENT_BITS: u16 = 0x3FFF;
+/// What padding, an FCS and a tap may add behind a packet.
+pub(super) const LONGEST_TRAILER: usize = 32;
+/// The most that lies between a template's headers and its probe. More is a header that we do not
+/// know, such as a tunnel's.
+pub(super) const LONGEST_PADDING: usize = START - ETHERNET_LEN;
+/// The sum of what a right checksum covers.
+const RIGHT: [u8; 2] = [0; 2];
+
+/// Untagged, and without options.
+#[inline]
+pub fn is_udp_over_ipv4(frame: &[u8]) -> bool {
+    frame.len() >= START && frame[12..15] == [0x08, 0x00, 0x45] && frame[23] == UDP
+}
+
+/// The short way to `check`'s result for the usual frame: UDP with no checksum, in an IPv4 packet
+/// that fills the frame's `len` bytes.
+#[inline(always)]
+pub(super) fn are_plain_and_sound(frame: &[u8], len: usize) -> bool {
+    let field = |at| usize::from(ByteOrder::Big.u16(frame, at));
+    is_udp_over_ipv4(frame)
+        && field(16) + ETHERNET_LEN == len
+        && field(38) + ETHERNET_LEN + IPV4_LEN == len
+        && field(20) & usize::from(FRAGMENT_BITS) | field(40) == 0
+        && fold(sum_of(&frame[ETHERNET_LEN..][..IPV4_LEN])) == RIGHT
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Layer {
+    Ethernet,
+    Vlan,
+    Mpls,
+    Ipv4,
+    Ipv6,
+    /// What an IP header names as its protocol.
+    Protocol(u8),
+}
+
+pub(super) struct Headers {
+    /// Of the last one that we know.
+    pub end: usize,
+    /// Where they say that the packet ends.
+    pub packet_end: Option<usize>,
+    pub are_sound: bool,
+}
+
+struct Walk<'a> {
+    /// As far as it was captured.
+    frame: &'a [u8],
+    len: usize,
+    /// No header reaches beyond this.
+    limit: usize,
+    sums_payload: bool,
+    /// Of the latest IP header, if a checksum covers them as they are.
+    addresses: Option<Range<usize>>,
+    found: Headers,
+}
+
+/// Of a frame of `len` bytes, whose probe is `at` this place.
+pub(super) fn check(frame: &[u8], len: usize, at: usize) -> Headers {
+    Walk::through(frame, len, at, true)
+}
+
+/// Where the headers that we know end.
+pub(super) fn end(frame: &[u8], len: usize) -> usize {
+    Walk::through(frame, len, frame.len(), false).end
+}
+
+impl<'a> Walk<'a> {
+    fn through(frame: &[u8], len: usize, limit: usize, sums_payload: bool) -> Headers {
+        let found = Headers { end: 0, packet_end: None, are_sound: true };
+        let mut walk = Walk { frame, len, limit, sums_payload, addresses: None, found };
+        let mut next = Some(Layer::Ethernet);
+        while let Some(layer) = next {
+            next = walk.pass(layer);
+        }
+        walk.found
+    }
+
+    fn require(&mut self, holds: bool) {
+        self.found.are_sound &= holds;
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.frame[self.found.end..self.limit]
+    }
+
+    /// The next `len` bytes, which must be there.
+    fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        let bytes = self.rest().get(..len);
+        self.require(bytes.is_some());
+        self.found.end += bytes?.len();
+        bytes
+    }
+
+    /// Passes one header, and returns the next if we know it.
+    fn pass(&mut self, layer: Layer) -> Option<Layer> {
+        let start = self.found.end;
+        let field = |header: &[u8], at| ByteOrder::Big.u16(header, at);
+        match layer {
+            Layer::Ethernet => self.take(ETHERNET_LEN).and_then(|eth| self.typed(field(eth, 12))),
+            Layer::Vlan => self.take(4).and_then(|tag| self.typed(field(tag, 2))),
+            Layer::Mpls if self.take(4)?[2] & 1 == 0 => Some(Layer::Mpls),
+            Layer::Mpls => self.apparent_ip(),
+            Layer::Ipv4 => {
+                let header = self.take(IPV4_LEN)?;
+                let options = self.take(usize::from(header[0] & 15).saturating_sub(5) * 4)?;
+                self.require((0x45..=0x4F).contains(&header[0]));
+                self.require(fold(sum_of(header) + sum_of(options)) == RIGHT);
+                self.packet_ends_at(start + usize::from(field(header, 2)));
+                self.addresses = Some(start + 12..start + IPV4_LEN);
+                self.require(field(header, 6) & FRAGMENT_BITS == 0);
+                Some(Layer::Protocol(header[9]))
+            }
+            Layer::Ipv6 => {
+                let header = self.take(IPV6_LEN)?;
+                self.require(header[0] >> 4 == 6);
+                self.packet_ends_at(self.found.end + usize::from(field(header, 4)));
+                self.addresses = Some(start + 8..start + IPV6_LEN);
+                Some(Layer::Protocol(header[6]))
+            }
+            Layer::Protocol(4) => Some(Layer::Ipv4),
+            Layer::Protocol(41) => Some(Layer::Ipv6),
+            // IPv6's options for each hop, its route, and its options for the destination.
+            Layer::Protocol(kind @ (0 | IPV6_ROUTING | 60)) => {
+                let header = self.take(8)?;
+                self.take(8 * usize::from(header[1]))?;
+                self.addresses.take_if(|_| kind == IPV6_ROUTING);
+                Some(Layer::Protocol(header[0]))
+            }
+            // GRE has a word more for each of a checksum, a key and a sequence number.
+            Layer::Protocol(47) => {
+                let header = self.take(4)?;
+                self.take(4 * (header[0] & 0xB0).count_ones() as usize)?;
+                self.typed(field(header, 2))
+            }
+            Layer::Protocol(UDP) => {
+                let header = self.take(UDP_LEN)?;
+                self.packet_ends_at(start + usize::from(field(header, 4)));
+                // Over IPv6, only a tunnel may go without a checksum.
+                let is_ipv6 = self.addresses.as_ref().is_some_and(|both| both.len() > 8);
+                if field(header, 6) != 0 || is_ipv6 && self.rest().len() <= LONGEST_PADDING {
+                    self.require_checksum(UDP, start, field(header, 6));
+                }
+                let has_room = self.rest().len() >= VXLAN_LEN + ETHERNET_LEN;
+                (has_room && VXLAN_PORTS.contains(&field(header, 2))).then_some(())?;
+                self.take(VXLAN_LEN).and(Some(Layer::Ethernet))
+            }
+            Layer::Protocol(TCP) => {
+                let header = self.take(20)?;
+                self.require_checksum(TCP, start, field(header, 16));
+                self.take(usize::from(header[12] >> 4).saturating_sub(5) * 4).and(None)
+            }
+            Layer::Protocol(protocol @ (ICMP | ICMPV6)) => {
+                let header = self.take(8)?;
+                self.require_checksum(protocol, start, field(header, 2));
+                None
+            }
+            Layer::Protocol(_) => None,
+        }
+    }
+
+    fn typed(&mut self, ether_type: u16) -> Option<Layer> {
+        match ether_type {
+            0x0800 => Some(Layer::Ipv4),
+            0x86DD => Some(Layer::Ipv6),
+            0x8100 | 0x88A8 | 0x9100 => Some(Layer::Vlan),
+            0x8847 | 0x8848 => Some(Layer::Mpls),
+            0x6558 => Some(Layer::Ethernet),
+            _ => {
+                // An IP packet behind an unknown type means that the type is damaged.
+                let ip = self.apparent_ip();
+                self.require(ip.is_none());
+                ip
+            }
+        }
+    }
+
+    /// The IP header that follows, to judge by its version and its length.
+    fn apparent_ip(&self) -> Option<Layer> {
+        let header = self.rest().get(..IPV4_LEN)?;
+        let (layer, len) = match header[0] >> 4 {
+            4 => (Layer::Ipv4, usize::from(ByteOrder::Big.u16(header, 2))),
+            6 => (Layer::Ipv6, IPV6_LEN + usize::from(ByteOrder::Big.u16(header, 4))),
+            _ => return None,
+        };
+        (self.len.checked_sub(self.found.end + len)? <= LONGEST_TRAILER).then_some(layer)
+    }
+
+    /// Every length field must say the same, and no more than the frame has.
+    fn packet_ends_at(&mut self, end: usize) {
+        let first = *self.found.packet_end.get_or_insert(end);
+        self.require(end == first && end <= self.len);
+    }
+
+    /// For the checksum `stored` in a header that begins at `start`.
+    fn require_checksum(&mut self, protocol: u8, start: usize, stored: u16) {
+        let covered = self.found.packet_end.and_then(|end| self.frame.get(start..end));
+        let (Some(covered), Some(addresses), true) =
+            (covered, self.addresses.clone(), self.sums_payload)
+        else {
+            return;
+        };
+        let pseudo = match protocol {
+            ICMP => 0,
+            _ => sum_of(&self.frame[addresses]) + pseudo_header(protocol, covered.len()),
+        };
+        // Linux leaves the rest of the sum to the NIC, and a veth pair never adds it.
+        let is_offloaded = pseudo != 0 && fold(pseudo) == (!stored).to_be_bytes();
+        self.require(is_offloaded || fold(pseudo + sum_of(covered)) == RIGHT);
+    }
+}

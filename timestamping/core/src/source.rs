@@ -1,0 +1,17 @@
+//! Whether a result is measured, emulated or simulated.
+
+use serde::{Deserialize, Serialize};
+
+/// Where packets and their times come from. Later variants are further from reality.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    #[default]
+    Measured,
+    Emulated,
+    Simulated,
+}
+
+impl Source {
+    pub const ALL: [Source; 3] = [Source::Measured, Source::Emulated, Source::Simulated];
+}

@@ -1,0 +1,25 @@
+//! Exact statistics of spans in picoseconds, in memory that does not grow with their number.
+
+mod intervals;
+mod periodic;
+mod selection;
+mod spill;
+mod summary;
+pub mod survey;
+mod tally;
+mod track;
+pub mod trial;
+mod window;
+
+pub use intervals::{BATCHES, BatchMeans, Estimate, Interval, Intervals, uncertainty_of_mean};
+pub use periodic::Periodic;
+pub use selection::{Extent, Selection};
+pub use summary::{Distribution, Histogram, Summary};
+pub use tally::Tally;
+pub use track::{Quantity, Track};
+
+const PICOS_PER_NANO: f64 = 1e3;
+
+fn nanos(picos: i64) -> f64 {
+    picos as f64 / PICOS_PER_NANO
+}

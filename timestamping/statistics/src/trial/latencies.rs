@@ -1,0 +1,200 @@
+//! A trial's latencies: of all samples, of each flow, and without what the tester could have added.
+//!
+//! The first pass tallies them. The attribution needs their floor and median, so it is the second.
+
+use std::path::PathBuf;
+
+use gaplab_timestamping::Time;
+use serde::{Deserialize, Serialize};
+
+use super::attribution::{Attributed, Attribution, Levels};
+use super::flows::Flows;
+use super::sample_file::{CHUNK, SampleFile};
+use super::{Result, Tester, TrialError};
+use crate::{BatchMeans, Distribution, Estimate, Extent, Histogram, Selection, Tally};
+
+const SLOWEST_ONE_IN: u64 = 1_000;
+const FEWEST_SLOWEST: u64 = 5;
+
+/// The groups of the selection. Each flow has two more: as measured, and its least.
+const LEAST: usize = 0;
+const UNTOUCHED: usize = 1;
+const FIRST_FLOW: usize = 2;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LatencyOptions {
+    pub tester: Tester,
+    /// Latencies below it count as negative. It is not subtracted.
+    #[serde(rename = "offset_ns")]
+    pub offset: Time,
+    pub flows: u16,
+    /// The file of all samples, if the latencies are those of probes.
+    pub flows_named_in: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FlowLatencies {
+    pub measured: Distribution,
+    pub least: Distribution,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Latencies {
+    pub measured: Distribution,
+    /// Of each latency less the most that the tester could have added to it.
+    pub least: Option<Distribution>,
+    pub untouched: Option<Distribution>,
+    pub mean: Option<Estimate>,
+    pub negative: u64,
+    /// How many count as the tail, and how many of those are touched.
+    pub slowest: u64,
+    pub slowest_touched: u64,
+    /// Empty for fewer than two.
+    pub flows: Vec<Option<FlowLatencies>>,
+    #[serde(skip)]
+    pub histogram: Histogram,
+}
+
+/// The tally of a file's latencies, with their number.
+pub(super) fn tally(file: &SampleFile, keeps: impl Fn(i64) -> bool) -> Result<(Tally, u64)> {
+    let (mut tally, mut count, mut waiting) = (Tally::default(), 0, Vec::new());
+    file.for_each(|row| {
+        waiting.extend(row.latency().filter(|&latency| keeps(latency)));
+        if waiting.len() == CHUNK as usize {
+            tally.extend(&waiting);
+            count += CHUNK;
+            waiting.clear();
+        }
+    })?;
+    tally.extend(&waiting);
+    Ok((tally, count + waiting.len() as u64))
+}
+
+/// Finds the values of some ranks while a tally gives out its own, ascending.
+pub(super) struct Ranked<const N: usize> {
+    ranks: [u64; N],
+    pub values: [i64; N],
+    passed: u64,
+}
+
+impl<const N: usize> Ranked<N> {
+    pub(super) fn new(ranks: [u64; N]) -> Ranked<N> {
+        Ranked { ranks, values: [0; N], passed: 0 }
+    }
+
+    pub(super) fn add(&mut self, value: i64, count: u64) {
+        for (found, rank) in self.values.iter_mut().zip(self.ranks) {
+            if self.passed < rank {
+                *found = value;
+            }
+        }
+        self.passed += count;
+    }
+}
+
+/// What the first pass finds.
+struct Overview {
+    measured: Distribution,
+    histogram: Histogram,
+    levels: Levels,
+    negative: u64,
+    slowest: u64,
+    /// The lowest latency among the slowest.
+    tail_start: i64,
+}
+
+impl Overview {
+    fn of(file: &SampleFile, offset: i64) -> Result<Option<Overview>> {
+        let (tally, count) = tally(file, |_| true)?;
+        let slowest = (count / SLOWEST_ONE_IN).max(FEWEST_SLOWEST).min(count);
+        let mut ranked =
+            Ranked::new([1, count.div_ceil(10), count.div_ceil(2), count - slowest + 1, count]);
+        let (mut negative, mut is_in_nanoseconds) = (0, true);
+        let summary = tally.finish_with(|latency, times| {
+            ranked.add(latency, times);
+            is_in_nanoseconds &= latency.abs_diff(ranked.values[0]) % 1_000 == 0;
+            negative += if latency < offset { times } else { 0 };
+        });
+        let [min, p10, median, tail_start, max] = ranked.values;
+        Ok(summary.map_err(TrialError::Spill)?.map(|summary| Overview {
+            measured: summary.distribution,
+            histogram: summary.histogram,
+            levels: Levels { extent: Extent { count, min, max, is_in_nanoseconds }, p10, median },
+            negative,
+            slowest,
+            tail_start,
+        }))
+    }
+}
+
+/// How many samples there are of some kind, and how many of them are touched.
+#[derive(Clone, Copy, Default)]
+struct Share {
+    all: u64,
+    touched: u64,
+}
+
+/// None if no sample has a latency.
+pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<Option<Latencies>> {
+    let Some(overview) = Overview::of(file, options.offset.picos().unwrap_or(0))? else {
+        return Ok(None);
+    };
+    let Overview { levels: Levels { extent, .. }, slowest, tail_start, .. } = overview;
+    let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
+    let attribution = Attribution::new(&options.tester, overview.levels)?;
+
+    let (mut mean, mut tail) = (None, [Share::default(); 2]);
+    let groups = Selection::distributions(FIRST_FLOW + 2 * flows.count(), extent, |selection| {
+        let mut batches = BatchMeans::new(extent.count);
+        tail = Default::default();
+        attribution.for_each(file, &flows, |sample| {
+            let excess = sample.latency.abs_diff(extent.min);
+            let least = excess - sample.added as u64;
+            batches.add(sample.latency);
+            selection.add(LEAST, least);
+            if !sample.is_touched {
+                selection.add(UNTOUCHED, excess);
+            }
+            if let Some(flow) = sample.flow {
+                selection.add(FIRST_FLOW + 2 * flow, excess);
+                selection.add(FIRST_FLOW + 2 * flow + 1, least);
+            }
+            if sample.latency >= tail_start {
+                let share = &mut tail[usize::from(sample.latency > tail_start)];
+                share.all += 1;
+                share.touched += u64::from(sample.is_touched);
+            }
+        })?;
+        mean = batches.finish();
+        Ok(())
+    })?;
+
+    // Of the samples that tie for the tail's last places, a fair share is touched.
+    let [tied, above] = tail;
+    let tied_touched =
+        u128::from(tied.touched) * u128::from(slowest - above.all) / u128::from(tied.all);
+    let flow = |pair: &[Option<_>]| Some(FlowLatencies { measured: pair[0]?, least: pair[1]? });
+    Ok(Some(Latencies {
+        measured: overview.measured,
+        least: groups[LEAST],
+        untouched: groups[UNTOUCHED],
+        mean,
+        negative: overview.negative,
+        slowest,
+        slowest_touched: above.touched + tied_touched as u64,
+        flows: groups[FIRST_FLOW..].chunks(2).map(flow).collect(),
+        histogram: overview.histogram,
+    }))
+}
+
+/// Gives out what `analyse_latencies` makes of each latency, in order of arrival.
+pub fn attribute_each(
+    file: &SampleFile,
+    options: &LatencyOptions,
+    visit: impl FnMut(Attributed),
+) -> Result<()> {
+    let Some(overview) = Overview::of(file, 0)? else { return Ok(()) };
+    let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
+    Attribution::new(&options.tester, overview.levels)?.for_each(file, &flows, visit)
+}
