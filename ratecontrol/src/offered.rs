@@ -1,6 +1,7 @@
 //! Compares the gaps that a sender really made with those of its schedule.
 
 use gaplab_timestamping::Time;
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 /// Each doubling of a gap has 2⁷ bins, so that none is wider than 0.8 %.
@@ -70,7 +71,7 @@ impl Serialize for GapDistance {
 }
 
 /// The gaps inside bursts, and how long they were meant to be and really were in all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct BurstGaps {
     pub gaps: u64,
     pub intended_ns: Time,

@@ -1,6 +1,7 @@
 //! Software pacing: a deadline for each frame, with a bounded catch-up after a stall.
 
 use gaplab_timestamping::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Departure, Pattern};
@@ -11,7 +12,7 @@ const INSTALMENT: f64 = 0.125;
 const LEAST_INSTALMENT_NS: f64 = 400.0;
 
 /// A delay of over `after_ns` is paid off with a smaller share of each gap, to spare the device.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LongDelay {
     pub after_ns: Time,
@@ -66,7 +67,7 @@ impl Pacer {
 }
 
 /// How well a sender kept to its schedule.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Punctuality {
     /// From the first departure to the last, as the schedule had them.
     pub intended_ns: Time,

@@ -1,13 +1,14 @@
 //! The schedule: each frame's intended departure, as an absolute time so that nothing drifts.
 
 use gaplab_timestamping::{Intended, Time};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pattern::{Gaps, Pattern};
 
 const RATES: std::ops::RangeInclusive<f64> = 1e-3..=1e10;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Load {
     pub pattern: Pattern,

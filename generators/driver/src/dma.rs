@@ -3,12 +3,13 @@
 
 use std::ptr::NonNull;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Result, fail};
 
 /// What the memory turned out to be, whatever was asked for.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct MemoryFacts {
     pub page_size: usize,
     /// None without an IOMMU, or where the mapping is not ours.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub(crate) const VFIO_DRIVER: &str = "vfio-pci";
@@ -13,10 +14,11 @@ const QEMU_SUBSYSTEM: u32 = 0x1AF4;
 const DEVICES: &str = "/sys/bus/pci/devices";
 
 /// An address in its full form, such as `0000:03:00.0`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[schemars(inline)]
 pub struct PciAddress(String);
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PciFacts {
     pub address: PciAddress,
     pub vendor: u16,

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use gaplab_timestamping::ethernet::MAX_SIZE;
 use gaplab_timestamping::{Source, Time};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Arguments, Claimed, Incoming, MemoryFacts, Result, refuse};
@@ -100,7 +101,7 @@ pub struct Latched {
     pub sequence: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Counters {
     /// Frames that arrived but found no room.
     pub missed: u64,
@@ -141,7 +142,7 @@ impl Counters {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StampOrigin {
     /// The engine reads the clock as it hands a batch to the port, or takes one.
@@ -157,7 +158,7 @@ pub enum StampOrigin {
     Card,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Feature {
     /// Obeys `Marks::OWN_FCS`.
@@ -174,7 +175,7 @@ pub enum Feature {
     ObeysPause,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct PortInfo {
     pub name: String,
     pub driver: String,
@@ -215,7 +216,7 @@ impl PortInfo {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PortOptions {
     pub tx_queues: usize,

@@ -1,5 +1,6 @@
 //! Accounts for every packet of a trial by its sequence number, in constant memory.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// Two numbers this close belong to one sequence, which chance all but rules out.
@@ -28,7 +29,7 @@ pub enum CorruptArrival {
     Old(Arrival),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Counts {
     /// Distinct packets, the reordered among them.
     pub received: u64,

@@ -1,5 +1,6 @@
 use std::ops::{Add, AddAssign, Div, Mul, Neg, Sub};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const FRACTION_BITS: u32 = 32;
@@ -9,7 +10,8 @@ const UNITS_PER_SECOND: i128 = 1_000_000_000 << FRACTION_BITS;
 /// An instant or a span, in units of 2^-32 ns.
 ///
 /// Nanoseconds, OSNT's 2^-32 s and Exablaze's 2^-40 s are all exact in it, and so are dates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "f64", inline, description = "")]
 pub struct Time(i128);
 
 impl Time {

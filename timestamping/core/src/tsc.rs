@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Time;
@@ -107,7 +108,7 @@ pub struct ClockWatch {
 }
 
 /// How the clocks behaved while they were watched.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, JsonSchema)]
 pub struct ClockReport {
     pub tsc_hz: f64,
     pub watched_ns: Time,

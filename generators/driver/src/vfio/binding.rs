@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::container::{group_file, open_group};
@@ -18,7 +19,7 @@ use crate::{Context, Result, fail, refuse};
 /// Emptied at boot, which also undoes a binding.
 const STATE_FOLDER: &str = "/run/gaplab";
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BindRequest {
     /// A PCI address, or the name of the NIC's interface.

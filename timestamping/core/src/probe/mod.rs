@@ -47,6 +47,9 @@ pub const PARITY_AT: usize = 14;
 const TAG_AT: usize = 15;
 pub const CONSTANT_AT: usize = 17;
 
+/// In a trial's samples, the flow lies above this many bits of the sequence number.
+pub const SAMPLE_FLOW_SHIFT: u32 = 48;
+
 const FLOW_BITS: u16 = 0x07FF;
 const WARM_UP_BIT: u16 = 1 << 13;
 const SOURCE_SHIFT: u32 = 14;

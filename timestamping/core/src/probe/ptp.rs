@@ -1,5 +1,6 @@
 //! Probes that pass for PTP frames, since most NICs stamp no others.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -20,7 +21,7 @@ pub(super) const FORM_BITS: u16 = LAYER_2_BIT | UDP_BIT;
 
 /// Where a probe puts the few bytes of a PTP Sync header that a NIC looks at. The header's sequence
 /// id is the low half of the probe's number, which is big-endian here and ends with that id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum PtpForm {
     /// In place of the IP header.
