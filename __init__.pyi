@@ -1,11 +1,11 @@
+from .analysis.campaigns import analyze_all as analyze_all
+from .analysis.files import analyze as analyze
+from .analysis.files import latency as latency
 from .analysis.report.results import figures as figures
 from .analysis.report.results import report as report
-from .analysis.statistics.campaigns import analyze_all as analyze_all
-from .analysis.statistics.captures import analyze as analyze
-from .analysis.statistics.comparison import compare as compare
-from .analysis.statistics.stored import analyze_trial as analyze_trial
-from .analysis.statistics.taps import latency as latency
 from .analysis.store.runs import open_run as open_run
+from .analysis.stored import analyze_trial as analyze_trial
+from .analysis.stored import compare as compare
 from .experiments.calibrate import calibrate_cables as calibrate_cables
 from .experiments.calibrate import calibrate_loopback as calibrate_loopback
 from .experiments.clocks import calibrate_clocks as calibrate_clocks

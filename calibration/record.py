@@ -11,6 +11,7 @@ from pydantic import Field, computed_field
 from ..analysis.statistics.offsets import CALIBRATION_MIB, check_figures
 from ..analysis.store.runs import write_json
 from ..schema.cable import Cable, delay_ns
+from ..schema.enums import Method, TimestampSource
 from ..schema.errors import InputError
 from ..schema.files import reading_json
 from ..schema.model import Record
@@ -18,7 +19,7 @@ from ..schema.quantities import show_time
 from ..schema.source import Source
 from ..schema.statistics import COVERAGE_95, Estimate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "calibration.json"
 _CLASSES = {"hardware devices": 100, "software devices": 1000}
 
@@ -32,14 +33,23 @@ class Tester(Record):
     receiving_port: str
     drivers: str
     link_speed: str
-    stamps: str
-    rate_control: str
+    tx_stamps: TimestampSource
+    rx_stamps: TimestampSource
+    rate_control: Method
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def stamps(self) -> str:
+        """Both sources in words, for people."""
+        return f"{self.tx_stamps} out, {self.rx_stamps} in"
 
     def differences(self, here: "Tester") -> list[str]:
+        sources = {"tx_stamps", "rx_stamps"}
+        then, now = self.model_dump(exclude=sources), here.model_dump(exclude=sources)
         return [
-            f"{name.replace('_', ' ')} was {value} and is {getattr(here, name)}"
-            for name, value in self
-            if value != getattr(here, name)
+            f"{name.replace('_', ' ')} was {then[name]} and is {now[name]}"
+            for name in then
+            if then[name] != now[name]
         ]
 
 
@@ -89,13 +99,25 @@ class Calibration(Record):
 
     def _points_for(self, size: int) -> list[Point]:
         """NICs stamp a frame's first bit, so only their offset holds for other sizes."""
-        any_size = self.tester.stamps == "hardware out, hardware in"
-        return [one for one in self.points if one.size == size] or (self.points if any_size else [])
+        points = [point for point in self.points if point.size == size]
+        if (
+            not points
+            and self.tester.tx_stamps == self.tester.rx_stamps == TimestampSource.HARDWARE
+        ):
+            return self.points
+        return points
 
     def correction(self, size: int, rate_pps: float, cables: Sequence[Cable]) -> Estimate:
         """k at the nearest load, and the time through `cables`."""
-        point = min(self._points_for(size), key=lambda one: abs(math.log(one.rate_pps / rate_pps)))
-        return point.offset_ns.plus(delay_ns(cables, self.velocity_factor))
+        points = self._points_for(size)
+        nearest = min(points, key=lambda point: abs(math.log(point.rate_pps / rate_pps)))
+        return nearest.offset_ns.plus(delay_ns(cables, self.velocity_factor))
+
+
+def _sources_of_format_1(stamps: object) -> dict[str, str]:
+    """That format has them only in words, such as `kernel out, kernel in`."""
+    tx_stamps, _, rx_stamps, _ = str(stamps).split()
+    return {"tx_stamps": tx_stamps, "rx_stamps": rx_stamps}
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -110,28 +132,30 @@ def read_calibration(path: Path) -> Calibration:
     ) as stored:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{file} was made by a later gaplab: upgrade to use it.")
+        if stored["format_version"] == 1:
+            stored["tester"] |= _sources_of_format_1(stored["tester"]["stamps"])
         calibration = Calibration.model_validate(stored)
         for point in calibration.points:
             check_figures(point.offset_ns, calibration.velocity_factor)
         return calibration
 
 
-def _shelf() -> Path:
+def _calibrations_folder() -> Path:
     home = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
     return Path(home, "gaplab", "calibrations")
 
 
 def keep(calibration: Calibration) -> Path:
     """Puts it where experiments look. Earlier ones stay."""
-    _shelf().mkdir(parents=True, exist_ok=True)
-    file = _shelf() / f"{calibration.made.astimezone(UTC):%Y-%m-%d-%H%M%S-%f}.json"
+    _calibrations_folder().mkdir(parents=True, exist_ok=True)
+    file = _calibrations_folder() / f"{calibration.made.astimezone(UTC):%Y-%m-%d-%H%M%S-%f}.json"
     write_json(file, calibration)
     return file
 
 
 def kept() -> Iterator[tuple[Path, Calibration | InputError]]:
     """The newest first."""
-    for file in sorted(_shelf().glob("*.json"), reverse=True):
+    for file in sorted(_calibrations_folder().glob("*.json"), reverse=True):
         try:
             yield file, read_calibration(file)
         except InputError as error:

@@ -15,7 +15,7 @@ from .options import Json, Quiet
 from .output import conclude, print_json, print_table
 
 if TYPE_CHECKING:
-    from ..analysis.statistics.findings import Findings
+    from ..analysis.files import FileResult
 
 _FILES = "pcap, pcapng, ERF, mscap, a column of times, a histogram or an OSNT log; - is a pipe."
 _STAMPS = (
@@ -48,31 +48,31 @@ Interface = Annotated[int | None, Option(metavar="N", help="Default: all of the 
 @dataclass
 class _Results:
     out: Path | None
-    each: "list[Findings]" = field(default_factory=list)
+    each: "list[FileResult]" = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
-        files = [one.to_dict() for one in self.each]
-        together = {"packets": sum(one.packets for one in self.each), "files": files}
+        files = [result.to_dict() for result in self.each]
+        together = {"packets": sum(result.packets for result in self.each), "files": files}
         return files[0] if len(files) == 1 else together
 
     def show(self) -> None:
-        for one in self.each:
-            print_table(one.table())
+        for result in self.each:
+            print_table(result.table())
         if self.out:
             print(f"Report: {self.out / 'report.html'}")
 
 
-def _conclude(findings: "Iterable[Findings]", out: Path | None, as_json: bool) -> None:
-    from ..analysis.statistics.findings import Findings, check_report_folder
+def _conclude(findings: "Iterable[FileResult]", out: Path | None, as_json: bool) -> None:
+    from ..analysis.files import FileResult, check_report_folder
 
     def work() -> _Results:
         check_report_folder(out)
         results, interrupted = _Results(out), False
         try:
-            for one in findings:
-                results.each.append(one)
+            for result in findings:
+                results.each.append(result)
         except Interrupted as interruption:
-            assert isinstance(interruption.result, Findings)
+            assert isinstance(interruption.result, FileResult)
             results.each.append(interruption.result)
             interrupted = True
         if out:
@@ -195,13 +195,13 @@ def report(
     if out or len(results) == 1:
         pages = [gaplab.report(*results, out=out)]
     else:
-        pages = [gaplab.report(one) for one in results if isinstance(one, Run)]
+        pages = [gaplab.report(result) for result in results if isinstance(result, Run)]
     comparisons = [gaplab.compare(results[0], other) for other in results[1:]]
     if as_json:
-        verdicts = [one.differ for one in comparisons if one.differ is not None]
+        verdicts = [pair.differ for pair in comparisons if pair.differ is not None]
         compared = {
             "differ": any(verdicts) if verdicts else None,
-            "comparisons": [one.to_dict() for one in comparisons],
+            "comparisons": [comparison.to_dict() for comparison in comparisons],
         }
         return print_json({"reports": [*map(str, pages)]} | (compared if comparisons else {}))
     for comparison in comparisons:

@@ -202,7 +202,6 @@ class Lab:
         """As the ports are open now."""
         host, twins = self.run.info.host, self.testbed.twins
         tx, rx = self.bench.ports[0], self.bench.ports[-1]
-        stamps = _stamps_of(self.bench.ports)
         uses_kernel = not tx.memory or not rx.memory
 
         def named(port: PortInfo, engine: Engine) -> str:
@@ -216,7 +215,8 @@ class Lab:
             receiving_port=named(rx, self.bench.rig.receiver),
             drivers=f"{tx.driver} to {rx.driver}",
             link_speed=show_bps(tx.link_bps) if tx.link_bps else "unknown",
-            stamps=stamps,
+            tx_stamps=tx.tx_stamps.replace("latch", "hardware"),
+            rx_stamps=rx.rx_stamps.replace("latch", "hardware"),
             rate_control=rate_control,
         )
 
@@ -485,7 +485,3 @@ def _add_flows(
             )
             for stream, pps, sent, packets in parts
         ]
-
-
-def _stamps_of(ports: list[PortInfo]) -> str:
-    return f"{ports[0].tx_stamps} out, {ports[-1].rx_stamps} in".replace("latch", "hardware")

@@ -8,6 +8,9 @@ from .model import Record
 
 COVERAGE_95 = 1.96
 
+Interval = tuple[float | None, float | None]
+"""At 95 %. An end is None where the samples are too few to bound it."""
+
 
 class Distribution(Record):
     """In nanoseconds. Percentiles are exact and nearest-rank; `std` divides by n − 1."""
@@ -46,7 +49,7 @@ class Tail(Record):
     """What the tester's own stalls may have done to the latencies."""
 
     touched: int
-    """Samples whose stamps a stall could have moved. They stay in all other figures."""
+    """Samples whose timestamps a stall could have moved. They stay in all other figures."""
     untouched_ns: Distribution | None
     least_ns: Distribution | None = None
     """Of all samples, each less the most that stalls and their catch-up could have added to it."""
@@ -80,12 +83,28 @@ class FlowStatistics(Record):
     """As a trial's `tail` has it."""
 
 
-class TrialStatistics(Record):
-    rate_error: float | None = None
-    """Of the arrivals against the schedule, relatively."""
+class LatencyStatistics(Record):
+    """As the native code reports them, under the same names, with any offset taken off."""
+
+    latency_ns: Distribution | None = None
+    latency_intervals_ns: dict[str, Interval] | None = None
+    """Of the mean and each percentile. In a result they include the offset's uncertainty."""
+    ipdv_ns: Distribution | None = None
+    """RFC 3393: each latency less that of the packet sent before it."""
+    negative_latencies: int | None = None
+
+
+class Statistics(LatencyStatistics):
+    """What trials and files have in common."""
+
     gaps_ns: Distribution | None = None
+    gaps_intervals_ns: dict[str, Interval] | None = None
+    gaps_left_out: int | None = None
+    """Those between arrivals that were not sent one after the other."""
     longest_silence_ns: float | None = None
     """The longest time between two arrivals, whether packets are missing between them or not."""
+    rate_error: float | None = None
+    """Of the arrivals against the schedule, relatively."""
     gap_error_ns: Distribution | None = None
     """Of |gap − intended gap|."""
     mse_ns2: float | None = None
@@ -93,18 +112,18 @@ class TrialStatistics(Record):
     distance: float | None = None
     """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
 
+
+class TrialStatistics(Statistics):
     stamp_yield: float | None = None
     """The share of the probes, or else of the packets that arrived, that got both stamps."""
     granularity_ns: float | None = None
-    """The stamps' step."""
+    """The timestamps' step."""
     stamp_uncertainty_ns: float = 0
     """What rounding and the conversion between clocks leave in the mean latency, at 95 %."""
     raw_latency_ns: Distribution | None = None
     correction_ns: Estimate | None = None
     """What calibration took off the latency, cables included."""
     offset_ns: Estimate | None = None
-    latency_ns: Distribution | None = None
-    """Less the correction, if a calibration applied."""
     mean_latency_ns: Estimate | None = None
     negative_latencies: int = 0
     tail: Tail | None = None

@@ -8,6 +8,7 @@ from ..statistics.captures import Analysis
 from ..statistics.findings import Findings
 from . import plots
 from .figure import Figure, new_figure
+from .findings_table import findings_table
 from .page import Section
 
 _MEANINGS = {
@@ -42,4 +43,4 @@ def capture_section(found: Findings) -> Section:
     for name, distribution in [("gaps", found.gaps_ns), ("latency", found.latency_ns)]:
         if distribution and found.answer:
             figures += _figures(found, found.answer, name)
-    return Section(found.table(), figures=figures)
+    return Section(findings_table(found), figures=figures)

@@ -13,6 +13,7 @@ from ..statistics.findings import Findings
 from ..statistics.percentiles import supported
 from ..statistics.stored import is_valid
 from . import plots
+from .comparison_table import comparison_table
 from .figure import Figure, new_figure, time_unit
 from .findings_table import show_ns
 from .page import Section
@@ -53,7 +54,7 @@ def comparison_section(comparison: Comparison, number: int = 2) -> Section:
     )
     drawn = list(islice(drawable, _MOST_DRAWN))
     figures = [_overlays(comparison, drawn, f"comparison-{number}")] if drawn else []
-    return Section(comparison.table(), figures=figures)
+    return Section(comparison_table(comparison), figures=figures)
 
 
 def _load_figure(loads: list[tuple[float, Findings]], source: Source) -> Figure:

@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 
 from ...schema.quantities import show_pps, show_time
-from ...schema.statistics import Distribution, Estimate
-from ...schema.table import Table, show_estimate, show_mse
-from ..statistics.answers import Interval
+from ...schema.statistics import Distribution, Estimate, Interval
+from ...schema.table import NO_VALUE, Table, show_estimate, show_mse
 from ..statistics.findings import Findings
 from ..statistics.percentiles import has_samples_for
-
-_UNKNOWN = "–"
+from .latency_table import DISTRIBUTIONS, FIGURES
 
 
 def show_ns(value: float | None) -> str:
-    return _UNKNOWN if value is None else f"{value:,.1f} ns"
+    return NO_VALUE if value is None else f"{value:,.1f} ns"
 
 
 def show_interval(interval: Interval | None) -> str:
@@ -28,25 +26,34 @@ def _cells(distribution: Distribution) -> dict[str, str]:
     return {name: show_ns(values[name]) for name in shown} | {"count": f"{distribution.count:,}"}
 
 
-def _remarks(found: Findings) -> Iterator[str]:
-    offset = Estimate(value=found.offset_ns or 0, uncertainty=found.offset_uncertainty_ns or 0)
-    floor = f"(the stamps' floor is {show_mse(found.mse_floor_ns2)})"
-    silence = found.longest_silence_ns or 0
+def _figures(found: Findings) -> Iterator[str]:
+    if found.rate_pps:
+        yield f"rate {show_pps(found.rate_pps, 8)}"
+    if found.rate_error is not None:
+        yield f"rate error {found.rate_error * 1e6:+.1f} ppm"
+    if found.mse_ns2 is not None:
+        floor = show_mse(found.mse_floor_ns2)
+        yield f"MSE {show_mse(found.mse_ns2)} (the stamps' floor is {floor})"
+    if found.distance is not None:
+        yield f"distance from the pattern {found.distance:.4f}"
     # Where no packet is missing, the longest gap says it already.
-    is_hole = silence > (found.gaps_ns.max + found.resolution_ns if found.gaps_ns else 0)
-    facts = {
-        "rate": found.rate_pps and show_pps(found.rate_pps, 8),
-        "rate error": found.rate_error is not None and f"{found.rate_error * 1e6:+.1f} ppm",
-        "MSE": found.mse_ns2 is not None and f"{show_mse(found.mse_ns2)} {floor}",
-        "distance from the pattern": found.distance is not None and f"{found.distance:.4f}",
-        "longest silence": is_hole and show_time(silence),
-        "offset": found.offset_ns is not None
-        and (show_estimate(offset) if offset.uncertainty else show_time(offset.value, 6)),
-        "resolution": f"{found.resolution_ns:,.4g} ns"
-        if found.resolution_ns < 1
-        else show_time(found.resolution_ns),
-    }
-    yield "; ".join(f"{name} {text}" for name, text in facts.items() if text)
+    longest_gap_ns = found.gaps_ns.max + found.resolution_ns if found.gaps_ns else 0
+    if found.longest_silence_ns and found.longest_silence_ns > longest_gap_ns:
+        yield f"longest silence {show_time(found.longest_silence_ns)}"
+    for name, show in FIGURES.items():
+        if text := show(found):
+            yield f"{name} {text}"
+    if found.offset_ns is not None and found.offset_uncertainty_ns:
+        offset = Estimate(value=found.offset_ns, uncertainty=found.offset_uncertainty_ns)
+        yield f"offset {show_estimate(offset)}"
+    elif found.offset_ns is not None:
+        yield f"offset {show_time(found.offset_ns, 6)}"
+    step_ns = found.resolution_ns
+    yield f"resolution {step_ns:,.4g} ns" if step_ns < 1 else f"resolution {show_time(step_ns)}"
+
+
+def _remarks(found: Findings) -> Iterator[str]:
+    yield "; ".join(_figures(found))
     counts = {
         "micro-bursts": found.micro_bursts,
         "lost": found.lost,
@@ -56,19 +63,18 @@ def _remarks(found: Findings) -> Iterator[str]:
         "gaps left out": found.gaps_left_out or None,
     }
     yield "; ".join(f"{name} {count:,}" for name, count in counts.items() if count is not None)
-    for name, one in (found.periodic or {}).items():
+    for name, disturbance in (found.periodic or {}).items():
         yield (
-            f"A disturbance adds about {show_time(one.size_ns, 3)} to the {name} every "
-            f"{show_time(one.period_ns)} ({one.events:,} events)."
+            f"A disturbance adds about {show_time(disturbance.size_ns, 3)} to the {name} every "
+            f"{show_time(disturbance.period_ns)} ({disturbance.events:,} events)."
         )
 
 
 def findings_table(found: Findings) -> Table:
-    quantities = [
+    quantities: list[tuple[str, Distribution | None, dict[str, Interval] | None]] = [
         ("gaps", found.gaps_ns, None if found.latency_ns else found.gaps_intervals_ns),
         ("|gap error|", found.gap_error_ns, None),
-        ("latency", found.latency_ns, found.latency_intervals_ns),
-        ("IPDV", found.ipdv_ns, None),
+        *((name, *column_of(found)) for name, column_of in DISTRIBUTIONS.items()),
     ]
     header: list[str] = [""]
     columns: list[dict[str, str]] = []

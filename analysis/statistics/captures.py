@@ -1,25 +1,23 @@
 """`gaplab analyze`: the gaps and latency in one file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from pydantic import Field
 
-from ...schema.errors import InputError, unknown
-from ...schema.patterns import Pattern
-from ...schema.quantities import Rate
+from ...schema.errors import InputError
 from ...schema.source import Source
-from ...schema.traffic import check_seed
+from ...schema.statistics import Statistics
 from ..store.expected import Expected
-from .answers import watching
-from .findings import Findings, check_interface, check_report_folder, parse_resolution
-from .offsets import Calibration, Offset, total_offset
+from .answers import OnPackets
+from .findings import Findings, add_disturbance, explain_latency, warn_if_coarse
+from .options import CaptureOptions
+from .shared import statistics_from
 from .survey import Series, Survey, survey
 
 # Further apart than this, a probe's departure and its arrival are not on one clock.
 _PLAUSIBLE_LATENCY_NS = 10e9
-_VALUES = ["times", "gaps", "latency"]
 _LISTED_INTERFACES = 8
 
 
@@ -40,49 +38,39 @@ class Analysis(Findings):
     answer: Survey = Field(exclude=True, repr=False)
 
 
-def analyze(
-    file: str | Path,
-    *,
-    rate: str | float | None = None,
-    pattern: str | None = None,
-    seed: int | None = None,
-    link_speed: str | None = None,
-    stamps: str | None = None,
-    id: str | None = None,
-    offset: Offset | None = None,
-    calibration: Calibration | None = None,
-    cable: Sequence[str | float] | str | float = (),
-    interface: int | None = None,
-    all_packets: bool = False,
-    values: str | None = None,
-    unit: str | None = None,
-    resolution: str | float | None = None,
-    out: str | Path | None = None,
-    quiet: bool = False,
+def analyze_capture(
+    path: Path, options: CaptureOptions, on_packets: OnPackets | None = None
 ) -> Analysis:
-    """Exact statistics of a capture, a column of times, a histogram or an OSNT log.
-
-    With `rate`, also how well it kept to that. If the file holds gaplab's probes, they alone count,
-    unless `all_packets` is set. Times given as numbers are in nanoseconds, and lengths in metres.
-    """
-    path, expected = Path(file), _expected(rate, pattern, seed, link_speed)
-    correction, step_ns = total_offset(offset, calibration, cable), parse_resolution(resolution)
-    if values is not None and values.lower() not in _VALUES:
-        raise unknown("kind of values", values, _VALUES)
-    check_report_folder(out)
     read = partial(
         survey,
-        expected=expected,
-        offset_ns=correction.value if correction else 0,
-        interface=check_interface(interface),
-        ignore_probes=all_packets,
-        stamps=stamps,
-        id=id,
-        values=values and values.lower(),
-        unit=unit,
+        expected=options.expected,
+        offset_ns=options.offset_ns,
+        interface=options.interface,
+        ignore_probes=options.all_packets,
+        stamps=options.stamps,
+        id=options.id,
+        values=options.values,
+        unit=options.unit,
     )
-    with watching(path.name, quiet) as on_packets:
-        found = read(path, seeks_periods=True, on_packets=on_packets)
+    found = read(path, seeks_periods=True, on_packets=on_packets)
+    _check_packets(path, found, options.interface)
+    found.set_resolution(options.resolution_ns)
+    series = found.series
+    latency = series.latency if series and _has_one_clock(found, series) else None
+    statistics = statistics_from(found, options.expected, latency, options.correction)
+    analysis = describe(path, found, statistics, options.expected, options.resolution_ns)
+    analysis.read_again = partial(read, path.absolute())
+    if series:
+        analysis.notes += _numbering_notes(found, series, options)
+    if series and series.has_departures and not latency:
+        analysis.notes.append("There is no latency: the probes were stamped by another clock.")
+    if latency and _is_stamped_by_hosts(found):
+        analysis.notes.append("Latency holds only if one host sent and captured.")
+    explain_latency(analysis, series.quantities if series else {}, options.correction)
+    return analysis
+
+
+def _check_packets(path: Path, found: Survey, interface: int | None) -> None:
     if not found.packets:
         if found.interrupted:
             raise KeyboardInterrupt
@@ -93,43 +81,36 @@ def analyze(
         raise InputError(
             f"{path} has no timed packet on interface {interface}: it has {_interfaces(found)}."
         )
-    analysis = describe(path, found, expected, step_ns)
-    analysis.read_again = partial(read, path.absolute())
-    if series := found.series:
-        analysis.notes += _numbering_notes(found, series, id, all_packets)
-        _add_latency(analysis, series)
-    analysis.take_offset(correction)
-    return analysis.conclude(out)
 
 
-def _expected(
-    rate: str | float | None, pattern: str | None, seed: int | None, link_speed: str | None
-) -> Expected | None:
-    if rate is None:
-        if pattern is not None or seed is not None:
-            raise InputError("A pattern or seed means nothing without its rate: add --rate.")
-        return None
-    check_seed(seed)
-    link = None if link_speed is None else Rate.parse(link_speed)
-    if link and (link.unit != "bps" or not 1e3 <= link.value <= 1e13):
-        raise InputError(f"'{link_speed}' is no link speed: write it like 10Gbps.")
-    asked = Rate.parse(rate)
-    if asked.unit in ("%", "max"):
-        if not link:
-            raise InputError(f"A rate of {rate} needs the link's speed: add --link-speed 10Gbps.")
-        asked = Rate(link.value * (asked.value / 100 if asked.unit == "%" else 1), "bps")
-    link_bps = int(link.value) if link else None
-    return Expected(Pattern.parse(pattern or "cbr"), asked.value, asked.unit, seed, link_bps)
+def _is_from_osnt(found: Survey) -> bool:
+    return (found.file.stamps or "").startswith("osnt")
+
+
+def _is_stamped_by_hosts(found: Survey) -> bool:
+    return found.trials > 0 and not _is_from_osnt(found)
+
+
+def _has_one_clock(found: Survey, series: Series) -> bool:
+    """Whether there are departures, on the same clock as the arrivals."""
+    latency_ns = series.latency and series.latency.latency_ns
+    if not series.has_departures or not latency_ns:
+        return False
+    return not _is_stamped_by_hosts(found) or abs(latency_ns.p50) <= _PLAUSIBLE_LATENCY_NS
 
 
 def describe(
-    path: Path, found: Survey, expected: Expected | None, resolution_ns: float | None = None
+    path: Path,
+    found: Survey,
+    statistics: Statistics,
+    expected: Expected | None,
+    resolution_ns: float | None,
 ) -> Analysis:
-    """All but the latency."""
+    """Adds to the `statistics` what is known of the file and its gaps."""
     first, last = map(_seconds, found.ends_ps) if found.ends_ps else (None, None)
-    found.set_resolution(resolution_ns)
     has_several = len(found.interfaces) > 1
     analysis = Analysis(
+        **dict(statistics),
         name=path.name,
         file=path,
         format=found.file.format,
@@ -152,18 +133,21 @@ def describe(
         if is_converted and not resolution_ns and analysis.resolution_ns < 1000:
             analysis.resolution_ns = 1000
             analysis.notes.append("The times are whole microseconds, though the file allows finer.")
-        _add_gaps(analysis, series, expected)
+        _describe_series(analysis, series)
     return analysis
 
 
 def _seconds(picoseconds: int) -> str:
     whole, fraction = divmod(abs(picoseconds), 10**12)
-    return f"{'-' * (picoseconds < 0)}{whole}.{fraction:012}".removesuffix("000")
+    sign = "-" if picoseconds < 0 else ""
+    return f"{sign}{whole}.{fraction:012}".removesuffix("000")
 
 
 def _interfaces(found: Survey) -> str:
     listed = [str(number) for number in sorted(found.interfaces)][:_LISTED_INTERFACES]
-    return ", ".join(listed + ["…"] * (len(found.interfaces) > len(listed))) or "none"
+    if len(found.interfaces) > len(listed):
+        listed.append("…")
+    return ", ".join(listed) or "none"
 
 
 def _left_out_notes(found: Survey) -> Iterator[str]:
@@ -181,9 +165,7 @@ def _left_out_notes(found: Survey) -> Iterator[str]:
         )
 
 
-def _numbering_notes(
-    found: Survey, series: Series, id: str | None, all_packets: bool
-) -> Iterator[str]:
+def _numbering_notes(found: Survey, series: Series, options: CaptureOptions) -> Iterator[str]:
     if series.counts:
         if series.counts.stale:
             yield f"{series.counts.stale:,} packets are too late to tell from duplicates."
@@ -192,9 +174,9 @@ def _numbering_notes(
             trial = f"the largest of {found.trials} trials" if found.trials > 1 else "one trial"
             which = f"the probes of {trial}" if found.trials else "the numbered packets"
             yield f"These are {which}; --all-packets adds the other {others:,}."
-    elif id is not None and not all_packets:
-        yield f"The field {id} does not count up, so loss is not known: check --id."
-    elif (found.file.stamps or "").startswith("osnt"):
+    elif options.id is not None and not options.all_packets:
+        yield f"The field {options.id} does not count up, so loss is not known: check --id."
+    elif _is_from_osnt(found):
         hint = f"--id {found.file.likely_id}" if found.file.likely_id else "--id"
         yield (
             "OSNT drops packets on the way to its host, and without sequence numbers each drop "
@@ -202,52 +184,36 @@ def _numbering_notes(
         )
 
 
-def _add_gaps(analysis: Analysis, series: Series, expected: Expected | None) -> None:
+def _describe_series(analysis: Analysis, series: Series) -> None:
     analysis.analyzed, analysis.rate_pps = series.packets, series.rate_pps
-    analysis.longest_silence_ns = series.longest_silence_ns
     if series.counts:
         analysis.lost, analysis.corrupt = series.missing, series.counts.corrupt
         analysis.duplicates, analysis.reordered = series.counts.duplicates, series.counts.reordered
-    if not (gaps := series.quantities.get("gaps")):
-        if expected:
+    gaps, errors = series.quantities.get("gaps"), series.quantities.get("gap_errors")
+    if not gaps:
+        if analysis.expected:
             analysis.notes.append("There are no gaps to compare with --rate.")
         return
-    errors = series.quantities.get("gap_errors")
-    analysis.gaps_ns, analysis.gaps_intervals_ns = gaps.distribution, gaps.intervals
-    analysis.gaps_left_out = series.gaps_left_out
     # A pattern may be periodic itself, and its errors leave that out.
-    analysis.take_periodic("gaps", errors if errors and errors.intervals else gaps)
+    add_disturbance(analysis, "gaps", errors if errors and errors.intervals else gaps)
     if gaps.negative:
         analysis.notes.append(f"Time runs backwards at {gaps.negative:,} packets.")
     if series.gaps_left_out and not series.counts:
         analysis.notes.append("The clock leaps by months, which spoils the rate but no gap.")
-    analysis.warn_if_coarse(gaps.distribution.mean, "these gaps")
-    if not expected:
-        return
+    warn_if_coarse(analysis, gaps.distribution.mean, "these gaps")
+    if analysis.expected:
+        _describe_schedule(analysis, series, analysis.expected)
+
+
+def _describe_schedule(analysis: Analysis, series: Series, expected: Expected) -> None:
     if series.mean_intended_gap_ns is None:
         analysis.notes.append("The sequence numbers leap too far to compare with the pattern.")
         return
-    analysis.pattern, analysis.rate_error = str(expected.pattern), series.rate_error
-    analysis.intended_gap_ns = series.mean_intended_gap_ns
+    analysis.pattern, analysis.intended_gap_ns = str(expected.pattern), series.mean_intended_gap_ns
     if series.fit:
-        analysis.mse_ns2, analysis.micro_bursts = series.fit.mse_ns2, series.fit.micro_bursts
-        analysis.gap_error_ns = series.fit.gap_error_ns
-        # Each of a gap's two stamps is off by up to a step, evenly.
+        # Each of a gap's two timestamps is off by up to a step, evenly.
         analysis.mse_floor_ns2 = analysis.resolution_ns**2 / 6
     else:
         analysis.notes.append(
             "This pattern's MSE needs gaplab's probes, and if it is random its --seed."
         )
-    analysis.distance = analysis.answer.distance_from(expected)
-
-
-def _add_latency(analysis: Analysis, series: Series) -> None:
-    if not series.has_departures:
-        return
-    by_hosts = analysis.answer.trials and not (analysis.stamps or "").startswith("osnt")
-    if not series.latency_ns or (by_hosts and abs(series.latency_ns.p50) > _PLAUSIBLE_LATENCY_NS):
-        analysis.notes.append("There is no latency: the probes were stamped by another clock.")
-        return
-    analysis.take_latency(series.quantities)
-    if by_hosts:
-        analysis.notes.append("Latency holds only if one host sent and captured.")

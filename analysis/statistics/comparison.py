@@ -10,11 +10,9 @@ from pydantic import Field, computed_field
 
 from ...schema.errors import InputError
 from ...schema.model import Record
-from ...schema.quantities import show_pps, show_time
 from ...schema.source import Source
-from ...schema.table import Table
+from ...schema.statistics import Interval
 from ..store.runs import Run
-from .answers import Interval
 from .findings import Findings
 from .measures import (
     RATE,
@@ -29,7 +27,7 @@ from .measures import (
 from .names import by_experiment
 from .points import Point, naming, pair_points, points_of
 from .scatter import LOSS_WANDER, THROUGHPUT_WANDER, TIME_WANDER, Measure, difference_interval
-from .stored import Result, analyze_trial, is_valid, name_of, open_results
+from .stored import Result, is_valid, name_of, open_results, trial_findings
 
 # The chance that any row differs though nothing has changed.
 _FALSE_ALARMS = 0.05
@@ -37,7 +35,6 @@ _FALSE_ALARMS = 0.05
 _WEIGHTS = {"mean": 6, RATE: 6, SHARE: 2}
 _WANDER = TIME_WANDER | {SHARE: LOSS_WANDER, RATE: THROUGHPUT_WANDER}
 _UNITS = {SHARE: "%", RATE: "pps"}
-_MOST_LISTED = 20
 
 Outcome = Literal["different", "no clear difference", "undecided"]
 
@@ -75,21 +72,6 @@ class Difference(Record):
         # Two files are all that there is to them, while a run stands for its set-up.
         lacks_repeats = self.case and min(self.repeats) < 2
         return "undecided" if lacks_repeats or None in self.interval else "no clear difference"
-
-    def cells(self) -> list[str]:
-        shows: dict[str, Callable[[float], str]] = {
-            "ns": show_time,
-            "pps": partial(show_pps, digits=4),
-            "%": "{:.3g} %".format,
-        }
-        show = shows[self.unit]
-        values = [
-            f"≥ {show(value)}" if is_bound else show(value)
-            for value, is_bound in zip((self.a, self.b), self.lower_bounds, strict=True)
-        ]
-        ends = ("?" if end is None else show(end) for end in self.interval)
-        name = f"{self.quantity} {self.statistic}" if self.unit == "ns" else self.quantity
-        return [name, *values, " to ".join(ends), self.verdict]
 
 
 class TimeDifference(Difference):
@@ -146,61 +128,11 @@ class Comparison(Record):
         """Whether a difference is shown. None if they have nothing in common to compare."""
         return any(row.differs for row in self.differences) if self.differences else None
 
-    def _conclusion(self) -> Iterator[str]:
-        rows = self.differences
-        if not rows:
-            yield "They have nothing in common that has an uncertainty, so there is no verdict."
-            return
-        if self.differ:
-            count = sum(row.differs for row in rows)
-            yield f"They differ beyond their uncertainty, in {count} of {len(rows)} rows."
-        elif self.outcome == "undecided":
-            yield "Undecided. They do not differ clearly, but not all could be tested closely."
-        else:
-            yield "They do not differ beyond their uncertainty."
-        yield "The intervals hold together at 95 %."
-        if not rows[0].case:
-            yield (
-                "They come from within each file, so they leave out what changes from one capture "
-                "to the next: compare two captures of one set-up to see that."
-            )
-        elif any(
-            min(a.repeats, b.repeats) < 2
-            for pair in self.pairs
-            if not pair.is_aside
-            for *_, a, b in pair.rows()
-        ):
-            yield (
-                "Without repeats, only a difference far beyond a set-up's own wander counts: run "
-                "both with --repeats 5 to find a smaller one."
-            )
-        if any(any(row.lower_bounds) for row in rows):
-            yield "A figure with ≥ is a lower bound, since the device was not the limit."
-
-    def table(self) -> Table:
-        rows, case = [], ""
-        for row in self.differences:
-            rows.append([row.case if row.case != case else "", *row.cells()])
-            case = row.case
-        header = ["", "", "A", "B", "interval of B − A", "verdict"]
-        if not case:
-            header, rows = header[1:], [row[1:] for row in rows]
-        alone = [f"No partner: {name}." for name in self.unpaired[:_MOST_LISTED]]
-        if (more := len(self.unpaired) - _MOST_LISTED) > 0:
-            alone.append(f"{more:,} more have no partner; --json lists all.")
-        title = f"A: {self.a} ({self.sources[0]}) against B: {self.b} ({self.sources[1]})"
-        return Table(title, header, rows, [*self._conclusion(), *alone, *self.notes])
-
-    def _repr_html_(self) -> str:
-        from ..report.results import as_html
-
-        return as_html(self)
-
 
 def _point_pair(case: str, runs: Sequence[Run], points: Sequence[Point], is_aside: bool) -> Pair:
     firsts = [point.trials[0] for point in points]
     findings = [
-        cache(partial(analyze_trial, run, trial)) for run, trial in zip(runs, firsts, strict=True)
+        cache(partial(trial_findings, run, trial)) for run, trial in zip(runs, firsts, strict=True)
     ]
     ours, theirs = (
         offset_measures(point.trials) if is_aside else point_measures(point.trials, analyze)

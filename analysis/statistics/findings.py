@@ -1,23 +1,20 @@
-"""What `analyze` and `latency` both find, and how such a result gives its samples and figures."""
+"""What `analyze` and `latency` both find, and how such a result gives its samples."""
 
-import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from ...schema.errors import InputError, Interrupted, unknown
-from ...schema.model import Record
-from ...schema.quantities import parse_time, show_time
+from ...schema.errors import InputError, unknown
+from ...schema.quantities import show_time
 from ...schema.source import Source
-from ...schema.statistics import Distribution
-from .answers import Answer, Interval, Periodic, Quantity
+from ...schema.statistics import Statistics
+from .answers import Answer, Periodic, Quantity
 from .offsets import Correction
+from .shared import latency_notes
 
 if TYPE_CHECKING:
-    from ...schema.table import Table
-    from ..report.figure import Figure
     from .histogram import Floats, Histogram
 
 # What is measured should span at least this many steps of the clock.
@@ -25,7 +22,7 @@ _FEWEST_STEPS = 20
 _MOST_EXPANDED = 1 << 28
 
 
-class Findings(Record):
+class Findings(Statistics):
     """A field is None, and absent from the JSON, where the file or the options do not give it."""
 
     name: str
@@ -34,35 +31,18 @@ class Findings(Record):
     """All whole packets in the file, or in the first of two."""
     resolution_ns: float
     rate_pps: float | None = None
-    gaps_ns: Distribution | None = None
-    gaps_intervals_ns: dict[str, Interval] | None = None
-    gaps_left_out: int | None = None
-    longest_silence_ns: float | None = None
-    """The longest time between two arrivals, whether packets are missing there or not."""
     lost: int | None = None
     corrupt: int | None = None
     """Damaged on the way. They are not among the lost, and have no gap or latency."""
     duplicates: int | None = None
     reordered: int | None = None
-    latency_ns: Distribution | None = None
-    latency_intervals_ns: dict[str, Interval] | None = None
-    """With the offset's uncertainty."""
-    ipdv_ns: Distribution | None = None
-    """RFC 3393: each latency less that of the packet sent before it."""
     offset_ns: float | None = None
     offset_uncertainty_ns: float | None = None
-    negative_latencies: int | None = None
     pattern: str | None = None
     intended_gap_ns: float | None = None
     """The mean."""
-    rate_error: float | None = None
-    mse_ns2: float | None = None
     mse_floor_ns2: float | None = None
-    """What rounding the stamps would add to a perfect sender's."""
-    gap_error_ns: Distribution | None = None
-    micro_bursts: int | None = None
-    distance: float | None = None
-    """Kolmogorov–Smirnov, between the gaps and a random pattern's."""
+    """What rounding the timestamps would add to a perfect sender's."""
     periodic: dict[str, Periodic] | None = None
     """In `gaps` or `latency`."""
     notes: list[str] = []
@@ -112,102 +92,43 @@ class Findings(Record):
             raise InputError(f"There are over {_MOST_EXPANDED:,} values: use their histogram.")
         return histogram.values_ns.repeat(histogram.counts)
 
-    def figures(self) -> "dict[str, Figure]":
-        from ..report.results import figures
-
-        return figures(self)
-
-    def table(self) -> "Table":
-        from ..report.findings_table import findings_table
-
-        return findings_table(self)
-
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in super().to_dict().items() if value is not None}
 
-    def _repr_html_(self) -> str:
-        from ..report.results import as_html
 
-        return as_html(self)
-
-    def warn_if_coarse(self, typical_ns: float, what: str) -> None:
-        if abs(typical_ns) < _FEWEST_STEPS * self.resolution_ns:
-            finer = "capture in nanoseconds (tcpdump --nano)"
-            self.notes.append(
-                f"The times have steps of {show_time(self.resolution_ns)}, a resolution too coarse "
-                f"for {what}: {finer if self.resolution_ns == 1000 else 'trust only the mean'}."
-            )
-
-    def take_periodic(self, name: str, quantity: Quantity) -> None:
-        if quantity.periodic and quantity.periodic.size_ns > 2 * self.resolution_ns:
-            self.periodic = (self.periodic or {}) | {name: quantity.periodic}
-
-    def take_latency(self, quantities: Mapping[str, Quantity]) -> None:
-        latency, variation = quantities["latency"], quantities.get("ipdv")
-        self.latency_ns, self.latency_intervals_ns = latency.distribution, latency.intervals
-        self.ipdv_ns = variation.distribution if variation else None
-        self.negative_latencies = latency.negative
-        self.take_periodic("latency", latency)
-        if latency.negative:
-            self.notes.append(f"{latency.negative:,} latencies are negative, and kept.")
-
-    def take_offset(self, offset: Correction | None) -> None:
-        """Notes what the latencies were corrected by, and widens their intervals by its own."""
-        if not self.latency_ns:
-            self.notes += ["There is no latency to take the offset from."] if offset else []
-            return
-        self.warn_if_coarse(self.latency_ns.p50 + (offset.value if offset else 0), "this latency")
-        if not offset:
-            self.notes.append("The latency is not calibrated: it includes the tester and cables.")
-            return
-        self.offset_ns, self.offset_uncertainty_ns = offset.value, offset.uncertainty
-        self.source = Source.least_real([self.source, offset.source])
-        values = self.latency_ns.to_dict()
-        self.latency_intervals_ns = self.latency_intervals_ns and {
-            name: _widened(interval, values[name], offset.uncertainty)
-            for name, interval in self.latency_intervals_ns.items()
-        }
-
-    def conclude(self, out: str | Path | None) -> Self:
-        """Writes the report if there is a folder for it, and passes a Ctrl-C on."""
-        if interrupted := self.answer and self.answer.interrupted:
-            self.notes.append("The reading was interrupted, so this is only the start of the file.")
-        if out is not None:
-            from ..report.results import report
-
-            report(self, out=out)
-        if interrupted:
-            raise Interrupted(self)
-        return self
-
-
-def _widened(interval: Interval, value: float, by: float) -> Interval:
-    low, high = interval
-    return (
-        None if low is None else value - math.hypot(value - low, by),
-        None if high is None else value + math.hypot(high - value, by),
+def warn_if_coarse(found: Findings, typical_ns: float, what: str) -> None:
+    if abs(typical_ns) >= _FEWEST_STEPS * found.resolution_ns:
+        return
+    is_in_microseconds = found.resolution_ns == 1000
+    remedy = (
+        "capture in nanoseconds (tcpdump --nano)" if is_in_microseconds else "trust only the mean"
+    )
+    found.notes.append(
+        f"The times have steps of {show_time(found.resolution_ns)}, a resolution too coarse "
+        f"for {what}: {remedy}."
     )
 
 
-def check_interface(interface: int | None) -> int | None:
-    if interface is not None and not 0 <= interface < 2**32:
-        raise InputError(f"There is no interface {interface}: they count from 0.")
-    return interface
+def add_disturbance(found: Findings, name: str, quantity: Quantity) -> None:
+    """A periodic one, if it is more than rounding."""
+    if quantity.periodic and quantity.periodic.size_ns > 2 * found.resolution_ns:
+        found.periodic = (found.periodic or {}) | {name: quantity.periodic}
 
 
-def parse_resolution(given: str | float | None) -> float | None:
-    if given is None:
-        return None
-    if (step_ns := parse_time(given, None if isinstance(given, str) else "ns")) <= 0:
-        raise InputError(
-            f"A resolution of {given} is impossible: give the stamps' step, like 6.4ns."
-        )
-    return step_ns
-
-
-def check_report_folder(out: str | Path | None) -> None:
-    """Before a long read, and not after it."""
-    if out is not None:
-        from ..report.folder import ANALYSIS, require_free
-
-        require_free(Path(out), ANALYSIS)
+def explain_latency(
+    found: Findings, quantities: Mapping[str, Quantity], correction: Correction | None
+) -> None:
+    """Adds what the latency was corrected by, and what else there is to say about it."""
+    if not found.latency_ns:
+        if correction:
+            found.notes.append("There is no latency to take the offset from.")
+        return
+    add_disturbance(found, "latency", quantities["latency"])
+    found.notes += latency_notes(found)
+    offset_ns = correction.value if correction else 0
+    warn_if_coarse(found, found.latency_ns.p50 + offset_ns, "this latency")
+    if not correction:
+        found.notes.append("The latency is not calibrated: it includes the tester and cables.")
+        return
+    found.offset_ns, found.offset_uncertainty_ns = correction.value, correction.uncertainty
+    found.source = Source.least_real([found.source, correction.source])

@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...schema.statistics import COVERAGE_95, Estimate
+from ...schema.statistics import COVERAGE_95, Estimate, Interval
 from .. import _native
-from .answers import Interval
 from .intervals import student_t
 
 

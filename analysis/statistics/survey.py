@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...schema.model import Record
 from ...schema.source import Source
-from ...schema.statistics import Distribution
+from ...schema.statistics import Distribution, LatencyStatistics
 from .. import _native
 from ..store.expected import Expected
 from .answers import Answer, FileFacts, Quantity, ask
@@ -44,12 +44,20 @@ class Series(Record):
         return gaps.distribution if (gaps := self.quantities.get("gaps")) else None
 
     @property
-    def latency_ns(self) -> Distribution | None:
-        return latency.distribution if (latency := self.quantities.get("latency")) else None
+    def latency(self) -> LatencyStatistics | None:
+        return latency_in(self.quantities)
 
-    @property
-    def negative_latencies(self) -> int:
-        return latency.negative if (latency := self.quantities.get("latency")) else 0
+
+def latency_in(quantities: dict[str, Quantity]) -> LatencyStatistics | None:
+    latency, ipdv = quantities.get("latency"), quantities.get("ipdv")
+    if not latency:
+        return None
+    return LatencyStatistics(
+        latency_ns=latency.distribution,
+        latency_intervals_ns=latency.intervals,
+        ipdv_ns=ipdv and ipdv.distribution,
+        negative_latencies=latency.negative,
+    )
 
 
 class Survey(Answer):

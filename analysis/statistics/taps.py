@@ -1,6 +1,6 @@
 """`gaplab latency`: each packet's time from one tap to another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -9,9 +9,11 @@ from ...schema.model import Record
 from ...schema.quantities import show_time
 from ...schema.source import Source
 from .. import _native
-from .answers import Answer, FileFacts, OnPackets, Quantity, ask, watching
-from .findings import Findings, check_interface, check_report_folder, parse_resolution
-from .offsets import Calibration, Offset, total_offset
+from .answers import Answer, FileFacts, OnPackets, Quantity, ask
+from .findings import Findings, explain_latency
+from .options import FileOptions
+from .shared import statistics_from
+from .survey import latency_in
 
 
 class _TapCounts(Record):
@@ -61,43 +63,26 @@ def _match(
     return ask(_native.match_files, paths, whole, _Matches, on_packets)
 
 
-def latency(
-    before: str | Path,
-    after: str | Path,
-    *,
-    id: str | None = None,
-    stamps: str | None = None,
-    offset: Offset | None = None,
-    calibration: Calibration | None = None,
-    cable: Sequence[str | float] | str | float = (),
-    before_interface: int | None = None,
-    after_interface: int | None = None,
-    resolution: str | float | None = None,
-    out: str | Path | None = None,
-    quiet: bool = False,
+def match_taps(
+    paths: list[Path],
+    interfaces: list[int | None],
+    options: FileOptions,
+    on_packets: OnPackets | None = None,
 ) -> TapLatency:
-    """Matches the packets of two captures that share a clock, by `id`, such as "42:u32le".
-
-    gaplab's probes, OSNT's counter and MoonSniff's files need no `id`.
-    """
-    paths = [Path(before), Path(after)]
-    interfaces = [check_interface(before_interface), check_interface(after_interface)]
-    correction, step_ns = total_offset(offset, calibration, cable), parse_resolution(resolution)
+    """Takes the file and the interface of the tap before the device, and of the one after it."""
     _check_two_taps(paths, interfaces)
-    check_report_folder(out)
     question = {
-        "reading": {"stamps": stamps, "id": id},
+        "reading": {"stamps": options.stamps, "id": options.id},
         "interfaces": interfaces,
-        "offset_ns": correction.value if correction else 0,
+        "offset_ns": options.offset_ns,
     }
-    name = f"{paths[0].name} to {paths[1].name}"
-    with watching(name, quiet) as on_packets:
-        found = _match(paths, question, on_packets=on_packets)
-    _check_matches(found, paths, id)
-    found.set_resolution(step_ns)
+    found = _match(paths, question, on_packets=on_packets)
+    _check_matches(found, paths, options.id)
+    found.set_resolution(options.resolution_ns)
     kept_paths = [path.absolute() for path in paths]
     result = TapLatency(
-        name=name,
+        **dict(statistics_from(None, None, latency_in(found.quantities), options.correction)),
+        name=f"{paths[0].name} to {paths[1].name}",
         before=paths[0],
         after=paths[1],
         source=found.source,
@@ -117,9 +102,8 @@ def latency(
         answer=found,
         read_again=partial(_match, kept_paths, question),
     )
-    result.take_latency(found.quantities)
-    result.take_offset(correction)
-    return result.conclude(out)
+    explain_latency(result, found.quantities, options.correction)
+    return result
 
 
 def _check_two_taps(paths: list[Path], interfaces: list[int | None]) -> None:

@@ -8,6 +8,7 @@ from ...schema.statistics import (
     COVERAGE_95,
     Estimate,
     FlowStatistics,
+    LatencyStatistics,
     ProbeTiming,
     Tail,
     TrialStatistics,
@@ -15,6 +16,7 @@ from ...schema.statistics import (
 from ...schema.trial import Trial
 from ..store.runs import Run
 from .latencies import Latencies, analyse_latencies, less_offset
+from .shared import latency_notes, statistics_from
 from .stalls import latency_options
 from .survey import Survey, survey
 
@@ -31,16 +33,27 @@ def statistics_of(
     run: Run, trial: Trial, correction: Estimate | None, probes: ProbeTiming | None = None
 ) -> TrialAnalysis:
     """`correction` is taken off the latency. Hardware probes must have been converted first."""
-    figures: dict[str, object] = {"longest_silence_ns": trial.longest_silence_ns}
-    if run.samples_file(trial.number).exists():
-        figures |= _gap_figures(run, trial)
+    arrivals = gap_survey(run, trial) if run.samples_file(trial.number).exists() else None
+    latencies = _latencies(run, trial, correction)
+    shared = statistics_from(
+        arrivals,
+        run.expected(trial) if arrivals else None,
+        LatencyStatistics(
+            latency_ns=less_offset(latencies.measured, correction),
+            negative_latencies=latencies.negative,
+        )
+        if latencies
+        else None,
+        correction,
+    )
+    # Without samples, the longest silence is the one that the receiver saw.
+    figures = {"longest_silence_ns": trial.longest_silence_ns} | {
+        name: value for name, value in shared if value is not None
+    }
     if probes:
         figures |= _timing_figures(probes)
-    latencies, notes = _latencies(run, trial, correction), []
     if latencies:
         figures |= _latency_figures(trial, latencies, correction, probes)
-        if latencies.negative:
-            notes.append(f"{latencies.negative:,} latencies are negative, and kept.")
 
     corrections = [flow.offset_ns for flow in trial.flows if not flow.reverse]
     if latencies and len(corrections) == 1:
@@ -50,7 +63,7 @@ def statistics_of(
         True: iter(_reverse_flow_statistics(run, trial)),
     }
     flows = [next(by_direction[flow.reverse]) for flow in trial.flows]
-    return TrialAnalysis(TrialStatistics.model_validate(figures), flows, notes)
+    return TrialAnalysis(TrialStatistics.model_validate(figures), flows, [*latency_notes(shared)])
 
 
 def gap_survey(run: Run, trial: Trial) -> Survey:
@@ -65,20 +78,6 @@ def latency_survey(run: Run, trial: Trial, offset_ns: float = 0) -> Survey:
 def rounding_ns(step_ns: float) -> float:
     """At 95 %, for a span between timestamps of one clock, whose rounding need not average out."""
     return COVERAGE_95 * step_ns / math.sqrt(12)
-
-
-def _gap_figures(run: Run, trial: Trial) -> dict[str, object]:
-    gaps, expected = gap_survey(run, trial), run.expected(trial)
-    series = gaps.series
-    if not series:
-        return {}
-    return {
-        "rate_error": series.rate_error,
-        "gaps_ns": series.gaps_ns,
-        "longest_silence_ns": series.longest_silence_ns,
-        "distance": gaps.distance_from(expected) if expected else None,
-        **dict(series.fit or {}),
-    }
 
 
 def _timing_figures(timing: ProbeTiming) -> dict[str, object]:
@@ -108,9 +107,7 @@ def _latency_figures(
         "stamp_yield": found.measured.count / candidates,
         "raw_latency_ns": found.measured,
         "correction_ns": correction,
-        "latency_ns": less_offset(found.measured, correction),
         "mean_latency_ns": mean,
-        "negative_latencies": found.negative,
         "tail": Tail(
             touched=found.measured.count - (found.untouched.count if found.untouched else 0),
             untouched_ns=found.untouched and less_offset(found.untouched, correction),

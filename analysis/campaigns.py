@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...schema.errors import GaplabError, InputError
-from .captures import Analysis, analyze
+from ..schema.errors import GaplabError, InputError
+from .files import Analysis, analyze
 
 _CONNECT_LIMIT_S = 10
 
@@ -22,7 +22,8 @@ def analyze_all(
         from distributed import Client, KilledWorker
     except ImportError:
         raise InputError("--scheduler needs Dask: run pip install 'gaplab[dask]'.") from None
-    if "-" in (names := [str(file) for file in files]):
+    names = [str(file) for file in files]
+    if "-" in names:
         raise InputError("A cluster cannot read a pipe: give it files.")
     if isinstance(options.get("calibration"), str | Path):
         options["calibration"] = Path(options["calibration"]).absolute()
