@@ -52,5 +52,5 @@ for file in Path().rglob("*.json"):
         text = re.sub(rf"(?<!\w){re.escape(found)}(?!\w)", neutral, text)
     file.write_text(text)
 with tarfile.open(target / "files.tar.xz", "w:xz") as archive:
-    for name in sorted(os.listdir()):
+    for name in sorted(Path().iterdir()):
         archive.add(name, filter=anonymous)
