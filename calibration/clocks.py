@@ -42,7 +42,8 @@ def fit_clock(times_ns: Floats, readings_ns: Floats, bounds_ns: Floats) -> Clock
     stretches = np.array_split(np.arange(len(offsets)), _STRETCHES)
     slopes = [_median_slope(times_ns[part], offsets[part]) for part in stretches]
     spread = student_t(_STRETCHES - 1) * np.std(slopes, ddof=1) / np.sqrt(_STRETCHES)
-    # Where in its bracket a reading falls is systematic, so no averaging removes the bound.
+    # Each reading lies between two reads of the reference. Where it lies is systematic, so no
+    # averaging removes that bound.
     bound = np.median(bounds_ns) + np.percentile(abs(offsets - offset - slope * times_ns), 95)
     drift = Estimate(value=1e6 * slope, uncertainty=1e6 * spread)
     return ClockFit(Estimate(value=offset, uncertainty=bound), drift, times_ns, offsets)
@@ -54,7 +55,7 @@ def allan_deviation(times_ns: Floats, offsets_ns: Floats) -> tuple[Floats, Float
     phase = np.interp(grid, times_ns, offsets_ns)
     spans = 2 ** np.arange(int(np.log2(len(phase) / 4)) + 1)
     curvatures = (phase[2 * m :] - 2 * phase[m:-m] + phase[: -2 * m] for m in spans)
-    deviations = np.array([np.sqrt(np.mean(one**2) / 2) for one in curvatures])
+    deviations = np.array([np.sqrt(np.mean(curvature**2) / 2) for curvature in curvatures])
     return spans * step / 1e9, deviations / (spans * step)
 
 
@@ -63,25 +64,27 @@ class Conversion:
     times_ns: Floats
     """On the reference."""
     uncertainty_ns: float
-    """Of their mean, at 95 %, but for where in its bracket a reading falls."""
+    """Of their mean, at 95 %, without the `bound_ns`."""
     bound_ns: float
-    """On that."""
+    """Half the time between the two reads of the reference that enclose a reading."""
     drift_ppm: float
 
 
 def convert(stamps_ns: Floats, readings: Floats) -> Conversion:
-    """Takes a clock's stamps to the reference. Each reading is a row as `fit_clock` takes them."""
-    during = (readings[:, 1] >= stamps_ns.min()) & (readings[:, 1] <= stamps_ns.max())
+    """Takes a clock's timestamps to the reference. Each reading is a row as `fit_clock` takes them."""
+    _, own, _ = readings.T
+    during = (own >= stamps_ns.min()) & (own <= stamps_ns.max())
     times, own, bounds = (readings[during] if during.sum() >= FEWEST_TO_CONVERT else readings).T
     slope = _median_slope(times, own - times)
     offsets = own - times - slope * times
     distances = abs(offsets - np.median(offsets))
-    # An interrupted reading has a wide bracket.
+    # A reading that was interrupted has a wide bound.
     sound = (bounds <= 2 * np.median(bounds)) & (distances <= 3 * np.percentile(distances, 90))
     own, offsets = own[sound], offsets[sound]
     # Oscillators wander, so a long trial gets an offset for each stretch.
     count = np.clip(np.ptp(own) // _STEADY_NS, 1, max(1, len(own) // FEWEST_TO_CONVERT))
-    places, local = ([part.mean() for part in np.array_split(one, count)] for one in (own, offsets))
+    places = [part.mean() for part in np.array_split(own, count)]
+    local = [part.mean() for part in np.array_split(offsets, count)]
     spread = mean_of(offsets - np.interp(own, places, local))
     return Conversion(
         times_ns=(stamps_ns - np.interp(stamps_ns, places, local)) / (1 + slope),

@@ -23,7 +23,7 @@ def estimate_loopback(
     samples: Path, stamp_step_ns: float, stamp_uncertainty_ns: float | None = None
 ) -> Loopback:
     """Takes a file with at least `MIN_SAMPLES` latencies. Rounding is not taken to average out,
-    unless the stamps' own uncertainty is given."""
+    unless the timestamps' own uncertainty is given."""
     with native_errors():
         found = json.loads(_native.estimate_loopback(samples, stamp_step_ns))
     if stamp_uncertainty_ns is None:

@@ -47,7 +47,8 @@ def _stamped_probes(file: Path) -> np.ndarray:
     """A trial has at most a million probes, which fit in memory as rows but not as text."""
     with file.open(encoding="utf-8") as lines:
         stamped = (line for line in lines if ",stamped," in line)
-        if not (first := next(stamped, None)):
+        first = next(stamped, None)
+        if not first:
             return np.empty(0, SAMPLE)
         return np.loadtxt(
             chain([first], stamped), SAMPLE, delimiter=",", usecols=(0, 2, 3), ndmin=1

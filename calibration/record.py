@@ -21,7 +21,7 @@ from ..schema.statistics import COVERAGE_95, Estimate
 
 FORMAT_VERSION = 2
 FILE_NAME = "calibration.json"
-_CLASSES = {"hardware devices": 100, "software devices": 1000}
+_ERROR_LIMITS_NS = {"hardware devices": 100, "software devices": 1000}
 
 
 class Tester(Record):
@@ -80,12 +80,14 @@ class Calibration(Record):
     @property
     def fit_for(self) -> list[str]:
         worst = max(point.error_ns for point in self.points)
-        return [name for name, limit in _CLASSES.items() if worst < limit]
+        return [name for name, limit in _ERROR_LIMITS_NS.items() if worst < limit]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def fitness(self) -> str:
-        limits = [f"{name} (better than {show_time(_CLASSES[name])})" for name in self.fit_for]
+        limits = [
+            f"{name} (better than {show_time(_ERROR_LIMITS_NS[name])})" for name in self.fit_for
+        ]
         worst = show_time(max(point.error_ns for point in self.points), 3)
         verdict = " and ".join(limits) or "neither hardware devices nor software devices (1 µs)"
         return f"95 % of single samples are good to {worst}. This set-up is fit for {verdict}."

@@ -15,7 +15,7 @@ class Histogram:
     """Ascending. Of over 262,144 distinct values, neighbours share the highest one's bin."""
     counts: Integers
     grid_ns: float | None = None
-    """The stamps' step, where the file says it."""
+    """The timestamps' step, where the file says it."""
 
     @staticmethod
     def from_pairs(pairs: bytes, grid_ns: float | None = None) -> "Histogram":
@@ -39,7 +39,7 @@ class Histogram:
         # Floats cannot tell the picoseconds of an hour apart.
         if len(values) < 2 or not np.diff(values).all():
             return 1.0
-        # Stamps are rounded to nanoseconds, so one grid point may show as two neighbours.
+        # Timestamps are rounded to nanoseconds, so one grid point may show as two neighbours.
         common = self.counts * 200 >= self.counts.max()
         values, counts = values[common], self.counts[common]
         point = np.concatenate([[0], np.cumsum(np.diff(values) > 1)])
@@ -81,7 +81,7 @@ class Histogram:
         return self.values_ns[kept], at_or_below[kept] / self.total
 
     def distance_from(self, reference_ns: Floats) -> float:
-        """Kolmogorov–Smirnov. A difference within the stamps' step does not count."""
+        """Kolmogorov–Smirnov. A difference within the timestamps' step does not count."""
         reference, values, step = np.sort(reference_ns), self.values_ns, self.step_ns
         after = self.counts.cumsum() / self.total
         before = after - self.counts / self.total

@@ -31,14 +31,14 @@ class Correction(Estimate):
     source: Source = Source.MEASURED
 
 
-class _Calibrated(Record):
+class _CalibratedOffset(Record):
     source: Source
     valid: bool
     offset_ns: Estimate
     velocity_factor: Estimate | None = None
 
 
-def _typed(offset: Offset) -> Estimate:
+def _parse_offset(offset: Offset) -> Estimate:
     """Takes `310ns`, and with its 95 % uncertainty `310ns±4ns` or `310+-4ns`."""
     if isinstance(offset, Estimate):
         return offset
@@ -50,8 +50,8 @@ def _typed(offset: Offset) -> Estimate:
     return Estimate(value=parse_time(value, unit), uncertainty=uncertainty)
 
 
-def _figures(stored: Any) -> Any:
-    """Of a kept calibration, as the command prints them."""
+def _as_printed(stored: Any) -> Any:
+    """Turns a calibration file into the keys that `calibrate --json` prints."""
     match stored:
         case {"tester": dict(tester), "points": [dict(point)]}:
             return stored | tester | point | {"valid": True}
@@ -70,21 +70,22 @@ def check_figures(offset: Estimate, velocity: Estimate | None) -> None:
         raise ValueError(velocity)
 
 
-def _checked(figures: Any) -> _Calibrated:
-    if not (found := _Calibrated.model_validate(figures)).valid:
+def _checked(figures: Any) -> _CalibratedOffset:
+    found = _CalibratedOffset.model_validate(figures)
+    if not found.valid:
         raise InputError("That calibration is not valid: calibrate again.")
     check_figures(found.offset_ns, found.velocity_factor)
     return found
 
 
-def _opened(calibration: Calibration) -> _Calibrated:
+def _read_calibration(calibration: Calibration) -> _CalibratedOffset:
     fault = (
         "is no calibration: save one with "
         "`gaplab calibrate cables FILE.csv --json > calibration.json`"
     )
     if isinstance(calibration, str | Path):
         with reading_json(Path(calibration), fault, CALIBRATION_MIB) as stored:
-            return _checked(_figures(stored))
+            return _checked(_as_printed(stored))
     try:
         return _checked(calibration.to_dict())
     except ValueError:
@@ -98,14 +99,15 @@ def total_offset(
 ) -> Correction | None:
     """The sum of all three. A fit's k and v err in opposite ways, so its uncertainty is generous."""
     lengths = [cables] if isinstance(cables, str | float | int) else cables
-    parts = [] if offset is None else [_typed(offset)]
-    found = None if calibration is None else _opened(calibration)
+    parts = [] if offset is None else [_parse_offset(offset)]
+    found = None if calibration is None else _read_calibration(calibration)
     if found:
         parts.append(found.offset_ns)
     if lengths:
-        if not found or not (speed := found.velocity_factor):
+        speed = found.velocity_factor if found else None
+        if not speed:
             raise InputError("--cable needs the cables' speed: add --calibration of the cables.")
-        parts.append(delay_ns([Cable(length_m=parse_length(one)) for one in lengths], speed))
+        parts.append(delay_ns([Cable(length_m=parse_length(length)) for length in lengths], speed))
     if not parts:
         return None
     value = sum(part.value for part in parts)

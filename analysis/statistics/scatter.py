@@ -90,13 +90,13 @@ def _beyond_wander(
 
 def _beyond_scatter(a: Measure, b: Measure, allowance: float, confidence: float) -> float:
     """Student's test for equally many repeats, and else Welch's."""
-    ours, theirs = (one.deviation**2 / one.repeats for one in (a, b))
+    ours, theirs = (side.deviation**2 / side.repeats for side in (a, b))
     freedom: float = a.repeats + b.repeats - 2
     if a.repeats != b.repeats and ours + theirs:
         freedom = (ours + theirs) ** 2 / (ours**2 / (a.repeats - 1) + theirs**2 / (b.repeats - 1))
     scatter = student_t(freedom, confidence) * math.sqrt(ours + theirs)
     # The error of a calibration that both share cancels.
-    offsets = [one.offset.uncertainty for one in (a, b) if one.offset and a.offset != b.offset]
+    offsets = [side.offset.uncertainty for side in (a, b) if side.offset and a.offset != b.offset]
     widening = statistics.NormalDist().inv_cdf((1 + confidence) / 2) / COVERAGE_95
     return math.hypot(scatter, widening * math.hypot(*offsets), allowance)
 
@@ -116,7 +116,7 @@ def difference_interval(
     step = max(a.step, b.step)
     if bool(a.offset) != bool(b.offset):
         # The one that is not corrected still holds such an offset.
-        step += sum(abs(one.offset.value) for one in (a, b) if one.offset)
+        step += sum(abs(side.offset.value) for side in (a, b) if side.offset)
     difference = b.value - a.value
     return (
         None if a.is_lower_bound or below == math.inf else difference - below - step,

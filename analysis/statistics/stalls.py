@@ -33,7 +33,7 @@ def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, 
     # A card has no log, and older runs have none for the way back.
     has_log = log.exists() or not (reverse or exposure == "neither")
     flows = sum(flow.reverse == reverse for flow in trial.flows)
-    names_flows = trial.probes and flows > 1 and not reverse
+    needs_flows_from_samples = trial.probes and flows > 1 and not reverse
     return {
         "tester": {
             "stall_log": str(log) if has_log else None,
@@ -43,7 +43,7 @@ def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, 
         },
         "offset_ns": 0,
         "flows": flows,
-        "flows_named_in": str(run.samples_file(trial.number)) if names_flows else None,
+        "flows_named_in": str(run.samples_file(trial.number)) if needs_flows_from_samples else None,
     }
 
 
@@ -61,5 +61,5 @@ def added_ns(run: Run, trial: Trial) -> Floats:
 
 
 def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
-    """For each of the trial's latencies, whether the tester could have lengthened it tellingly."""
+    """For each of the trial's latencies, whether the tester could have lengthened it noticeably."""
     return _attributed(run, trial)[:, 1].astype(bool)

@@ -158,7 +158,8 @@ def _check_matches(found: _Matches, paths: list[Path], id: str | None) -> None:
 def _notes(found: _Matches, paths: list[Path]) -> Iterator[str]:
     for path, tap, file in zip(paths, found.taps, found.files, strict=True):
         notes = list(file.notes())
-        if foreign := tap.packets - tap.set_aside - tap.identified - tap.unidentified:
+        foreign = tap.packets - tap.set_aside - tap.identified - tap.unidentified
+        if foreign:
             notes.append(f"{foreign:,} packets have no identifier or no time, and are left out.")
         yield from (f"{path.name}: {note}" for note in notes)
     if found.strays:
