@@ -8,7 +8,7 @@ use crate::{Result, refuse};
 
 pub struct Arguments<'a> {
     pub name: &'a str,
-    left: Vec<&'a str>,
+    remaining: Vec<&'a str>,
     /// For the error that names what else could have been meant.
     known: Vec<&'static str>,
 }
@@ -17,7 +17,11 @@ impl<'a> Arguments<'a> {
     pub fn parse(text: &'a str) -> Arguments<'a> {
         let mut parts = text.split(',').map(str::trim);
         let name = parts.next().unwrap_or_default();
-        Arguments { name, left: parts.filter(|part| !part.is_empty()).collect(), known: Vec::new() }
+        Arguments {
+            name,
+            remaining: parts.filter(|part| !part.is_empty()).collect(),
+            known: Vec::new(),
+        }
     }
 
     /// Takes `key=value` or a bare `key`, and converts its value, which is given in lower case.
@@ -29,12 +33,14 @@ impl<'a> Arguments<'a> {
     ) -> Result<Option<T>> {
         self.known.push(key);
         let split = |argument: &'a str| argument.split_once('=').unwrap_or((argument, ""));
-        let Some(place) = self.left.iter().position(|one| split(one).0.eq_ignore_ascii_case(key))
-        else {
-            return Ok(None);
+        let has_key = |argument: &&'a str| {
+            let (name, _) = split(argument);
+            name.eq_ignore_ascii_case(key)
         };
-        let argument = self.left.remove(place);
-        match convert(&split(argument).1.to_lowercase()) {
+        let Some(index) = self.remaining.iter().position(has_key) else { return Ok(None) };
+        let argument = self.remaining.remove(index);
+        let (_, value) = split(argument);
+        match convert(&value.to_lowercase()) {
             None => refuse!("The port argument '{argument}' is impossible: give {expected}."),
             value => Ok(value),
         }
@@ -66,16 +72,16 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// What nobody has taken.
+    /// The arguments that have not been taken.
     pub fn rest(&self) -> &[&'a str] {
-        &self.left
+        &self.remaining
     }
 
     pub fn finish(&self) -> Result<()> {
-        match self.left.first() {
+        match self.remaining.first() {
             None => Ok(()),
-            Some(one) => {
-                refuse!("This port has no argument '{one}': it has {}.", self.known.join(", "))
+            Some(unknown) => {
+                refuse!("This port has no argument '{unknown}': it has {}.", self.known.join(", "))
             }
         }
     }

@@ -25,7 +25,27 @@ impl Marks {
     pub fn has(self, mark: Marks) -> bool {
         self.0 & mark.0 != 0
     }
+
+    pub(crate) fn bits(self) -> u16 {
+        self.0
+    }
 }
+
+/// The size of a structure that C shares with us, and each field's name and offset.
+pub(crate) struct Layout {
+    pub size: usize,
+    pub offsets: &'static [(&'static str, usize)],
+}
+
+macro_rules! layout_of {
+    ($name:ident { $($field:ident),* }) => {
+        $crate::batch::Layout {
+            size: size_of::<$name>(),
+            offsets: const { &[$((stringify!($field), std::mem::offset_of!($name, $field))),*] },
+        }
+    };
+}
+pub(crate) use layout_of;
 
 /// A transmit buffer. The DPDK shim has the same layout.
 #[repr(C)]
@@ -152,6 +172,8 @@ unsafe impl Send for Incoming {}
 
 impl Incoming {
     const NO_STAMP: i64 = i64::MIN;
+
+    pub(crate) const LAYOUT: Layout = layout_of!(Incoming { data, len, wire_len, stamp_ns });
 
     pub(crate) const EMPTY: Incoming =
         Incoming { data: std::ptr::dangling(), len: 0, wire_len: 0, stamp_ns: Self::NO_STAMP };

@@ -17,17 +17,17 @@ pub struct MemoryFacts {
     pub numa_nodes: Vec<u32>,
 }
 
-/// A piece of DMA memory, as the CPU and as the device address it.
+/// A block of DMA memory, as the CPU and as the device address it.
 #[derive(Clone, Copy)]
-pub(crate) struct Piece {
+pub(crate) struct DmaBlock {
     pub pointer: NonNull<u8>,
     pub address: u64,
 }
 
-// SAFETY: a piece is only a pair of addresses; whoever holds it also keeps its memory alive.
-unsafe impl Send for Piece {}
+// SAFETY: a block is only a pair of addresses; whoever holds it also keeps its memory alive.
+unsafe impl Send for DmaBlock {}
 
-/// A region from which pieces are taken one after the other.
+/// A region from which blocks are taken one after the other.
 pub struct Dma {
     start: NonNull<u8>,
     /// The device's address of each `span` bytes. Within a span, addresses are contiguous.
@@ -47,7 +47,7 @@ impl Dma {
 
     /// `align` is a power of two of at most 4 KiB. What fits into a page never crosses one: that
     /// would cost a second translation, and QEMU drops such a frame.
-    pub(crate) fn take(&mut self, bytes: usize, align: usize) -> Result<Piece> {
+    pub(crate) fn take(&mut self, bytes: usize, align: usize) -> Result<DmaBlock> {
         let mut offset = self.used.next_multiple_of(align);
         let within = if bytes <= self.facts.page_size { self.facts.page_size } else { self.span };
         if offset % within + bytes > within {
@@ -59,10 +59,14 @@ impl Dma {
         self.used = offset + bytes;
         // SAFETY: `offset` lies in one of the spans, all of which `new` requires to exist.
         let pointer = unsafe { self.start.add(offset) };
-        Ok(Piece { pointer, address: base + (offset % self.span) as u64 })
+        Ok(DmaBlock { pointer, address: base + (offset % self.span) as u64 })
     }
 
-    pub(crate) fn take_buffers(&mut self, count: usize, capacity: usize) -> Result<Box<[Piece]>> {
+    pub(crate) fn take_buffers(
+        &mut self,
+        count: usize,
+        capacity: usize,
+    ) -> Result<Box<[DmaBlock]>> {
         // An odd number of cache lines puts the heads of a batch into different cache sets.
         // In small pages there is no room for that.
         let lines = capacity.div_ceil(CACHE_LINE) | usize::from(self.facts.page_size != SMALL_PAGE);
@@ -80,9 +84,9 @@ impl Dma {
 const CACHE_LINE: usize = 64;
 const SMALL_PAGE: usize = 4 << 10;
 
-impl Piece {
+impl DmaBlock {
     /// # Safety
-    /// The piece must hold an aligned `T` at `index`, and its memory must still be mapped.
+    /// The block must hold an aligned `T` at `index`, and its memory must still be mapped.
     #[inline]
     pub unsafe fn load<T>(self, index: usize) -> T {
         // SAFETY: the caller's promise. Volatile, because the device writes here too.
@@ -98,7 +102,7 @@ impl Piece {
     }
 
     /// # Safety
-    /// The piece must have room for `bytes` at `offset`, and nothing else may be writing there.
+    /// The block must have room for `bytes` at `offset`, and nothing else may be writing there.
     pub unsafe fn copy_in(self, offset: usize, bytes: &[u8]) {
         // SAFETY: the caller's promise.
         unsafe { self.pointer.add(offset).as_ptr().copy_from(bytes.as_ptr(), bytes.len()) }
@@ -120,10 +124,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_piece_crosses_into_a_page_that_lies_elsewhere() {
+    fn no_block_crosses_into_a_page_that_lies_elsewhere() {
         let mut memory = vec![0u8; 2 * 4_096];
         let start = NonNull::from(&mut memory[..]).cast();
-        // SAFETY: the pieces are never used as memory.
+        // SAFETY: the blocks are never used as memory.
         let mut dma = unsafe { Dma::new(start, vec![0x9000, 0x2000], 4_096, Default::default()) };
         let addresses: Vec<_> = (0..4).map(|_| dma.take(1_500, 64).unwrap().address).collect();
         assert_eq!(addresses, [0x9000, 0x9600, 0x2000, 0x2600]);

@@ -14,7 +14,10 @@ const LONGEST_SLEEP_MS: u16 = 100;
 
 /// One MSI-X vector. Its clones share the descriptor and the count.
 #[derive(Clone)]
-pub(crate) struct Interrupt(Arc<(EventFd, AtomicU64)>);
+pub(crate) struct Interrupt {
+    event: Arc<EventFd>,
+    count: Arc<AtomicU64>,
+}
 
 impl Interrupt {
     pub fn attach(hardware: &dyn Hardware, vectors: usize) -> Result<Vec<Interrupt>> {
@@ -24,18 +27,20 @@ impl Interrupt {
         if vectors > 0 {
             hardware.attach_interrupts(&events.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
         }
-        Ok(events.into_iter().map(|event| Interrupt(Arc::new((event, 0.into())))).collect())
+        Ok(events
+            .into_iter()
+            .map(|event| Interrupt { event: event.into(), count: Arc::default() })
+            .collect())
     }
 
     /// Counts the interrupts so far, so that the descriptor waits for the next.
     pub fn acknowledge(&self) -> BorrowedFd<'_> {
-        let (event, count) = &*self.0;
-        count.fetch_add(event.read().unwrap_or(0), Ordering::Relaxed);
-        event.as_fd()
+        self.count.fetch_add(self.event.read().unwrap_or(0), Ordering::Relaxed);
+        self.event.as_fd()
     }
 
     pub fn total(all: &[Interrupt]) -> u64 {
-        all.iter().map(|interrupt| interrupt.0.1.load(Ordering::Relaxed)).sum()
+        all.iter().map(|interrupt| interrupt.count.load(Ordering::Relaxed)).sum()
     }
 }
 

@@ -78,6 +78,15 @@ pub trait Control: Send {
     }
 }
 
+/// The control of a port that counts nothing.
+pub struct NoCounters;
+
+impl Control for NoCounters {
+    fn counters(&mut self) -> Result<Counters> {
+        Ok(Counters::default())
+    }
+}
+
 /// The stamps that do not come with their frames, and the clock that they go by.
 pub trait StampLatch: Send {
     /// Starts the clock, and has PTPv2 Sync frames latch it: on layer 2, or to `PTP_PORT`.
@@ -209,7 +218,7 @@ impl PortInfo {
             StampOrigin::Software | StampOrigin::Card => None,
         };
         let asked = [Some(options.tx_stamps), options.rx_stamps].into_iter().flatten();
-        match asked.filter_map(needs).find(|need| !self.features.contains(&need.0)) {
+        match asked.filter_map(needs).find(|(feature, _)| !self.features.contains(feature)) {
             Some((_, what)) => refuse!("{} has no {what}: use --stamps software.", self.name),
             None => Ok(()),
         }

@@ -11,13 +11,19 @@ struct Stall {
     in_send: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct SlowReceiver {
+    pub since: Time,
+    /// What the CPU spends on each frame that it receives.
+    pub per_frame: Time,
+}
+
 #[derive(Default)]
 pub(crate) struct Faults {
     /// From when the NICs send no more, and store no more.
     pub transmit_hang: Option<Time>,
     pub receive_hang: Option<Time>,
-    /// What the CPU spends on each frame that it receives.
-    pub receive_cost: Option<(Time, Time)>,
+    pub slow_receiver: Option<SlowReceiver>,
     /// Those whose frame has not left yet.
     waiting: Vec<Fault>,
     stalls: Vec<Stall>,
@@ -29,12 +35,12 @@ impl Faults {
         let applies = |fault: &&Fault| fault.trials.as_ref().is_none_or(|all| all.contains(&trial));
         let waiting = all.iter().filter(applies).cloned().collect();
         let mut faults = Faults { waiting, ..Faults::default() };
-        faults.reach(None, now);
+        faults.schedule(None, now);
         faults
     }
 
     /// Schedules the faults that count from this frame, or with None from the job's start.
-    pub fn reach(&mut self, frame: Option<u64>, time: Time) {
+    pub fn schedule(&mut self, frame: Option<u64>, time: Time) {
         for fault in self.waiting.iter().filter(|fault| fault.frame == frame) {
             let start = time + fault.after_ns;
             match fault.kind {
@@ -44,7 +50,8 @@ impl Faults {
                 FaultKind::TransmitHang {} => _ = self.transmit_hang.get_or_insert(start),
                 FaultKind::ReceiveHang {} => _ = self.receive_hang.get_or_insert(start),
                 FaultKind::SlowReceiver { per_frame_ns } => {
-                    self.receive_cost = Some((start, per_frame_ns));
+                    self.slow_receiver =
+                        Some(SlowReceiver { since: start, per_frame: per_frame_ns });
                 }
             }
         }

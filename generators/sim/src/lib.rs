@@ -38,12 +38,19 @@ pub fn is_simulated(port_name: &str) -> bool {
 
 /// A handle on one simulated lab, and its clock. One thread at a time must drive it.
 #[derive(Clone)]
-pub struct Lab(Arc<Mutex<World>>);
+pub struct Simulation {
+    world: Arc<Mutex<World>>,
+}
 
-impl Lab {
+pub type Lab = Simulation;
+
+impl Simulation {
     /// Builds a lab around ports with names such as `sim:10G`, and opens them.
-    pub fn open(spec: &LabSpec, requests: &[(&str, &PortOptions)]) -> Result<(Lab, Vec<Port>)> {
-        let lab = Lab(Arc::new(Mutex::new(World::new(spec, requests.len())?)));
+    pub fn open(
+        spec: &LabSpec,
+        requests: &[(&str, &PortOptions)],
+    ) -> Result<(Simulation, Vec<Port>)> {
+        let lab = Simulation { world: Arc::new(Mutex::new(World::new(spec, requests.len())?)) };
         let ports: Result<_> =
             requests.iter().map(|(name, options)| lab.open_port(name, options)).collect();
         lab.check()?;
@@ -53,7 +60,7 @@ impl Lab {
     fn open_port(&self, name: &str, options: &PortOptions) -> Result<Port> {
         let mut arguments = Arguments::parse(&name[PREFIX.len()..]);
         let options = NicOptions::new(&options.with(&mut arguments)?, &mut arguments)?;
-        let speed = SPEEDS.iter().find(|speed| speed.0.eq_ignore_ascii_case(arguments.name));
+        let speed = SPEEDS.iter().find(|(speed, _)| speed.eq_ignore_ascii_case(arguments.name));
         let mut port = match speed {
             Some(&(_, link_bps)) => {
                 arguments.finish()?;
@@ -77,12 +84,14 @@ impl Lab {
     pub fn access_card(&self, address: u32, value: Option<u32>) -> Result<u32> {
         let mut world = self.world();
         let now = world.spend(REGISTER_READ);
-        value.inspect(|&value| world.card.write(address, value, now));
+        if let Some(value) = value {
+            world.card.write(address, value, now);
+        }
         Ok(world.card.read(address))
     }
 
     fn world(&self) -> MutexGuard<'_, World> {
-        self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.world.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
     /// Fails if a driver has done what the hardware does not allow.
@@ -110,7 +119,7 @@ impl Lab {
     }
 }
 
-impl Clock for Lab {
+impl Clock for Simulation {
     fn now(&self) -> Time {
         self.world().spend(CLOCK_READING)
     }
@@ -156,7 +165,7 @@ impl Clock for Lab {
 }
 
 struct SimulatedNic {
-    lab: Lab,
+    lab: Simulation,
     index: usize,
 }
 

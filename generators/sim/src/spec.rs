@@ -26,9 +26,9 @@ pub struct PortSpec {
     pub stages: Vec<Stage>,
     /// The port at the end of the stages. None: itself, unless another port leads to it.
     pub to: Option<usize>,
-    /// How fast its stamping clock runs.
+    /// How fast its timestamping clock runs.
     pub drift_ppm: f64,
-    /// Between the stamp and the wire. Both directions together make the offset k.
+    /// Between the timestamp and the wire. Both directions together make the offset k.
     pub phy_delay_ns: Time,
     /// The true speed of its wire, as a multiple of what the NIC says.
     pub wire_speed: f64,

@@ -12,7 +12,7 @@ const METRES_PER_NANO: f64 = 0.299_792_458;
 
 /// A frame on its way, with its FCS.
 #[derive(Clone, Copy)]
-pub(crate) struct Passing<'a> {
+pub(crate) struct WireFrame<'a> {
     pub first_bit: Time,
     pub wire_time: Time,
     pub bytes: &'a [u8],
@@ -22,13 +22,13 @@ pub(crate) struct Passing<'a> {
     pub damage: Option<Damage>,
 }
 
-impl<'a> Passing<'a> {
-    pub fn new(first_bit: Time, wire_time: Time, bytes: &'a [u8], is_good: bool) -> Passing<'a> {
-        Passing { first_bit, wire_time, bytes, is_good, number: None, damage: None }
+impl<'a> WireFrame<'a> {
+    pub fn new(first_bit: Time, wire_time: Time, bytes: &'a [u8], is_good: bool) -> WireFrame<'a> {
+        WireFrame { first_bit, wire_time, bytes, is_good, number: None, damage: None }
     }
 }
 
-pub(crate) enum Fate {
+pub(crate) enum StageOutcome {
     /// With the time of its first bit.
     Leaves(Time),
     /// A later frame may overtake it, so it comes out only when its time has come.
@@ -36,7 +36,7 @@ pub(crate) enum Fate {
     Dropped,
 }
 
-pub(crate) enum Running {
+pub(crate) enum StageState {
     Delay(Time),
     /// `leaving` has the departure of each frame that is inside.
     Queue {
@@ -48,48 +48,48 @@ pub(crate) enum Running {
     Device(Box<Device>),
 }
 
-impl Running {
-    pub fn new(stage: &Stage, seed: u64) -> Running {
+impl StageState {
+    pub fn new(stage: &Stage, seed: u64) -> StageState {
         match *stage {
-            Stage::Cable { length_m, velocity_factor } => {
-                Running::Delay(Time::from_nanos_f64(length_m / (velocity_factor * METRES_PER_NANO)))
-            }
+            Stage::Cable { length_m, velocity_factor } => StageState::Delay(Time::from_nanos_f64(
+                length_m / (velocity_factor * METRES_PER_NANO),
+            )),
             Stage::Queue { service_time_ns: service_time, buffer } => {
-                Running::Queue { service_time, buffer, leaving: VecDeque::new() }
+                StageState::Queue { service_time, buffer, leaving: VecDeque::new() }
             }
-            Stage::Tap { to } => Running::Tap(to),
+            Stage::Tap { to } => StageState::Tap(to),
             Stage::Impair { ref impairments } => {
-                Running::Device(Box::new(Device::new(impairments, seed)))
+                StageState::Device(Box::new(Device::new(impairments, seed)))
             }
         }
     }
 
     pub fn device(&mut self) -> Option<&mut Device> {
-        if let Running::Device(device) = self { Some(device) } else { None }
+        if let StageState::Device(device) = self { Some(device) } else { None }
     }
 
-    pub fn pass(&mut self, frame: &Passing) -> Fate {
+    pub fn pass(&mut self, frame: &WireFrame) -> StageOutcome {
         match self {
-            Running::Delay(delay) => Fate::Leaves(frame.first_bit + *delay),
-            Running::Tap(_) => Fate::Leaves(frame.first_bit),
-            Running::Device(device) => {
+            StageState::Delay(delay) => StageOutcome::Leaves(frame.first_bit + *delay),
+            StageState::Tap(_) => StageOutcome::Leaves(frame.first_bit),
+            StageState::Device(device) => {
                 if frame.is_good && device.take(frame) {
-                    Fate::Held
+                    StageOutcome::Held
                 } else {
-                    Fate::Dropped
+                    StageOutcome::Dropped
                 }
             }
-            Running::Queue { service_time, buffer, leaving } => {
+            StageState::Queue { service_time, buffer, leaving } => {
                 while leaving.front().is_some_and(|&left| left <= frame.first_bit) {
                     leaving.pop_front();
                 }
                 if !frame.is_good || leaving.len() >= *buffer {
-                    return Fate::Dropped;
+                    return StageOutcome::Dropped;
                 }
                 let start = leaving.back().copied().unwrap_or(frame.first_bit);
                 let end = start + frame.wire_time.max(*service_time);
                 leaving.push_back(end);
-                Fate::Leaves(end)
+                StageOutcome::Leaves(end)
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::faults::Faults;
 use crate::log::Log;
 use crate::nic::{Nic82599, is_doorbell};
 use crate::osnt::Card;
-use crate::stages::{Fate, Passing, Running};
+use crate::stages::{StageOutcome, StageState, WireFrame};
 use crate::{Fault, LabSpec, PortSpec, Stage};
 
 /// Sees each frame whole, with its FCS, at the time of its first bit.
@@ -29,7 +29,7 @@ enum Node {
 }
 
 struct Link {
-    stages: Vec<Running>,
+    stages: Vec<StageState>,
     to: Option<usize>,
     tap: Option<Box<dyn Tap>>,
 }
@@ -39,7 +39,7 @@ pub(crate) struct World {
     now: Time,
     skipped: Time,
     /// A NIC has written a descriptor since the CPU last idled, perhaps after its last look.
-    has_news: bool,
+    wrote_descriptor: bool,
     seed: u64,
     specs: Vec<PortSpec>,
     nodes: Vec<Node>,
@@ -77,7 +77,7 @@ impl World {
             return refuse!("{problem}");
         }
         let links = specs.iter().enumerate().map(|(index, port)| Link {
-            stages: port.stages.iter().map(|stage| Running::new(stage, spec.seed)).collect(),
+            stages: port.stages.iter().map(|stage| StageState::new(stage, spec.seed)).collect(),
             to: port.to.or((!fed.contains(&index)).then_some(index)),
             tap: None,
         });
@@ -85,14 +85,14 @@ impl World {
         let mut device_places = Vec::new();
         for (index, link) in links.iter().enumerate() {
             let stages = link.stages.iter().enumerate();
-            let devices = stages.filter(|(_, stage)| matches!(stage, Running::Device(_)));
+            let devices = stages.filter(|(_, stage)| matches!(stage, StageState::Device(_)));
             device_places.extend(devices.map(|(stage, _)| (index, stage)));
         }
         Ok(World {
             card: Card::default(),
             now: Time::ZERO,
             skipped: Time::ZERO,
-            has_news: false,
+            wrote_descriptor: false,
             seed: spec.seed,
             specs,
             nodes: Vec::new(),
@@ -180,7 +180,7 @@ impl World {
     }
 
     fn devices(&mut self) -> impl Iterator<Item = &mut Device> {
-        self.links.iter_mut().flat_map(|link| &mut link.stages).filter_map(Running::device)
+        self.links.iter_mut().flat_map(|link| &mut link.stages).filter_map(StageState::device)
     }
 
     fn hang_nics(&mut self) {
@@ -190,7 +190,7 @@ impl World {
 
     /// When software can next see something change.
     pub fn next_event(&mut self) -> Time {
-        if self.has_news {
+        if self.wrote_descriptor {
             return self.now;
         }
         let next = |node: &Node| match node {
@@ -215,7 +215,7 @@ impl World {
     pub fn skip(&mut self, time: Time) {
         self.skipped += time;
         self.advance(time);
-        self.has_news = false;
+        self.wrote_descriptor = false;
     }
 
     #[inline]
@@ -230,8 +230,8 @@ impl World {
 
     /// The write takes the CPU `time`, and a slow receiver more for each buffer that it returns.
     pub fn write_register(&mut self, nic: usize, register: u32, value: u32, mut time: Time) {
-        if let Some((_, cost)) = self.faults.receive_cost.filter(|&(since, _)| since <= self.now) {
-            time += cost * self.nic(nic).buffers_given(register, value).into();
+        if let Some(slow) = self.faults.slow_receiver.filter(|slow| slow.since <= self.now) {
+            time += slow.per_frame * self.nic(nic).buffers_given(register, value).into();
         }
         self.advance(time);
         let now = self.stall(is_doorbell(register));
@@ -243,29 +243,33 @@ impl World {
         let (now, mut frame) = (self.now, std::mem::take(&mut self.frame));
         // Nothing that arrives makes a NIC send, so all sending can be settled first.
         for index in 0..self.nodes.len() {
-            while let Some(passing) = match &mut self.nodes[index] {
+            while let Some(on_wire) = match &mut self.nodes[index] {
                 Node::Nic(nic) => nic.fetch(now, &mut frame),
                 Node::Card(port) => self.card.fetch(*port, now, &mut frame),
             } {
-                self.send(index, passing);
-                self.has_news = true;
+                self.send(index, on_wire);
+                self.wrote_descriptor = true;
             }
         }
         // No frame that is still to be sent can overtake what is due by now.
         for place in 0..self.device_places.len() {
             let (link, stage) = self.device_places[place];
-            while let Some(passing) = self.links[link].stages[stage]
+            while let Some(on_wire) = self.links[link].stages[stage]
                 .device()
                 .and_then(|device| device.release(now, &mut frame))
             {
-                self.carry(link, stage + 1, passing);
+                self.carry(link, stage + 1, on_wire);
             }
         }
         self.frame = frame;
-        self.has_news |= self.nics().fold(false, |any, nic| any | nic.write_back(now));
+        for node in &mut self.nodes {
+            if let Node::Nic(nic) = node {
+                self.wrote_descriptor |= nic.write_back(now);
+            }
+        }
     }
 
-    fn send(&mut self, from: usize, mut frame: Passing) {
+    fn send(&mut self, from: usize, mut frame: WireFrame) {
         if let Some(tap) = &mut self.links[from].tap {
             tap.see(frame.first_bit, frame.bytes);
         }
@@ -276,12 +280,12 @@ impl World {
     }
 
     /// Numbers and logs a measured frame, and begins the faults that count from it.
-    fn watch(&mut self, frame: &mut Passing, first_of_trial: u64) {
+    fn watch(&mut self, frame: &mut WireFrame, first_of_trial: u64) {
         let probe = Probe::read(&frame.bytes[..frame.bytes.len() - FCS_LEN]);
         let Some(probe) = probe.filter(|probe| !probe.warm_up) else { return };
         frame.number = Some(self.numbered);
         self.log.sent(frame, probe.flow);
-        self.faults.reach(Some(self.numbered - first_of_trial), frame.first_bit);
+        self.faults.schedule(Some(self.numbered - first_of_trial), frame.first_bit);
         self.hang_nics();
         if self.numbered == first_of_trial {
             self.devices().for_each(|device| device.impairer.start(frame.first_bit));
@@ -290,27 +294,29 @@ impl World {
     }
 
     /// Takes a frame through a link's stages, from this one on.
-    fn carry(&mut self, from: usize, first_stage: usize, mut frame: Passing) {
+    fn carry(&mut self, from: usize, first_stage: usize, mut frame: WireFrame) {
         let Link { stages, to, .. } = &mut self.links[from];
-        let mut deliver = |to: usize, frame: &Passing| match self.nodes.get_mut(to) {
+        let mut deliver = |to: usize, frame: &WireFrame| match self.nodes.get_mut(to) {
             Some(Node::Nic(nic)) => nic.arrive(frame),
             Some(Node::Card(port)) => {
                 let first_bit = frame.first_bit + self.specs[to].phy_delay_ns;
-                self.card.arrive(*port, &Passing { first_bit, ..*frame });
+                self.card.arrive(*port, &WireFrame { first_bit, ..*frame });
             }
             None => {}
         };
         for stage in &mut stages[first_stage..] {
-            if let Running::Tap(to) = stage {
+            if let StageState::Tap(to) = stage {
                 deliver(*to, &frame);
             }
             match stage.pass(&frame) {
-                Fate::Leaves(first_bit) => frame.first_bit = first_bit,
-                Fate::Held => return,
-                Fate::Dropped => return self.log.dropped(&frame),
+                StageOutcome::Leaves(first_bit) => frame.first_bit = first_bit,
+                StageOutcome::Held => return,
+                StageOutcome::Dropped => return self.log.dropped(&frame),
             }
         }
         self.log.arrived(&frame);
-        to.inspect(|&to| deliver(to, &frame));
+        if let Some(to) = *to {
+            deliver(to, &frame);
+        }
     }
 }

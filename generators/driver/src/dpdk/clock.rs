@@ -15,12 +15,12 @@ const MEASURING_TIME: Duration = Duration::from_millis(200);
 
 /// A reading of the counter, and the length of its tick.
 #[derive(Clone, Copy)]
-pub(super) struct Counter {
+pub(super) struct TickCounter {
     first: u64,
     tick: Time,
 }
 
-impl Counter {
+impl TickCounter {
     pub fn time_of(self, ticks: u64) -> Time {
         self.tick * ticks.wrapping_sub(self.first)
     }
@@ -38,14 +38,14 @@ impl Device {
     }
 
     /// DPDK says neither the counter's unit nor its start, so the unit is measured.
-    pub(super) fn counter(&self) -> Option<Counter> {
+    pub(super) fn counter(&self) -> Option<TickCounter> {
         *self.counter.get_or_init(|| {
             let (then, first) = read_together(raw_time, || self.ticks());
             let first = first?;
             std::thread::sleep(MEASURING_TIME);
             let (now, last) = read_together(raw_time, || self.ticks());
             let ticks = last?.checked_sub(first).filter(|&ticks| ticks > 0)?;
-            Some(Counter { first, tick: (now - then) / ticks })
+            Some(TickCounter { first, tick: (now - then) / ticks })
         })
     }
 
@@ -55,7 +55,7 @@ impl Device {
 }
 
 #[derive(Clone, Copy)]
-enum Moment {
+enum ClockReading {
     Now,
     Departure,
     Arrival,
@@ -63,12 +63,12 @@ enum Moment {
 
 pub(super) struct Timesync {
     pub device: Arc<Device>,
-    /// The stamps come with the frames, and go by the counter if there is one.
+    /// The timestamps come with the frames, and go by the counter if there is one.
     pub stamps_all: bool,
 }
 
 impl Timesync {
-    fn read(&self, moment: Moment) -> Option<Time> {
+    fn read(&self, moment: ClockReading) -> Option<Time> {
         let (device, mut nanos) = (&self.device, 0);
         // SAFETY: the handle is open.
         let status =
@@ -94,18 +94,21 @@ impl StampLatch for Timesync {
     }
 
     fn clock(&mut self) -> Time {
-        let now =
-            if self.counts_ticks() { self.device.counter_time() } else { self.read(Moment::Now) };
+        let now = if self.counts_ticks() {
+            self.device.counter_time()
+        } else {
+            self.read(ClockReading::Now)
+        };
         now.unwrap_or_default()
     }
 
     /// A departure is on the PTP clock, which must not be mixed with the counter.
     fn take_sent(&mut self) -> Option<Latched> {
-        let time = self.read(Moment::Departure).filter(|_| !self.counts_ticks())?;
+        let time = self.read(ClockReading::Departure).filter(|_| !self.counts_ticks())?;
         Some(Latched { time, sequence: None })
     }
 
     fn take_received(&mut self) -> Option<Latched> {
-        Some(Latched { time: self.read(Moment::Arrival)?, sequence: None })
+        Some(Latched { time: self.read(ClockReading::Arrival)?, sequence: None })
     }
 }

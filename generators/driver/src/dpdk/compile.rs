@@ -8,6 +8,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::layout;
 use crate::{Context, Result, fail, refuse};
 
 const SOURCE: &str = include_str!("shim.c");
@@ -48,7 +49,8 @@ pub fn compiled_shim() -> Result<CompiledShim> {
     if release[..] < [22, 11][..] {
         return refuse!("DPDK {version} is too old: install 22.11 or later.");
     }
-    let name = format!("dpdk-{version}-shim-{:08x}.so", crc32fast::hash(SOURCE.as_bytes()));
+    let source = format!("{SOURCE}\n{}", layout::assertions());
+    let name = format!("dpdk-{version}-shim-{:08x}.so", crc32fast::hash(source.as_bytes()));
     let cache = cache_folder();
     if let Some(path) = cache.as_ref().map(|cache| cache.join(&name)).filter(|path| path.exists()) {
         return Ok(CompiledShim { path, _scratch: None });
@@ -58,19 +60,19 @@ pub fn compiled_shim() -> Result<CompiledShim> {
         Some((TempDir::new_in(&cache).ok()?, cache.join(&name)))
     });
     if let Some((scratch, path)) = in_cache {
-        fs::rename(compile(scratch.path())?, &path).context("store the DPDK shim")?;
+        fs::rename(compile(&source, scratch.path())?, &path).context("store the DPDK shim")?;
         return Ok(CompiledShim { path, _scratch: None });
     }
     let scratch = TempDir::new().context("make a folder for the DPDK shim")?;
-    Ok(CompiledShim { path: compile(scratch.path())?, _scratch: Some(scratch) })
+    Ok(CompiledShim { path: compile(&source, scratch.path())?, _scratch: Some(scratch) })
 }
 
-fn compile(folder: &Path) -> Result<PathBuf> {
-    let (source, library) = (folder.join("shim.c"), folder.join("shim.so"));
-    fs::write(&source, SOURCE).context("write the DPDK shim")?;
+fn compile(source: &str, folder: &Path) -> Result<PathBuf> {
+    let (source_file, library) = (folder.join("shim.c"), folder.join("shim.so"));
+    fs::write(&source_file, source).context("write the DPDK shim")?;
     let flags = pkg_config(&["--cflags", "--libs"]).unwrap_or_default();
     let mut compiler = Command::new("cc");
-    compiler.args(["-O3", "-shared", "-fPIC", "-o"]).args([&library, &source]);
+    compiler.args(["-O3", "-shared", "-fPIC", "-o"]).args([&library, &source_file]);
     let Ok(output) = compiler.args(flags.split_whitespace()).output() else {
         return refuse!("Using DPDK needs a C compiler once: run `sudo apt install gcc`.");
     };

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::Device;
 use crate::kernel::max_rate::whole_megabits;
-use crate::{Context, Control, Counters, PortInfo, Result, refuse, statistics};
+use crate::{Context, Control, Counters, PortInfo, Result, named_counters, refuse};
 
 #[derive(Clone, Copy)]
 pub(super) enum Limiter {
@@ -49,7 +49,7 @@ impl DpdkControl {
         // SAFETY: the handle is open.
         let status = unsafe { (call.shape)(handle, bps as u64 / 8, at_root) };
         // Newer releases of ice restart the port for this.
-        limited(status).and_then(|()| self.device.wait_for_link().map(drop))
+        check_limit_status(status).and_then(|()| self.device.wait_for_link().map(drop))
     }
 
     /// A traffic manager cannot be changed once it is committed, and the port serves more jobs.
@@ -58,7 +58,7 @@ impl DpdkControl {
     }
 }
 
-fn limited(status: i32) -> Result<()> {
+fn check_limit_status(status: i32) -> Result<()> {
     match status {
         0 => Ok(()),
         _ => refuse!(
@@ -86,7 +86,7 @@ impl Control for DpdkControl {
     }
 
     fn slow_counters(&mut self) -> Counters {
-        statistics::from_named(|name| {
+        named_counters::collect(|name| {
             let (name, mut value) = (CString::new(name).ok()?, 0);
             let (call, handle) = (&self.device.shim.call, self.device.handle);
             // SAFETY: the handle is open, and the name outlives the call.
@@ -100,7 +100,7 @@ impl Control for DpdkControl {
                 let megabits = bps.map(|bps| whole_megabits(&self.info, bps)).transpose()?;
                 let (call, handle) = (&self.device.shim.call, self.device.handle);
                 // SAFETY: the handle is open.
-                limited(unsafe {
+                check_limit_status(unsafe {
                     (call.limit_queue)(handle, queue as u16, megabits.unwrap_or(0))
                 })?;
                 Ok(megabits.map(|megabits| f64::from(megabits) * 1e6))
@@ -115,7 +115,7 @@ impl Control for DpdkControl {
                 Ok(Some(rounded))
             }
             (_, None) => self.unshape().map(|()| None),
-            (None, Some(_)) => limited(-libc::ENOTSUP).map(|()| None),
+            (None, Some(_)) => check_limit_status(-libc::ENOTSUP).map(|()| None),
         }
     }
 }

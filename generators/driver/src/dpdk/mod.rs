@@ -4,6 +4,7 @@
 mod clock;
 mod compile;
 mod control;
+mod layout;
 mod queues;
 mod shim;
 
@@ -19,11 +20,11 @@ use crate::{
     Arguments, Context, Feature, MemoryFacts, Port, PortInfo, PortOptions, Result, StampOrigin,
     fail, refuse,
 };
-use clock::{Counter, Timesync};
+use clock::{TickCounter, Timesync};
 pub use compile::{compiled_shim, dpdk_version};
 use control::{DpdkControl, Limiter};
 use queues::{DpdkRx, DpdkTx};
-use shim::{Facts, Handle, Setup, Shim};
+use shim::{Handle, PortFacts, PortSetup, Shim};
 
 const DEFAULT_RING: usize = 2_048;
 /// Copper at 10 Gbit/s takes several seconds, and memif waits for its peer.
@@ -38,8 +39,8 @@ struct Device {
     name: String,
     devargs: String,
     is_pci: bool,
-    setup: Setup,
-    counter: OnceLock<Option<Counter>>,
+    setup: PortSetup,
+    counter: OnceLock<Option<TickCounter>>,
 }
 
 // SAFETY: DPDK lets any thread use a port. Each queue has one user, and so has the control.
@@ -118,7 +119,7 @@ impl Device {
         is_pci: bool,
         options: &PortOptions,
     ) -> Result<Device> {
-        let setup = Setup {
+        let setup = PortSetup {
             tx_queues: options.tx_queues as u16,
             rx_queues: options.rx_queues as u16,
             ring_size: options.ring_size.unwrap_or(DEFAULT_RING) as u16,
@@ -154,8 +155,8 @@ impl Device {
         }
     }
 
-    fn start(&self) -> Result<Facts> {
-        let mut facts = Facts {
+    fn start(&self) -> Result<PortFacts> {
+        let mut facts = PortFacts {
             driver: [0; 64],
             mac: [0; 6],
             max_size: 0,
@@ -188,16 +189,19 @@ impl Device {
     }
 
     fn wait_for_link(&self) -> Result<Option<u64>> {
-        let (name, sends, start) = (&self.name, self.setup.tx_queues > 0, Instant::now());
-        for waited in (0..).map(|round| round > 0).take_while(|_| start.elapsed() < LINK_WAIT) {
+        let (name, start) = (&self.name, Instant::now());
+        let mut was_down = false;
+        while start.elapsed() < LINK_WAIT {
             // SAFETY: the handle is open.
-            match u64::try_from(unsafe { (self.shim.call.link)(self.handle) }) {
-                Ok(megabits) => {
-                    std::thread::sleep(if waited && sends { FAR_END_WAIT } else { Duration::ZERO });
-                    return Ok((megabits > 0).then_some(megabits * 1_000_000));
+            let status = unsafe { (self.shim.call.link)(self.handle) };
+            if let Ok(megabits) = u64::try_from(status) {
+                if was_down && self.setup.tx_queues > 0 {
+                    std::thread::sleep(FAR_END_WAIT);
                 }
-                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+                return Ok((megabits > 0).then_some(megabits * 1_000_000));
             }
+            was_down = true;
+            std::thread::sleep(Duration::from_millis(5));
         }
         fail!("{name} has no link: check the cable, and that the far end is up.")
     }

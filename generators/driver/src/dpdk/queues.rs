@@ -11,7 +11,7 @@ use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::wire_time;
 
 use super::Device;
-use super::clock::Counter;
+use super::clock::TickCounter;
 use super::shim::{Functions, Handle};
 use crate::batch::Slot;
 use crate::{
@@ -24,12 +24,14 @@ use crate::{
 const LINGER: Duration = Duration::from_millis(20);
 
 /// Keeps the current thread known to DPDK.
-struct Registration(&'static Functions);
+struct Registration {
+    call: &'static Functions,
+}
 
 impl Drop for Registration {
     fn drop(&mut self) {
         // SAFETY: DPDK is started, and this thread was registered.
-        unsafe { (self.0.thread_leave)() }
+        unsafe { (self.call.thread_leave)() }
     }
 }
 
@@ -56,7 +58,7 @@ impl Queue {
             registration.get_or_init(|| {
                 // SAFETY: DPDK is started.
                 unsafe { (call.thread_enter)() };
-                Registration(call)
+                Registration { call }
             });
         });
         call
@@ -96,7 +98,7 @@ impl DpdkTx {
         }
     }
 
-    fn launch_counter(&self) -> Result<Counter> {
+    fn launch_counter(&self) -> Result<TickCounter> {
         match self.queue.device.counter().filter(|_| self.launches) {
             Some(counter) => Ok(counter),
             None => refuse!("This DPDK port has no clock to launch by: use software rate control."),
@@ -166,8 +168,8 @@ pub(super) struct DpdkRx {
     queue: Queue,
     frames: [Incoming; MAX_BATCH],
     stamps: bool,
-    /// None where the stamps are nanoseconds already.
-    counter: Option<Counter>,
+    /// None where the timestamps are nanoseconds already.
+    counter: Option<TickCounter>,
 }
 
 impl DpdkRx {

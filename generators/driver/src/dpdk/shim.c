@@ -2,6 +2,7 @@
  * The engine compiles this against the system's DPDK, 22.11 or later, and loads it. */
 
 #define ALLOW_EXPERIMENTAL_API
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@
 /* Vector drivers round a request down to a multiple of this, and so a small one to nothing. */
 #define RX_GROUP 8
 
-/* These mirror batch.rs and shim.rs. */
+/* These mirror batch.rs and shim.rs. layout.rs appends assertions that they do. */
 #define MAX_BATCH 256
 #define MAX_QUEUES 16
 #define MARK_STAMP 2
@@ -37,12 +38,12 @@ struct incoming {
     int64_t stamp_ns;
 };
 
-struct setup {
+struct port_setup {
     uint16_t tx_queues, rx_queues, ring_size, max_size;
     bool launch_time, stamps_out, stamps_in;
 };
 
-struct facts {
+struct port_facts {
     char driver[64];
     uint8_t mac[6];
     uint16_t max_size, tx_ring;
@@ -157,8 +158,8 @@ static int make_pool(struct queue *queue, uint16_t id, uint16_t index, unsigned 
     } while (0)
 
 /* On failure returns a negative errno, and `step` says what could not be done to the port. */
-int gaplab_start(struct port *port, uint16_t id, const struct setup *setup, struct facts *facts,
-                 const char **step) {
+int gaplab_start(struct port *port, uint16_t id, const struct port_setup *setup,
+                 struct port_facts *facts, const char **step) {
     port->id = id;
     int node = rte_eth_dev_socket_id(id);
     struct rte_eth_dev_info about;

@@ -22,7 +22,7 @@ const MIN_HUGE_BYTES: usize = 64 << 20;
 pub(super) type Handle = *mut c_void;
 
 #[repr(C)]
-pub(super) struct Setup {
+pub(super) struct PortSetup {
     pub tx_queues: u16,
     pub rx_queues: u16,
     pub ring_size: u16,
@@ -33,7 +33,7 @@ pub(super) struct Setup {
 }
 
 #[repr(C)]
-pub(super) struct Facts {
+pub(super) struct PortFacts {
     pub driver: [u8; 64],
     pub mac: [u8; 6],
     pub max_size: u16,
@@ -67,7 +67,7 @@ functions! {
     thread_leave();
     probe(*const c_char, *const c_char) -> c_int;
     open() -> Handle;
-    start(Handle, u16, &Setup, &mut Facts, &mut *const c_char) -> c_int;
+    start(Handle, u16, &PortSetup, &mut PortFacts, &mut *const c_char) -> c_int;
     stop(Handle);
     close(Handle);
     queue(Handle, u16, bool) -> Handle;
@@ -112,11 +112,12 @@ pub(super) fn started(first_device: Option<&str>) -> Result<&'static Shim> {
         .map(|argument| CString::new(argument).map(CString::into_raw))
         .collect::<std::result::Result<_, _>>()
         .context("pass the port's name to DPDK")?;
-    let argv = SendPointer(argv.as_mut_ptr(), argv.len() as c_int);
+    let command_line = CommandLine { argv: argv.as_mut_ptr(), argc: argv.len() as c_int };
     let init = call.init;
     // DPDK pins the thread that starts it, so that must not be one of ours.
     let status = std::thread::spawn(move || {
-        let SendPointer(argv, argc) = { argv };
+        // The braces move it whole. Its pointer alone could not be sent.
+        let CommandLine { argv, argc } = { command_line };
         // SAFETY: `argv` holds `argc` leaked strings, and outlives this thread.
         unsafe { init(argc, argv) }
     });
@@ -132,10 +133,13 @@ pub(super) fn started(first_device: Option<&str>) -> Result<&'static Shim> {
     }
 }
 
-struct SendPointer(*mut *mut c_char, c_int);
+struct CommandLine {
+    argv: *mut *mut c_char,
+    argc: c_int,
+}
 
 // SAFETY: the thread that makes it only waits while the other uses it.
-unsafe impl Send for SendPointer {}
+unsafe impl Send for CommandLine {}
 
 fn arguments(first_device: Option<&str>, huge_pages: bool) -> Result<Vec<String>> {
     let allowed = sched_getaffinity(Pid::from_raw(0)).context("read the allowed CPUs")?;

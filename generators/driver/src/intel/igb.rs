@@ -4,7 +4,7 @@ use gaplab_timestamping::Time;
 
 use super::descriptor::{ONE_BUFFER, QUEUE_CONTROL, QUEUE_STRIDE};
 use super::igb_registers::*;
-use super::latch::{Counting, Latch, LatchRegisters};
+use super::latch::{ClockFormat, Latch, LatchRegisters};
 use super::nic::{Family, Nic, Queues};
 use crate::{Counters, Feature, Hardware, NicOptions, Port, Result};
 
@@ -32,8 +32,11 @@ static LATCH: LatchRegisters = LatchRegisters {
 };
 
 /// Sixteen for each tick of 16 ns: plain nanoseconds.
-const COUNTING: Counting =
-    Counting::Binary { tick: Time::from_nanos(16), increment: 16, start: (TIMINCA, 1 << 24 | 16) };
+const CLOCK_FORMAT: ClockFormat = ClockFormat::Binary {
+    tick: Time::from_nanos(16),
+    increment: 16,
+    start: (TIMINCA, 1 << 24 | 16),
+};
 
 pub fn open(hardware: Box<dyn Hardware>, options: &NicOptions) -> Result<Port> {
     let nic = Nic::new(hardware, &FAMILY, options)?;
@@ -42,7 +45,7 @@ pub fn open(hardware: Box<dyn Hardware>, options: &NicOptions) -> Result<Port> {
     let mut queues = nic.lay_out_queues()?;
     start_queues(&nic, &mut queues)?;
     route_interrupts(&nic);
-    let latch = Latch::new(&nic, &LATCH, COUNTING);
+    let latch = Latch::new(&nic, &LATCH, CLOCK_FORMAT);
     Ok(queues.into_port(nic, "igb", link_bps, latch, None))
 }
 
@@ -97,7 +100,7 @@ fn start_queues(nic: &Nic, queues: &mut Queues) -> Result<()> {
     if queues.rx.is_empty() {
         return Ok(());
     }
-    _ = nic.spread_flows(MRQC_RSS);
+    _ = nic.set_up_rss(MRQC_RSS);
     hw.write(RLPML, nic.options.port.max_size as u32 + 4);
     let filters = RCTL_ALL_ADDRESSES | RCTL_LONG_FRAMES | RCTL_DISCARD_PAUSE;
     hw.write(RCTL, RCTL_ENABLE | RCTL_STRIP_CRC | filters);

@@ -54,10 +54,10 @@ pub const XOFFRXC: u32 = 0x04050;
 pub const RFC: u32 = 0x040A8;
 pub const ROC: u32 = 0x040AC;
 
-// Stamps. Filter 3 is the one for PTP.
+// Timestamps. Filter 3 is the one for PTP.
 pub const SPQF_PTP: u32 = 0x059C0 + 4 * 3;
 pub const FTQF_PTP: u32 = 0x059E0 + 4 * 3;
-/// UDP, stamped, with the virtual function and both addresses ignored.
+/// UDP, timestamped, with the virtual function and both addresses ignored.
 pub const FTQF_STAMP_UDP: u32 = 17 | 1 << 15 | 1 << 27 | 1 << 29 | 1 << 30;
 pub const IMIR_PTP: u32 = 0x05A80 + 4 * 3;
 pub const IMIREXT_PTP: u32 = 0x05AA0 + 4 * 3;

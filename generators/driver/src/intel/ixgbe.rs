@@ -8,7 +8,7 @@ use gaplab_timestamping::Time;
 use super::descriptor::{ONE_BUFFER, QUEUE_CONTROL};
 use super::ixgbe_link as link;
 use super::ixgbe_registers::*;
-use super::latch::{Counting, Latch, LatchRegisters};
+use super::latch::{ClockFormat, Latch, LatchRegisters};
 use super::nic::{Family, FrameCounters, Nic, Queues};
 use crate::{Counters, Error, Feature, Hardware, NicOptions, Port, Result};
 
@@ -69,9 +69,11 @@ pub fn open(
     start_sending(&nic, &queues)?;
     route_interrupts(&nic);
     let link_bps = link::wait_for_speed(nic.hardware(), chip, top_speed_bps)?;
-    let latch = Latch::new(&nic, &LATCH, counting(chip, link_bps));
+    let latch = Latch::new(&nic, &LATCH, clock_format(chip, link_bps));
     let mut port = queues.into_port(nic, "ixgbe", link_bps, latch, Some(limit_rate));
-    port.info.features.extend((chip == Chip::X550).then_some(Feature::StampsAll));
+    if chip == Chip::X550 {
+        port.info.features.push(Feature::StampsAll);
+    }
     Ok(port)
 }
 
@@ -83,7 +85,8 @@ fn silence(hw: &dyn Hardware) {
 fn reset(nic: &Arc<Nic>, chip: Chip) -> Result<()> {
     let hw = nic.hardware();
     // A chip that never lets go of the bus needs a second reset.
-    for _ in 0..if nic.stop_dma() { 1 } else { 2 } {
+    let resets = if nic.stop_dma() { 1 } else { 2 };
+    for _ in 0..resets {
         let bits = if chip.has_copper_phy() { CTRL_RESET } else { CTRL_RESET | CTRL_LINK_RESET };
         link::holding_phy(hw, chip, || {
             hw.set(CTRL, bits);
@@ -104,15 +107,18 @@ fn start_receiving(nic: &Nic, chip: Chip, queues: &mut Queues) -> Result<()> {
     let hw = nic.hardware();
     // 1. One traffic class gets the whole on-chip buffer.
     let buffer_bytes = if chip.has_copper_phy() { 384 << 10 } else { 512 << 10 };
-    (0..8).for_each(|class| {
-        hw.write(RXPBSIZE + 4 * class, if class == 0 { buffer_bytes } else { 0 })
-    });
+    for class in 0..8 {
+        hw.write(RXPBSIZE + 4 * class, if class == 0 { buffer_bytes } else { 0 });
+    }
     // 2. No flow control, which would slow the load unseen. The mark must be set all the same.
     hw.write(MFLCN, hw.read(MFLCN) & !MFLCN_OBEY_PAUSE | MFLCN_DISCARD_PAUSE);
     hw.write(FCCFG, 0);
     hw.write(FCRTH, buffer_bytes - 0x6000);
     // 3. These tables hold noise after power-on. Then take every address.
-    (0..128).for_each(|entry| [MTA, FTQF].iter().for_each(|table| hw.write(table + 4 * entry, 0)));
+    for entry in 0..128 {
+        hw.write(MTA + 4 * entry, 0);
+        hw.write(FTQF + 4 * entry, 0);
+    }
     hw.set(FCTRL, FCTRL_ALL_ADDRESSES);
     // 4. Both places must agree on stripping the FCS.
     hw.set(HLREG0, HLREG0_STRIP_CRC | HLREG0_JUMBO);
@@ -130,7 +136,7 @@ fn start_receiving(nic: &Nic, chip: Chip, queues: &mut Queues) -> Result<()> {
         hw.clear(ring.registers() + DCA_RXCTRL, DCA_RXCTRL_RESERVED);
         ring.start()?;
     }
-    let table_word = nic.spread_flows(MRQC_RSS);
+    let table_word = nic.set_up_rss(MRQC_RSS);
     if chip == Chip::X550 {
         (0..96).for_each(|word| hw.write(ERETA + 4 * word, table_word(32 + word)));
     }
@@ -151,9 +157,9 @@ fn start_sending(nic: &Nic, queues: &Queues) -> Result<()> {
     hw.write(HLREG0, hw.read(HLREG0) & !HLREG0_TX_PAD | HLREG0_TX_CRC);
     // 2. The on-chip buffer may be divided only while the arbiter is off.
     hw.set(RTTDCS, RTTDCS_ARBITER_OFF);
-    (0..8).for_each(|class| {
-        hw.write(TXPBSIZE + 4 * class, if class == 0 { TX_BUFFER_KB << 10 } else { 0 })
-    });
+    for class in 0..8 {
+        hw.write(TXPBSIZE + 4 * class, if class == 0 { TX_BUFFER_KB << 10 } else { 0 });
+    }
     hw.write(TXPBTHRESH, TX_BUFFER_KB - (nic.buffer_size() as u32 >> 10));
     hw.write(DTXMXSZRQ, 0xFFF);
     hw.clear(RTTDCS, RTTDCS_ARBITER_OFF);
@@ -180,7 +186,8 @@ fn route_interrupts(nic: &Nic) {
 }
 
 fn take_counters(hw: &dyn Hardware, _rx_queues: usize) -> Counters {
-    let sum = |registers: &[u32]| registers.iter().map(|&one| u64::from(hw.read(one))).sum();
+    let sum =
+        |registers: &[u32]| registers.iter().map(|&register| u64::from(hw.read(register))).sum();
     Counters {
         // One traffic class is in use, and all queues count into the first group.
         missed: sum(&[MPC, QPRDC, ROC]),
@@ -208,19 +215,19 @@ fn limit_rate(
 }
 
 /// Only the X550's clock keeps its pace when the link is slower.
-fn counting(chip: Chip, link_bps: u64) -> Counting {
+fn clock_format(chip: Chip, link_bps: u64) -> ClockFormat {
     let (tick_ps, increment) = match link_bps {
         ..=100_000_000 => (640_000, 0x5000_0000),
         100_000_001..=1_000_000_000 => (64_000, 0x4000_0000),
         _ => (6_400, 0x6666_6666),
     };
-    let binary = |increment: u32, value| Counting::Binary {
+    let binary = |increment: u32, value| ClockFormat::Binary {
         tick: Time::from_picos(tick_ps),
         increment: increment.into(),
         start: (TIMINCA, value),
     };
     match chip {
-        Chip::X550 => Counting::Decimal { residue: SYSTIMR, stop: (TSAUXC, TSAUXC_STOP_CLOCK) },
+        Chip::X550 => ClockFormat::Decimal { residue: SYSTIMR, stop: (TSAUXC, TSAUXC_STOP_CLOCK) },
         Chip::X540 => binary(increment, increment),
         // The 82599 has 24 bits for the increment, under a period of one tick.
         _ => binary(increment >> 7, 1 << 24 | increment >> 7),

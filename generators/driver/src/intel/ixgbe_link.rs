@@ -51,12 +51,12 @@ pub(super) fn holding_phy(
     if !chip.has_copper_phy() {
         return work();
     }
-    let ours = 2 << (hw.read(STATUS) >> 2 & 1);
-    let firmware_s = ours << 5;
-    let take = |claims| (claims & (ours | firmware_s) == 0).then_some(claims | ours);
+    let our_claim = 2 << (hw.read(STATUS) >> 2 & 1);
+    let firmware_claim = our_claim << 5;
+    let take = |claims| (claims & (our_claim | firmware_claim) == 0).then_some(claims | our_claim);
     hw.wait("get its PHY from the firmware", 5_000, || change_claims(hw, take))?;
     let outcome = work();
-    hw.wait("give its PHY back", 100, || change_claims(hw, |claims| Some(claims & !ours)))?;
+    hw.wait("give its PHY back", 100, || change_claims(hw, |claims| Some(claims & !our_claim)))?;
     outcome
 }
 

@@ -111,7 +111,7 @@ pub const RFC: u32 = 0x040A8;
 pub const ROC: u32 = 0x040AC;
 pub const LXOFFRXCNT: u32 = 0x041A8;
 
-// Stamps
+// Timestamps
 pub const RXMTRL: u32 = 0x05120;
 pub const ETQF_PTP: u32 = 0x05128 + 4 * 3;
 pub const ETQF_STAMP_PTP: u32 = 0xC000_88F7;

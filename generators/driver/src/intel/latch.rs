@@ -1,4 +1,4 @@
-//! The PTP clock, and the one stamp that it keeps for each direction.
+//! The PTP clock, and the one timestamp that it keeps for each direction.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(super) struct LatchRegisters {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Counting {
+pub(super) enum ClockFormat {
     /// One 64-bit counter that gains `increment` each `tick`, once `start` is written.
     Binary { tick: Time, increment: u64, start: (u32, u32) },
     /// Seconds and nanoseconds. The register `residue` must be read first.
@@ -37,57 +37,64 @@ pub(super) enum Counting {
 pub(super) struct Latch {
     nic: Arc<Nic>,
     registers: &'static LatchRegisters,
-    counting: Counting,
+    clock_format: ClockFormat,
     /// The last reading of the clock, and the time that it stood for.
-    last: (u64, Time),
+    last_reading: u64,
+    last_time: Time,
 }
 
 impl Latch {
     pub fn new(
         nic: &Arc<Nic>,
         registers: &'static LatchRegisters,
-        counting: Counting,
+        clock_format: ClockFormat,
     ) -> Box<Latch> {
-        Box::new(Latch { nic: Arc::clone(nic), registers, counting, last: (0, Time::ZERO) })
+        Box::new(Latch {
+            nic: Arc::clone(nic),
+            registers,
+            clock_format,
+            last_reading: 0,
+            last_time: Time::ZERO,
+        })
     }
 
     fn read_clock(&self) -> u64 {
         let hw = self.nic.hardware();
-        if let Counting::Decimal { residue, .. } = self.counting {
+        if let ClockFormat::Decimal { residue, .. } = self.clock_format {
             hw.read(residue);
         }
         self.join(self.registers.clock.map(|register| hw.read(register)))
     }
 
     fn join(&self, [low, high]: [u32; 2]) -> u64 {
-        match self.counting {
-            Counting::Binary { .. } => u64::from(high) << 32 | u64::from(low),
-            Counting::Decimal { .. } => u64::from(high) * 1_000_000_000 + u64::from(low),
+        match self.clock_format {
+            ClockFormat::Binary { .. } => u64::from(high) << 32 | u64::from(low),
+            ClockFormat::Decimal { .. } => u64::from(high) * 1_000_000_000 + u64::from(low),
         }
     }
 
     fn between(&self, earlier: u64, later: u64) -> Time {
-        match self.counting {
-            Counting::Binary { tick, increment, .. } => {
+        match self.clock_format {
+            ClockFormat::Binary { tick, increment, .. } => {
                 tick * later.wrapping_sub(earlier) / increment
             }
-            Counting::Decimal { .. } => Time::from_nanos(later.wrapping_sub(earlier) as i64),
+            ClockFormat::Decimal { .. } => Time::from_nanos(later.wrapping_sub(earlier) as i64),
         }
     }
 
-    /// Counts back from the present, so that stamps and the clock can never wrap apart.
+    /// Counts back from the present, so that timestamps and the clock can never wrap apart.
     fn time_of(&mut self, stamp: [u32; 2]) -> Time {
         let now = self.clock();
-        now - self.between(self.join(stamp), self.last.0)
+        now - self.between(self.join(stamp), self.last_reading)
     }
 }
 
 impl StampLatch for Latch {
     fn start(&mut self) -> Result<()> {
         let (hw, registers) = (self.nic.hardware(), self.registers);
-        match self.counting {
-            Counting::Binary { start: (register, value), .. } => hw.write(register, value),
-            Counting::Decimal { stop: (register, bit), .. } => hw.clear(register, bit),
+        match self.clock_format {
+            ClockFormat::Binary { start: (register, value), .. } => hw.write(register, value),
+            ClockFormat::Decimal { stop: (register, bit), .. } => hw.clear(register, bit),
         }
         (registers.set_filters)(hw, PTP_PORT);
         hw.write(registers.tx_control, ENABLE);
@@ -97,24 +104,28 @@ impl StampLatch for Latch {
         for freeing in [registers.tx_stamp[1], registers.rx_sequence, registers.rx_stamp[1]] {
             hw.read(freeing);
         }
-        self.last = match self.counting {
-            Counting::Binary { .. } => (self.read_clock(), Time::ZERO),
-            // From the counter's own zero, as the stamps in trailers are.
-            Counting::Decimal { .. } => (0, Time::ZERO),
+        self.last_time = Time::ZERO;
+        self.last_reading = match self.clock_format {
+            ClockFormat::Binary { .. } => self.read_clock(),
+            // From the counter's own zero, as the timestamps in trailers are.
+            ClockFormat::Decimal { .. } => 0,
         };
         Ok(())
     }
 
     fn clock(&mut self) -> Time {
         let reading = self.read_clock();
-        self.last = (reading, self.last.1 + self.between(self.last.0, reading));
-        self.last.1
+        self.last_time += self.between(self.last_reading, reading);
+        self.last_reading = reading;
+        self.last_time
     }
 
     fn take_sent(&mut self) -> Option<Latched> {
         let (hw, registers) = (self.nic.hardware(), self.registers);
-        let valid = hw.read(registers.tx_control) & VALID != 0;
-        let stamp = valid.then(|| registers.tx_stamp.map(|register| hw.read(register)))?;
+        if hw.read(registers.tx_control) & VALID == 0 {
+            return None;
+        }
+        let stamp = registers.tx_stamp.map(|register| hw.read(register));
         Some(Latched { time: self.time_of(stamp), sequence: None })
     }
 

@@ -1,4 +1,4 @@
-//! Intel's 82599, X540, X550 and 82576. Their rings, descriptors and stamp latches are alike.
+//! Intel's 82599, X540, X550 and 82576. Their rings, descriptors and timestamp latches are alike.
 
 pub mod descriptor;
 pub mod igb;

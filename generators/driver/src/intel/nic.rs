@@ -7,7 +7,7 @@ use gaplab_timestamping::Time;
 use super::descriptor::{self as desc, QUEUE_CONTROL, QUEUE_ENABLE, QUEUE_STRIDE};
 use super::rx::RxRing;
 use super::tx::TxRing;
-use crate::dma::{Dma, Piece};
+use crate::dma::{Dma, DmaBlock};
 use crate::interrupt::Interrupt;
 use crate::{
     Control, Counters, Feature, Hardware, NicOptions, Port, PortInfo, Result, StampLatch, refuse,
@@ -73,8 +73,8 @@ impl Drop for Nic {
 /// One direction of one queue, before it is handed to its user.
 pub(super) struct Ring {
     pub registers: u32,
-    pub descriptors: Piece,
-    pub buffers: Box<[Piece]>,
+    pub descriptors: DmaBlock,
+    pub buffers: Box<[DmaBlock]>,
 }
 
 pub(super) struct Queues {
@@ -156,16 +156,17 @@ impl Nic {
         };
         let interrupts = Interrupt::attach(hw, self.options.vectors())?;
         let rx = (0..port.rx_queues).map(|queue| {
-            let interrupt = interrupts.get(queue).map(|one| (one.clone(), 1 << queue));
+            let interrupt = interrupts.get(queue).map(|vector| (vector.clone(), 1 << queue));
             Ok(RxRing::new(self, ring(self.family.rx_base, queue)?, interrupt))
         });
         let rx = rx.collect::<Result<_>>()?;
-        let tx = (0..port.tx_queues).map(|q| Ok(TxRing::new(self, ring(self.family.tx_base, q)?)));
+        let tx = (0..port.tx_queues)
+            .map(|queue| Ok(TxRing::new(self, ring(self.family.tx_base, queue)?)));
         Ok(Queues { rx, tx: tx.collect::<Result<_>>()?, interrupts, memory })
     }
 
     /// Spreads flows over the receive queues. Returns the table's words, which repeat.
-    pub fn spread_flows(&self, enable: u32) -> impl Fn(u32) -> u32 + use<> {
+    pub fn set_up_rss(&self, enable: u32) -> impl Fn(u32) -> u32 + use<> {
         let (hw, queues) = (self.hardware(), self.options.port.rx_queues.max(1) as u32);
         let entries =
             move |word| u32::from_le_bytes([0, 1, 2, 3].map(|n| ((4 * word + n) % queues) as u8));

@@ -3,14 +3,13 @@
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 use gaplab_timestamping::Time;
 
 use super::descriptor::*;
 use super::nic::{Nic, Ring, switch_queue};
 use crate::interrupt::Interrupt;
-use crate::{Incoming, MAX_BATCH, Result, RxQueue, fail};
+use crate::{Incoming, MAX_BATCH, Result, RxQueue, barrier, fail};
 
 pub(super) const TRAILER: usize = 8;
 
@@ -45,15 +44,15 @@ impl RxRing {
     }
 
     #[inline]
-    fn place(&self, count: usize) -> usize {
+    fn ring_index(&self, count: usize) -> usize {
         count & (self.ring.buffers.len() - 1)
     }
 
     fn take_trailers(&mut self, count: usize) {
         for index in 0..count {
-            let place = self.place(self.returned + index);
+            let ring_index = self.ring_index(self.returned + index);
             // SAFETY: the descriptor is within the ring, and is ours until it is given back.
-            let word: u64 = unsafe { self.ring.descriptors.load(2 * place + 1) };
+            let word: u64 = unsafe { self.ring.descriptors.load(2 * ring_index + 1) };
             let frame = &mut self.frames[index];
             if let Some(stamp) = trailer(frame.data()).filter(|_| word & RX_STAMP_TRAILS != 0) {
                 frame.shorten(TRAILER);
@@ -65,16 +64,18 @@ impl RxRing {
     #[inline]
     fn give_back(&mut self, count: usize) {
         for position in self.returned..self.returned + count {
-            let place = self.place(position);
+            let ring_index = self.ring_index(position);
             // SAFETY: the descriptor is within the ring, and not the NIC's until the tail moves.
             // The NIC overwrote the address, and the zero clears "done".
             unsafe {
-                self.ring.descriptors.store(2 * place, self.ring.buffers[place].address);
-                self.ring.descriptors.store(2 * place + 1, 0u64);
+                self.ring.descriptors.store(2 * ring_index, self.ring.buffers[ring_index].address);
+                self.ring.descriptors.store(2 * ring_index + 1, 0u64);
             }
         }
         self.returned += count;
-        self.nic.hardware().write(self.ring.registers + TAIL, self.place(self.returned - 1) as u32);
+        self.nic
+            .hardware()
+            .write(self.ring.registers + TAIL, self.ring_index(self.returned - 1) as u32);
     }
 }
 
@@ -93,13 +94,13 @@ impl RxQueue for RxRing {
         let mut count = 0;
         // The descriptor at the tail is never done, so this stops within one lap.
         while count < most {
-            let place = self.place(self.returned + count);
+            let ring_index = self.ring_index(self.returned + count);
             // SAFETY: the descriptor is within the ring, which `nic` keeps mapped.
-            let word: u64 = unsafe { self.ring.descriptors.load(2 * place + 1) };
+            let word: u64 = unsafe { self.ring.descriptors.load(2 * ring_index + 1) };
             if word & RX_DONE == 0 {
                 break;
             }
-            let (buffer, len) = (self.ring.buffers[place], (word >> RX_LENGTH_SHIFT) as u16);
+            let (buffer, len) = (self.ring.buffers[ring_index], (word >> RX_LENGTH_SHIFT) as u16);
             if word & RX_END_OF_PACKET == 0 || usize::from(len) > self.capacity {
                 self.lent = 0;
                 return fail!("The NIC took a frame that is too large: raise --max-size.");
@@ -111,7 +112,7 @@ impl RxQueue for RxRing {
             self.frames[count] = unsafe { Incoming::whole(buffer.pointer, len.into()) };
             count += 1;
         }
-        fence(Ordering::Acquire);
+        barrier::acquire();
         if self.nic.options.port.stamps_all() {
             self.take_trailers(count);
         }

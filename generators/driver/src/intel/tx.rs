@@ -2,14 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
 
 use super::descriptor::*;
 use super::nic::{Nic, Ring, switch_queue};
 use crate::batch::Slot;
-use crate::{Claimed, MAX_BATCH, Marks, Result, TxQueue};
+use crate::{Claimed, MAX_BATCH, Marks, Result, TxQueue, barrier};
 
 /// The NIC reports on every such group's last descriptor, and on the last of each `send`.
 pub(super) const GROUP: usize = 32;
@@ -44,14 +43,14 @@ impl TxRing {
     }
 
     #[inline]
-    fn place(&self, count: usize) -> usize {
+    fn ring_index(&self, count: usize) -> usize {
         count & (self.ring.buffers.len() - 1)
     }
 
     #[inline]
     fn is_done(&self, count: usize) -> bool {
-        // SAFETY: `place` is within the ring, which `nic` keeps mapped.
-        let word: u64 = unsafe { self.ring.descriptors.load(2 * self.place(count) + 1) };
+        // SAFETY: `ring_index` is within the ring, which `nic` keeps mapped.
+        let word: u64 = unsafe { self.ring.descriptors.load(2 * self.ring_index(count) + 1) };
         word & TX_DONE != 0
     }
 
@@ -78,10 +77,10 @@ impl TxQueue for TxRing {
         {
             self.done += GROUP;
         }
-        fence(Ordering::Acquire);
+        barrier::acquire();
         self.claimed = most.min(self.room());
         let (before_wrap, after_wrap) =
-            (&self.ring.buffers[self.place(self.given)..], &self.ring.buffers);
+            (&self.ring.buffers[self.ring_index(self.given)..], &self.ring.buffers);
         let (first, second) =
             self.slots[..self.claimed].split_at_mut(before_wrap.len().min(self.claimed));
         for (slots, buffers) in [(first, before_wrap), (second, after_wrap)] {
@@ -96,8 +95,8 @@ impl TxQueue for TxRing {
         assert!(count <= std::mem::take(&mut self.claimed));
         let end = self.given + count;
         for (slot, position) in self.slots[..count].iter().zip(self.given..) {
-            let place = self.place(position);
-            let buffer = self.ring.buffers[place];
+            let ring_index = self.ring_index(position);
+            let buffer = self.ring.buffers[ring_index];
             let (mut len, own_fcs) = (usize::from(slot.len), slot.marks.has(Marks::OWN_FCS));
             if len < SHORTEST {
                 // Hardware padding is off, since what it does to short fillers is unknown.
@@ -106,20 +105,20 @@ impl TxQueue for TxRing {
                 unsafe { buffer.copy_in(len, &[0; SHORTEST][len..padded]) };
                 len = padded;
             }
-            let flag = |bit: u64, on: bool| bit * u64::from(on);
+            let flag = |bit: u64, on: bool| if on { bit } else { 0 };
             let command = DATA
                 | flag(TX_INSERT_FCS, !own_fcs)
                 | flag(TX_TIMESTAMP, slot.marks.has(Marks::STAMP))
-                | flag(TX_REPORT_STATUS, (place % GROUP == GROUP - 1) | (position + 1 == end));
+                | flag(TX_REPORT_STATUS, (ring_index % GROUP == GROUP - 1) | (position + 1 == end));
             let word = command | len as u64 | (len as u64) << TX_PAYLOAD_SHIFT;
             // SAFETY: the descriptor is within the ring, and not the NIC's until the tail moves.
             unsafe {
-                self.ring.descriptors.store(2 * place, buffer.address);
-                self.ring.descriptors.store(2 * place + 1, word);
+                self.ring.descriptors.store(2 * ring_index, buffer.address);
+                self.ring.descriptors.store(2 * ring_index + 1, word);
             }
         }
         self.given = end;
-        self.nic.hardware().write(self.ring.registers + TAIL, self.place(end) as u32);
+        self.nic.hardware().write(self.ring.registers + TAIL, self.ring_index(end) as u32);
         Ok(count)
     }
 

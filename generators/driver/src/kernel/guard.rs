@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io;
 use std::net::IpAddr;
 
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{AddressAttribute, AddressScope};
+use netlink_packet_route::route::{RouteAttribute, RouteType};
+
 use super::interface::Interface;
-use super::netlink::{self, ADDRESS_HEADER, ROUTE_HEADER, attribute, records, word};
+use super::netlink::{Address, Route};
 use crate::{Context, Result, refuse};
 
 /// Refuses an interface that carries a default route or the SSH login, itself or through a
@@ -15,9 +20,9 @@ pub fn check(interface: &Interface, force: bool) -> Result<()> {
         return Ok(());
     }
     let carriers = with_all_above(interface.index, &Interface::all()?);
-    let duty = if !carriers.is_disjoint(&with_default_route()?) {
+    let duty = if !carriers.is_disjoint(&with_default_route().context("list the routes")?) {
         "a default route"
-    } else if !carriers.is_disjoint(&with_ssh_login()?) {
+    } else if !carriers.is_disjoint(&with_ssh_login().context("list the addresses")?) {
         "your SSH login"
     } else {
         return Ok(());
@@ -27,8 +32,10 @@ pub fn check(interface: &Interface, force: bool) -> Result<()> {
 
 /// As `check`, for a name that may not be an interface at all.
 pub fn check_name(name: &str, force: bool) -> Result<()> {
-    let all = Interface::all()?;
-    all.iter().filter(|one| one.name == name).try_for_each(|one| check(one, force))
+    match Interface::all()?.iter().find(|interface| interface.name == name) {
+        Some(interface) => check(interface, force),
+        None => Ok(()),
+    }
 }
 
 /// Taking such an interface from the kernel would break what cannot be put back.
@@ -43,64 +50,72 @@ pub(crate) fn check_nothing_is_stacked(interface: &Interface) -> Result<()> {
 /// something is stacked on it.
 pub(super) fn is_used_by_host(interface: &Interface) -> Result<bool> {
     let mut is_used = with_all_above(interface.index, &Interface::all()?).len() > 1;
-    netlink::dump(libc::RTM_GETADDR, |message| {
-        let Some(header) = message.get(..ADDRESS_HEADER) else { return };
-        let is_automatic = (header[0], header[3]) == (libc::AF_INET6 as u8, libc::RT_SCOPE_LINK);
-        is_used |= word(&header[4..]) == Some(interface.index) && !is_automatic;
+    Address::for_each(|Address { header, .. }| {
+        let is_automatic =
+            header.family == AddressFamily::Inet6 && header.scope == AddressScope::Link;
+        is_used |= header.index == interface.index && !is_automatic;
+        Ok(())
     })
     .context("list the addresses")?;
     Ok(is_used)
 }
 
+/// The interface with this index, and every bridge, bond or VLAN that is stacked on it.
 fn with_all_above(index: u32, all: &[Interface]) -> BTreeSet<u32> {
     let mut found = BTreeSet::new();
     let mut pending = vec![index];
     while let Some(index) = pending.pop() {
-        let this = all.iter().find(|one| one.index == index);
-        if let Some(this) = this.filter(|_| found.insert(index)) {
-            pending.extend(this.master);
+        let Some(this) = all.iter().find(|interface| interface.index == index) else { continue };
+        if !found.insert(index) {
+            continue;
+        }
+        pending.extend(this.master);
+        for other in all {
             // The two ends of a veth pair name each other, and neither is on top.
-            let stacked =
-                |one: &&Interface| one.lower == Some(index) && this.lower != Some(one.index);
-            pending.extend(all.iter().filter(stacked).map(|one| one.index));
+            if other.lower == Some(index) && this.lower != Some(other.index) {
+                pending.push(other.index);
+            }
         }
     }
     found
 }
 
-fn with_default_route() -> Result<BTreeSet<u32>> {
+fn with_default_route() -> io::Result<BTreeSet<u32>> {
     let mut found = BTreeSet::new();
-    netlink::dump(libc::RTM_GETROUTE, |route| {
-        let Some((header, attributes)) = route.split_at_checked(ROUTE_HEADER) else { return };
-        let (prefix_length, kind) = (header[1], header[7]);
+    Route::for_each(|route| {
         // VPNs cover the default route with two halves.
-        if prefix_length <= 1 && kind == libc::RTN_UNICAST {
-            found.extend(attribute(attributes, libc::RTA_OIF).and_then(word));
-            let next_hops = records(attribute(attributes, libc::RTA_MULTIPATH).unwrap_or_default());
-            found.extend(next_hops.filter_map(|hop| word(&hop[4..])));
+        if route.header.destination_prefix_length > 1 || route.header.kind != RouteType::Unicast {
+            return Ok(());
         }
-    })
-    .context("list the routes")?;
+        for attribute in route.attributes(&[libc::RTA_OIF, libc::RTA_MULTIPATH])? {
+            match attribute {
+                RouteAttribute::Oif(index) => found.extend([index]),
+                RouteAttribute::MultiPath(next_hops) => {
+                    found.extend(next_hops.iter().map(|hop| hop.interface_index));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    })?;
     Ok(found)
 }
 
-fn with_ssh_login() -> Result<BTreeSet<u32>> {
+fn with_ssh_login() -> io::Result<BTreeSet<u32>> {
     let mut found = BTreeSet::new();
-    let login = match ssh_server_address() {
-        // A login over loopback is a tunnel, which traffic on `lo` does not cut off.
-        Some(address) if address.is_loopback() => return Ok(found),
-        Some(IpAddr::V4(address)) => address.octets().to_vec(),
-        Some(IpAddr::V6(address)) => address.octets().to_vec(),
-        None => return Ok(found),
+    // A login over loopback is a tunnel, which traffic on `lo` does not cut off.
+    let Some(login) = ssh_server_address().filter(|address| !address.is_loopback()) else {
+        return Ok(found);
     };
-    netlink::dump(libc::RTM_GETADDR, |message| {
-        let Some((header, attributes)) = message.split_at_checked(ADDRESS_HEADER) else { return };
-        let kinds = [libc::IFA_LOCAL, libc::IFA_ADDRESS];
-        if kinds.iter().any(|&kind| attribute(attributes, kind) == Some(&login)) {
-            found.extend(word(&header[4..]));
+    Address::for_each(|address| {
+        let held = address.attributes(&[libc::IFA_LOCAL, libc::IFA_ADDRESS])?;
+        if held.contains(&AddressAttribute::Local(login))
+            || held.contains(&AddressAttribute::Address(login))
+        {
+            found.insert(address.header.index);
         }
-    })
-    .context("list the addresses")?;
+        Ok(())
+    })?;
     Ok(found)
 }
 

@@ -1,25 +1,26 @@
 //! The kernel's network interfaces.
 
-use std::ffi::CStr;
+use std::io;
 use std::time::{Duration, Instant};
 
 use gaplab_timestamping::ethernet::{HEADER_AND_FCS, MAX_SIZE};
+use netlink_packet_route::link::{LinkAttribute, LinkFlags};
 
-use super::netlink::{self, LINK_HEADER, QDISC_HEADER, attribute, word};
-use super::syscall::{EthtoolQuery, ethtool, named_counters};
+use super::ethtool;
+use super::netlink::{Link, Qdisc};
 use crate::pci::PciAddress;
-use crate::{Context, Counters, Feature, PortInfo, Result, refuse, statistics};
+use crate::{Context, Counters, Feature, PortInfo, Result, named_counters, refuse};
 
 /// The kernel lets a second pass between two changes of a link's state.
 const LINK_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Interface {
     pub index: u32,
     pub name: String,
     pub(super) mac: Option<[u8; 6]>,
     pub(super) mtu: u32,
-    flags: u32,
+    flags: LinkFlags,
     /// The driver's totals, as of this reading.
     pub(super) counters: Counters,
     /// The bridge or bond that it belongs to.
@@ -28,64 +29,73 @@ pub struct Interface {
     pub(super) lower: Option<u32>,
 }
 
-fn text(bytes: &[u8]) -> Option<String> {
-    Some(CStr::from_bytes_until_nul(bytes).ok()?.to_string_lossy().into_owned())
-}
-
-/// Picks from `struct rtnl_link_stats64`.
-fn counters(statistics: &[u8]) -> Option<Counters> {
-    let field =
-        |index: usize| statistics.get(8 * index..)?.first_chunk().copied().map(u64::from_ne_bytes);
-    let (tx_errors, crc_errors) = (field(5)?, field(12)?);
-    // igb and igc count what a full ring drops only among the FIFO errors, which include the missed.
-    let missed = field(14)?.max(field(15)?);
-    Some(Counters { missed, crc_errors, tx_errors, ..Counters::default() })
+/// A name from the kernel, which ends at its first zero byte.
+pub(super) fn text(bytes: &[u8]) -> String {
+    let name = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(name).into_owned()
 }
 
 pub(super) fn slow_counters(interface: &str) -> Counters {
-    let named = named_counters(interface).unwrap_or_default();
-    statistics::from_named(|name| named.get(name).copied())
+    let named = ethtool::named_counters(interface).unwrap_or_default();
+    named_counters::collect(|name| named.get(name).copied())
 }
 
 impl Interface {
-    fn parse(message: &[u8]) -> Option<Interface> {
-        let (header, attributes) = message.split_at_checked(LINK_HEADER)?;
-        let get = |kind| attribute(attributes, kind);
-        let lower_is_here = get(libc::IFLA_LINK_NETNSID).is_none();
-        let link_losses = get(libc::IFLA_CARRIER_DOWN_COUNT).and_then(word).unwrap_or(0).into();
-        let counters = get(libc::IFLA_STATS64).and_then(counters).unwrap_or_default();
-        Some(Interface {
-            index: word(&header[4..])?,
-            name: text(get(libc::IFLA_IFNAME)?)?,
-            mac: get(libc::IFLA_ADDRESS).and_then(|address| address.try_into().ok()),
-            mtu: word(get(libc::IFLA_MTU)?)?,
-            flags: word(&header[8..])?,
-            counters: Counters { link_losses, ..counters },
-            master: get(libc::IFLA_MASTER).and_then(word),
-            lower: get(libc::IFLA_LINK).and_then(word).filter(|_| lower_is_here),
-        })
+    fn from_link(link: &Link) -> io::Result<Interface> {
+        let mut interface = Interface {
+            index: link.header.index,
+            name: text(link.raw_attribute(libc::IFLA_IFNAME).unwrap_or_default()),
+            flags: link.header.flags,
+            ..Interface::default()
+        };
+        // With this attribute, the lower interface's index is that of another namespace.
+        let lower_is_here = link.raw_attribute(libc::IFLA_LINK_NETNSID).is_none();
+        let counters = &mut interface.counters;
+        for attribute in link.attributes(&[
+            libc::IFLA_ADDRESS,
+            libc::IFLA_MTU,
+            libc::IFLA_MASTER,
+            libc::IFLA_LINK,
+            libc::IFLA_CARRIER_DOWN_COUNT,
+            libc::IFLA_STATS64,
+        ])? {
+            match attribute {
+                LinkAttribute::Address(address) => interface.mac = address.try_into().ok(),
+                LinkAttribute::Mtu(mtu) => interface.mtu = mtu,
+                LinkAttribute::Controller(index) => interface.master = Some(index),
+                LinkAttribute::Link(index) if lower_is_here => interface.lower = Some(index),
+                LinkAttribute::CarrierDownCount(count) => counters.link_losses = count.into(),
+                LinkAttribute::Stats64(totals) => {
+                    // igb and igc count what a full ring drops only among the FIFO errors, which
+                    // include the missed.
+                    counters.missed = totals.rx_fifo_errors.max(totals.rx_missed_errors);
+                    counters.crc_errors = totals.rx_crc_errors;
+                    counters.tx_errors = totals.tx_errors;
+                }
+                _ => {}
+            }
+        }
+        Ok(interface)
     }
 
     pub fn all() -> Result<Vec<Interface>> {
         let mut all = Vec::new();
-        netlink::dump(libc::RTM_GETLINK, |message| all.extend(Interface::parse(message)))
+        Link::for_each(|link| Interface::from_link(&link).map(|interface| all.push(interface)))
             .context("list the network interfaces")?;
         Ok(all)
     }
 
     pub fn named(name: &str) -> Result<Interface> {
         let all = Interface::all()?;
-        all.iter().find(|interface| interface.name == name).cloned().map_or_else(
-            || {
-                let names: Vec<_> = all.iter().take(20).map(|one| one.name.as_str()).collect();
-                refuse!("There is no interface '{name}': choose one of {}.", names.join(", "))
-            },
-            Ok,
-        )
+        if let Some(found) = all.iter().find(|interface| interface.name == name) {
+            return Ok(found.clone());
+        }
+        let names: Vec<_> = all.iter().take(20).map(|interface| interface.name.as_str()).collect();
+        refuse!("There is no interface '{name}': choose one of {}.", names.join(", "))
     }
 
     pub fn is_up(&self) -> bool {
-        self.flags & libc::IFF_UP as u32 != 0
+        self.flags.contains(LinkFlags::Up)
     }
 
     /// Waits a moment for a link that has only just come up.
@@ -94,14 +104,14 @@ impl Interface {
     }
 
     pub(crate) fn require_link_within(&self, limit: Duration) -> Result<()> {
-        // The first can outlast the carrier by a second.
-        const LINKED: u32 = (libc::IFF_RUNNING | libc::IFF_LOWER_UP) as u32;
+        // `Running` alone can outlast the carrier by a second.
+        let linked = LinkFlags::Running | LinkFlags::LowerUp;
         let name = &self.name;
         if !self.is_up() {
             return refuse!("{name} is down: bring it up with `ip link set {name} up`.");
         }
         let start = Instant::now();
-        while Interface::named(name)?.flags & LINKED != LINKED {
+        while !Interface::named(name)?.flags.contains(linked) {
             if start.elapsed() > limit {
                 return refuse!("{name} has no link: check the cable, and that the far end is up.");
             }
@@ -112,29 +122,22 @@ impl Interface {
 
     /// How many receive queues are in use.
     pub(super) fn queues(&self) -> usize {
-        let channels = ethtool(&self.name, EthtoolQuery::Channels).ok();
-        let count = |at: usize| channels.and_then(|channels| word(&channels[at..])).unwrap_or(0);
-        (count(20) + count(32)).max(1) as usize
+        let channels = ethtool::channels(&self.name);
+        channels.map_or(1, |channels| (channels.rx_count + channels.combined_count).max(1) as usize)
     }
 
     /// Whether every frame that is sent the ordinary way meets an ETF queueing discipline.
     pub(super) fn has_etf(&self) -> Result<bool> {
         let mut kinds = Vec::new();
-        netlink::dump(libc::RTM_GETQDISC, |qdisc| {
-            if word(&qdisc[4..]) == Some(self.index) {
-                kinds.extend(attribute(&qdisc[QDISC_HEADER..], libc::TCA_KIND).and_then(text));
+        Qdisc::for_each(|qdisc| {
+            if qdisc.header.index as u32 == self.index {
+                kinds.extend(qdisc.raw_attribute(libc::TCA_KIND).map(text));
             }
+            Ok(())
         })
         .context("list the queueing disciplines")?;
         kinds.retain(|kind| !["mq", "mqprio", "ingress", "clsact"].contains(&kind.as_str()));
         Ok(!kinds.is_empty() && kinds.iter().all(|kind| kind == "etf"))
-    }
-
-    fn link_bps(&self) -> Option<u64> {
-        let settings = ethtool(&self.name, EthtoolQuery::Settings).ok()?;
-        let half = |at: usize| u32::from(u16::from_ne_bytes([settings[at], settings[at + 1]]));
-        let megabits = half(28) << 16 | half(12);
-        (!matches!(megabits, 0 | 0xFFFF | u32::MAX)).then(|| u64::from(megabits) * 1_000_000)
     }
 
     /// What any port on the interface has in common.
@@ -145,16 +148,15 @@ impl Interface {
                 self.name
             );
         };
-        let about = ethtool(&self.name, EthtoolQuery::Driver).ok();
-        let driver = about.and_then(|about| text(&about[4..36]));
-        let bus = about.and_then(|about| text(&about[100..132]));
-        let pci = bus.and_then(|bus| PciAddress::parse(&bus)?.facts());
-        let link_bps = self.link_bps();
+        let about = ethtool::driver_info(&self.name).ok();
+        let driver = about.as_ref().map(|about| text(&about.driver));
+        let pci = about.and_then(|about| PciAddress::parse(&text(&about.bus_info))?.facts());
+        let link_bps = ethtool::link_bps(&self.name);
         // A driver with no flow control refuses the question.
-        let pause = ethtool(&self.name, EthtoolQuery::Pause);
-        let obeys_pause = pause.is_ok_and(|pause| word(&pause[8..]) != Some(0));
+        let obeys_pause =
+            ethtool::pause_settings(&self.name).is_ok_and(|pause| pause.rx_pause != 0);
         Ok(PortInfo {
-            features: obeys_pause.then_some(Feature::ObeysPause).into_iter().collect(),
+            features: if obeys_pause { vec![Feature::ObeysPause] } else { Vec::new() },
             driver: driver.unwrap_or_else(|| "kernel".into()),
             mac,
             link_bps,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use gaplab_ratecontrol::RateFactor;
 use serde::{Deserialize, Serialize};
 
-use super::undo::{Change, Undo};
+use crate::undo::{Change, Undo};
 use crate::{Error, PortInfo, Result, refuse};
 
 pub(super) const DRIVERS: [&str; 5] = ["ixgbe", "ice", "mlx4_en", "mlx5_core", "cxgb4"];
@@ -50,7 +50,7 @@ impl MaxRate {
         }
     }
 
-    pub(super) fn put_back(&self) {
+    pub(crate) fn put_back(&self) {
         for (file, before) in &self.before {
             // On ixgbe, writing 0 reports success and leaves the limit in force.
             let _ = fs::write(file, self.link_megabits.to_string());

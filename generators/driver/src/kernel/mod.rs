@@ -1,5 +1,6 @@
 //! Ports on interfaces that stay with the kernel.
 
+mod ethtool;
 pub mod guard;
 pub mod interface;
 pub(crate) mod max_rate;
@@ -8,7 +9,9 @@ pub(crate) mod packet;
 mod packet_rx;
 mod packet_tx;
 pub(crate) mod snapshot;
-mod stamps;
-pub(crate) mod syscall;
-pub mod undo;
+pub(crate) mod timestamps;
 pub(crate) mod xdp;
+
+pub mod undo {
+    pub use crate::undo::Undo;
+}

@@ -4,16 +4,16 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::guard;
 use super::interface::{Interface, slow_counters};
 use super::max_rate::{self, MaxRate};
 use super::packet_rx::PacketRx;
 use super::packet_tx::PacketTx;
-use super::stamps::Abilities;
-use super::undo::Undo;
-use super::{guard, syscall};
+use super::timestamps::TimestampSupport;
+use crate::undo::Undo;
 use crate::{
     Arguments, Context, Control, Counters, Feature, Port, PortInfo, PortOptions, Result,
-    StampOrigin, refuse,
+    StampOrigin, refuse, syscall,
 };
 
 const DEFAULT_RING: usize = 16_384;
@@ -32,22 +32,24 @@ pub(crate) fn open(arguments: Arguments, options: &PortOptions) -> Result<Port> 
     interface.require_link()?;
     let mut info = interface.port_info()?;
     (info.rx_stamps, info.tx_depth) = (StampOrigin::Kernel, TX_DEPTH);
+    let has_etf = interface.has_etf()?;
     let features = [
         (Feature::OwnFcs, OBEY_NO_FCS.contains(&info.driver.as_str())),
         (Feature::RateLimiter, max_rate::DRIVERS.contains(&info.driver.as_str())),
-        (Feature::LaunchTime, interface.has_etf()?),
+        (Feature::LaunchTime, has_etf),
     ];
-    let abilities = Abilities::of(name);
-    let all = features.into_iter().chain(abilities.features());
+    let timestamps = TimestampSupport::of(name);
+    let all = features.into_iter().chain(timestamps.features());
     info.features.extend(all.filter_map(|(feature, has)| has.then_some(feature)));
-    let (launch_time, too_late) = (options.launch_time && features[2].1, Arc::default());
+    let launch_time = options.launch_time && has_etf;
+    let too_late = Arc::default();
     let (mut tx, mut rx, mut senders, mut receivers) = (vec![], vec![], vec![], vec![]);
     for _ in 0..options.tx_queues {
         let queue = PacketTx::open(&interface, info.max_size, launch_time.then_some(&too_late))?;
         senders.push(queue.socket.try_clone().context("copy a socket")?);
         tx.push(Box::new(queue) as _);
     }
-    let latch = abilities.into_latch(name, senders, options)?;
+    let latch = timestamps.into_latch(name, senders, options)?;
     for _ in 0..options.rx_queues {
         let socket = raw_socket()?;
         let frames = options.ring_size.unwrap_or(DEFAULT_RING);
@@ -76,7 +78,7 @@ fn share_by_hash(socket: &OwnedFd, first: Option<&OwnedFd>) -> std::io::Result<(
     let hash = (libc::PACKET_FANOUT_HASH | libc::PACKET_FANOUT_FLAG_IGNORE_OUTGOING) << 16;
     let group = match first {
         Some(first) => {
-            syscall::get_option::<1>(first, libc::SOL_PACKET, libc::PACKET_FANOUT)?[0] & 0xFFFF
+            syscall::get_option::<u32>(first, libc::SOL_PACKET, libc::PACKET_FANOUT)? & 0xFFFF
         }
         None => libc::PACKET_FANOUT_FLAG_UNIQUEID << 16,
     };
@@ -121,10 +123,10 @@ impl Control for PacketControl {
     fn counters(&mut self) -> Result<Counters> {
         for socket in &self.receivers {
             // Reading clears the kernel's 32-bit counts.
-            let [_packets, drops] =
+            let counted: libc::tpacket_stats =
                 syscall::get_option(socket, libc::SOL_PACKET, libc::PACKET_STATISTICS)
                     .context("read the socket's counters")?;
-            self.missed += u64::from(drops);
+            self.missed += u64::from(counted.tp_drops);
         }
         let nic = Interface::named(&self.name)?.counters;
         let tx_errors = self.too_late.load(Ordering::Relaxed);

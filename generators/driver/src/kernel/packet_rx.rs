@@ -1,4 +1,4 @@
-//! Receiving from a packet socket's ring, with the kernel's stamps and no system calls.
+//! Receiving from a packet socket's ring, with the kernel's timestamps and no system calls.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -10,7 +10,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::interface::Interface;
 use super::packet;
-use super::syscall::set_option;
+use crate::syscall::set_option;
 use crate::{Incoming, MAX_BATCH, Result, RxQueue};
 
 const VLAN_TAG: usize = 4;
@@ -27,12 +27,12 @@ pub(super) struct PacketRx {
     /// The first of the frames that are lent out, or else the next to come.
     head: usize,
     lent: Vec<Incoming>,
-    /// The status bits that a stamp must have. The kernel falls back on its own clock unasked.
+    /// The status bits that a timestamp must have. The kernel falls back on its own clock unasked.
     stamped: u32,
 }
 
-/// It ends with the packet socket, so the interface is as it was whatever happens to us.
-pub(super) fn take_every_address(socket: &OwnedFd, interface: &Interface) -> io::Result<()> {
+/// This lasts only as long as the packet socket, so the kernel undoes it even if we are killed.
+pub(super) fn make_promiscuous(socket: &OwnedFd, interface: &Interface) -> io::Result<()> {
     let promiscuous = libc::packet_mreq {
         mr_ifindex: interface.index as i32,
         mr_type: libc::PACKET_MR_PROMISC as u16,
@@ -63,7 +63,7 @@ impl PacketRx {
         set_option(socket, SOL_PACKET, libc::PACKET_VERSION, &version)?;
         set_option(socket, SOL_PACKET, libc::PACKET_RESERVE, &(VLAN_TAG as u32))?;
         set_option(socket, SOL_PACKET, libc::PACKET_IGNORE_OUTGOING, &1)?;
-        // Makes the kernel stamp a frame as it enters, and not as it reaches this socket.
+        // Makes the kernel timestamp a frame as it enters, and not as it reaches this socket.
         set_option(socket, libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, &1)?;
         let mut stamped = 0;
         if stamps_in_hardware {
@@ -72,7 +72,7 @@ impl PacketRx {
             stamped = libc::TP_STATUS_TS_RAW_HARDWARE;
         }
         set_option(socket, SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        take_every_address(socket, interface)?;
+        make_promiscuous(socket, interface)?;
         let ring = MmapOptions::new().len(frames * stride).map_raw(socket)?;
         packet::bind(socket, interface, libc::ETH_P_ALL as u16)?;
         Ok(PacketRx { ring, stride, frames, head: 0, lent: Vec::with_capacity(MAX_BATCH), stamped })

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -13,9 +12,9 @@ use gaplab_timestamping::ethernet::{FCS_LEN, fcs};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 
 use super::interface::Interface;
-use super::{packet, syscall};
+use super::packet;
 use crate::batch::Slot;
-use crate::{Claimed, Context, MAX_BATCH, Marks, Result, TxQueue, refuse};
+use crate::{Claimed, Context, HeapBuffers, MAX_BATCH, Marks, Result, TxQueue, refuse, syscall};
 
 /// `SO_EE_CODE_TXTIME_MISSED`, which `libc` lacks.
 const MISSED_ITS_TIME: u8 = 2;
@@ -23,18 +22,18 @@ const MISSED_ITS_TIME: u8 = 2;
 /// A control message at the socket level.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Request<T> {
+struct ControlMessage<T> {
     header: libc::cmsghdr,
     value: T,
 }
 
-impl<T> Request<T> {
-    fn new(kind: libc::c_int, value: T) -> Request<T> {
+impl<T> ControlMessage<T> {
+    fn new(kind: libc::c_int, value: T) -> ControlMessage<T> {
         // SAFETY: a header is only integers.
         let mut header: libc::cmsghdr = unsafe { std::mem::zeroed() };
         (header.cmsg_level, header.cmsg_type) = (libc::SOL_SOCKET, kind);
         header.cmsg_len = (size_of::<libc::cmsghdr>() + size_of::<T>()) as _;
-        Request { header, value }
+        ControlMessage { header, value }
     }
 
     fn attach_to(&mut self, message: &mut libc::mmsghdr) {
@@ -46,25 +45,22 @@ impl<T> Request<T> {
 pub(super) struct PacketTx {
     name: String,
     pub(super) socket: OwnedFd,
-    buffers: Vec<u8>,
-    stride: usize,
-    prefilled_len: u16,
-    slots: Vec<Slot>,
-    pieces: Vec<libc::iovec>,
+    buffers: HeapBuffers,
+    iovecs: Vec<libc::iovec>,
     messages: Vec<libc::mmsghdr>,
     /// For launch times: one for each message, and the count of frames that missed theirs.
-    launches: Vec<Request<u64>>,
+    launches: Vec<ControlMessage<u64>>,
     too_late: Option<Arc<AtomicU64>>,
-    stamp: Box<Request<u32>>,
+    stamp: Box<ControlMessage<u32>>,
     /// Once set, it holds for the whole socket, and so every frame needs an FCS from us.
     no_fcs: bool,
 }
 
-// SAFETY: the raw pointers in `pieces` and `messages` lead only into this queue's own vectors.
+// SAFETY: the raw pointers in `iovecs` and `messages` lead only into this queue's own vectors.
 unsafe impl Send for PacketTx {}
 
 impl PacketTx {
-    /// With a counter, it is for launch times.
+    /// Given `too_late`, it sends at launch times, and counts there the frames that miss theirs.
     pub(super) fn open(
         interface: &Interface,
         max_size: usize,
@@ -80,20 +76,16 @@ impl PacketTx {
         }
         .and_then(|()| packet::bind(&socket, interface, 0))
         .context(format_args!("send on {}", interface.name))?;
-        let stride = max_size.next_multiple_of(64);
         // SAFETY: all zeros is a header with no address and no data.
         let empty_message: libc::mmsghdr = unsafe { std::mem::zeroed() };
         Ok(PacketTx {
             name: interface.name.clone(),
             socket,
-            buffers: vec![0; stride * MAX_BATCH],
-            stride,
-            prefilled_len: 0,
-            slots: Vec::with_capacity(MAX_BATCH),
-            pieces: vec![libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; MAX_BATCH],
+            buffers: HeapBuffers::new(max_size),
+            iovecs: vec![libc::iovec { iov_base: std::ptr::null_mut(), iov_len: 0 }; MAX_BATCH],
             messages: vec![empty_message; MAX_BATCH],
-            launches: vec![Request::new(libc::SCM_TXTIME, 0); MAX_BATCH],
-            stamp: Box::new(Request::new(
+            launches: vec![ControlMessage::new(libc::SCM_TXTIME, 0); MAX_BATCH],
+            stamp: Box::new(ControlMessage::new(
                 libc::SO_TIMESTAMPING,
                 libc::SOF_TIMESTAMPING_TX_HARDWARE,
             )),
@@ -103,20 +95,20 @@ impl PacketTx {
     }
 
     fn append_fcs(&mut self, count: usize) -> io::Result<()> {
-        let slots = &mut self.slots[..count];
-        if !self.no_fcs && slots.iter().any(|slot| slot.marks.has(Marks::OWN_FCS)) {
+        let mut batch = self.buffers.claimed();
+        if !self.no_fcs {
+            if !(0..count).any(|index| batch.marks(index).has(Marks::OWN_FCS)) {
+                return Ok(());
+            }
             syscall::set_option(&self.socket, libc::SOL_SOCKET, libc::SO_NOFCS, &1)?;
             self.no_fcs = true;
         }
-        for slot in slots.iter_mut().filter(|slot| self.no_fcs && !slot.marks.has(Marks::OWN_FCS)) {
-            let len = usize::from(slot.len);
-            assert!(len + FCS_LEN <= self.stride);
-            // SAFETY: the slot points to a buffer of `stride` bytes, and its loan has ended.
-            let buffer =
-                unsafe { std::slice::from_raw_parts_mut(slot.data.as_ptr(), len + FCS_LEN) };
-            let (frame, end) = buffer.split_at_mut(len);
-            end.copy_from_slice(&fcs(frame));
-            slot.len += FCS_LEN as u16;
+        for index in 0..count {
+            if !batch.marks(index).has(Marks::OWN_FCS) {
+                let len = batch.frame(index).len();
+                let (frame, end) = batch.resize(index, len + FCS_LEN).split_at_mut(len);
+                end.copy_from_slice(&fcs(frame));
+            }
         }
         Ok(())
     }
@@ -139,7 +131,8 @@ impl PacketTx {
         }
     }
 
-    fn taken(&self, outcome: io::Result<usize>) -> Result<usize> {
+    /// A full queue is no error: it has taken no frame.
+    fn count_sent(&self, outcome: io::Result<usize>) -> Result<usize> {
         match outcome {
             Err(error) if matches!(error.raw_os_error(), Some(libc::ENOBUFS | libc::EAGAIN)) => {
                 Ok(0)
@@ -149,7 +142,7 @@ impl PacketTx {
     }
 
     fn send_one(&self) -> io::Result<usize> {
-        let Slot { data, len, .. } = self.slots[0];
+        let Slot { data, len, .. } = self.buffers.slots()[0];
         // SAFETY: the slot points to `len` bytes of `buffers`.
         let status =
             unsafe { libc::send(self.socket.as_raw_fd(), data.as_ptr().cast(), len.into(), 0) };
@@ -157,10 +150,10 @@ impl PacketTx {
     }
 
     fn send_many(&mut self, count: usize) -> io::Result<usize> {
-        let parts = self.pieces.iter_mut().zip(&mut self.messages);
-        for (slot, (piece, message)) in self.slots[..count].iter().zip(parts) {
-            *piece = libc::iovec { iov_base: slot.data.as_ptr().cast(), iov_len: slot.len.into() };
-            message.msg_hdr.msg_iov = piece;
+        let parts = self.iovecs.iter_mut().zip(&mut self.messages);
+        for (slot, (iovec, message)) in self.buffers.slots()[..count].iter().zip(parts) {
+            *iovec = libc::iovec { iov_base: slot.data.as_ptr().cast(), iov_len: slot.len.into() };
+            message.msg_hdr.msg_iov = iovec;
             message.msg_hdr.msg_iovlen = 1;
             if slot.marks.has(Marks::STAMP) {
                 self.stamp.attach_to(message);
@@ -169,7 +162,7 @@ impl PacketTx {
             }
         }
         let (socket, messages) = (self.socket.as_raw_fd(), self.messages.as_mut_ptr());
-        // SAFETY: each of the first `count` messages points to one piece within `buffers`.
+        // SAFETY: each of the first `count` messages points to one iovec within `buffers`.
         let status = unsafe { libc::sendmmsg(socket, messages, count as u32, 0) };
         syscall::checked(status).map(|sent| sent as usize)
     }
@@ -177,34 +170,25 @@ impl PacketTx {
 
 impl TxQueue for PacketTx {
     fn prefill(&mut self, frame: &[u8]) {
-        let buffers = self.buffers.chunks_exact_mut(self.stride);
-        buffers.for_each(|buffer| buffer[..frame.len()].copy_from_slice(frame));
-        self.prefilled_len = frame.len() as u16;
+        self.buffers.prefill(frame);
     }
 
     fn claim(&mut self, most: usize) -> Claimed<'_> {
-        let buffers = self.buffers.chunks_exact_mut(self.stride).take(most);
-        self.slots.clear();
-        self.slots.extend(
-            buffers.map(|buffer| Slot::new(NonNull::from(buffer).cast(), self.prefilled_len)),
-        );
-        // SAFETY: the slots are distinct pieces of `buffers`, which stays borrowed with them.
-        unsafe { Claimed::new(&mut self.slots, self.stride) }
+        self.buffers.claim(most)
     }
 
     fn send(&mut self, count: usize) -> Result<usize> {
-        let is_plain = count == 1 && !self.slots[0].marks.has(Marks::STAMP);
+        let is_plain = count == 1 && !self.buffers.slots()[0].marks.has(Marks::STAMP);
         let send = |this: &mut Self| if is_plain { this.send_one() } else { this.send_many(count) };
         let outcome = self.append_fcs(count).and_then(|()| send(self));
         if self.no_fcs {
             // A longer frame in the same buffer expects zeros there.
-            for (buffer, slot) in
-                self.buffers.chunks_exact_mut(self.stride).zip(&self.slots[..count])
-            {
-                buffer[usize::from(slot.len) - FCS_LEN..][..FCS_LEN].fill(0);
+            for frame in self.buffers.claimed().frames().take(count) {
+                let fcs_at = frame.len() - FCS_LEN;
+                frame[fcs_at..].fill(0);
             }
         }
-        self.taken(outcome)
+        self.count_sent(outcome)
     }
 
     fn launch_clock(&mut self) -> Result<Time> {
@@ -222,7 +206,7 @@ impl TxQueue for PacketTx {
             launch.attach_to(message);
         }
         let outcome = self.send_many(times.len());
-        self.taken(outcome)
+        self.count_sent(outcome)
     }
 
     fn is_busy(&mut self) -> bool {

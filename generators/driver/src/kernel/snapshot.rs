@@ -1,12 +1,18 @@
 //! An interface's settings, kept while its NIC is away from the kernel.
 
+use std::io;
+
+use netlink_packet_route::address::AddressScope;
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkHeader};
+use netlink_packet_route::route::{RouteAttribute, RouteFlags, RouteProtocol};
 use serde::{Deserialize, Serialize};
 
 use super::interface::Interface;
-use super::netlink::{self, ADDRESS_HEADER, LINK_HEADER, ROUTE_HEADER, attribute, word};
+use super::netlink::{Address, Link, Route};
 use crate::{Context, Result};
 
-/// Addresses and routes are the kernel's own messages, which it also takes as requests.
+/// Addresses and routes are kept and replayed as the kernel's raw messages, so that attributes
+/// which we do not know are restored too.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     name: String,
@@ -19,57 +25,117 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     pub fn take(interface: &Interface) -> Result<Snapshot> {
-        let (mut addresses, mut routes, ours) = (Vec::new(), Vec::new(), Some(interface.index));
-        netlink::dump(libc::RTM_GETADDR, |address| {
-            // The kernel makes link-local addresses again by itself.
-            if word(&address[4..ADDRESS_HEADER]) == ours && address[3] != libc::RT_SCOPE_LINK {
-                addresses.push(address.to_vec());
-            }
+        Ok(Snapshot {
+            name: interface.name.clone(),
+            mac: interface.mac,
+            mtu: interface.mtu,
+            up: interface.is_up(),
+            addresses: addresses_of(interface.index).context("list the addresses")?,
+            routes: routes_through(interface.index).context("list the routes")?,
         })
-        .context("list the addresses")?;
-        netlink::dump(libc::RTM_GETROUTE, |route| {
-            let out = attribute(&route[ROUTE_HEADER..], libc::RTA_OIF).and_then(word);
-            if out == ours && route[5] != libc::RTPROT_KERNEL {
-                routes.push(route.to_vec());
-            }
-        })
-        .context("list the routes")?;
-        // A route through a gateway needs the route to that gateway first.
-        routes.sort_by_key(|route| attribute(&route[ROUTE_HEADER..], libc::RTA_GATEWAY).is_some());
-        let Interface { name, mac, mtu, .. } = interface.clone();
-        Ok(Snapshot { name, mac, mtu, up: interface.is_up(), addresses, routes })
     }
 
     /// `fresh` is the interface that the kernel has just made for the same NIC.
     pub fn restore(&self, fresh: &Interface) -> Result<()> {
-        let index = fresh.index.to_ne_bytes();
-        let set_link = |up: bool, attributes: &[(u16, &[u8])]| {
-            let mut link = vec![0; LINK_HEADER];
-            let [flags, changed] = [up, true].map(|on| u32::from(on).to_ne_bytes());
-            link[4..].copy_from_slice([index, flags, changed].as_flattened());
-            attributes.iter().for_each(|(kind, value)| netlink::append(&mut link, *kind, value));
-            netlink::request(libc::RTM_SETLINK, &link)
+        self.apply_to(fresh.index).context(format_args!("restore the settings of {}", self.name))
+    }
+
+    fn apply_to(&self, index: u32) -> io::Result<()> {
+        let link = |up: bool| {
+            let mut header = LinkHeader::default();
+            header.index = index;
+            header.flags.set(LinkFlags::Up, up);
+            header.change_mask = LinkFlags::Up;
+            Link::new(header)
         };
-        let (name, mtu) = (format!("{}\0", self.name), self.mtu.to_ne_bytes());
-        let mut settings = vec![(libc::IFLA_IFNAME, name.as_bytes()), (libc::IFLA_MTU, &mtu)];
-        settings.extend(self.mac.as_ref().map(|mac| (libc::IFLA_ADDRESS, &mac[..])));
-        let addresses = self.addresses.iter().map(|address| {
-            (libc::RTM_NEWADDR, [&address[..4], &index, &address[ADDRESS_HEADER..]].concat())
-        });
-        let routes = self.routes.iter().map(|route| {
-            // Of the flags, only "on link" may be asked for. The kernel obeys the last attribute.
-            const ON_LINK: u32 = 4;
-            let flags = word(&route[8..]).unwrap_or(0) & ON_LINK;
-            let mut route = [&route[..8], &flags.to_ne_bytes(), &route[ROUTE_HEADER..]].concat();
-            netlink::append(&mut route, libc::RTA_OIF, &index);
-            (libc::RTM_NEWROUTE, route)
-        });
-        set_link(false, &[])
-            .and_then(|()| set_link(false, &settings))
-            .and_then(|()| set_link(self.up, &[]))
-            .and_then(|()| {
-                addresses.chain(routes).try_for_each(|(kind, body)| netlink::request(kind, &body))
-            })
-            .context(format_args!("restore the settings of {}", self.name))
+        // Only an interface that is down can be renamed.
+        link(false).apply()?;
+        let mut settings = link(false);
+        settings.push(LinkAttribute::IfName(self.name.clone()))?;
+        settings.push(LinkAttribute::Mtu(self.mtu))?;
+        if let Some(mac) = self.mac {
+            settings.push(LinkAttribute::Address(mac.to_vec()))?;
+        }
+        settings.apply()?;
+        link(self.up).apply()?;
+        for bytes in &self.addresses {
+            let mut address = Address::from_bytes(bytes)?;
+            address.header.index = index;
+            address.apply()?;
+        }
+        for bytes in &self.routes {
+            let mut route = Route::from_bytes(bytes)?;
+            // The other flags report a state, and the kernel refuses them in a request.
+            route.header.flags &= RouteFlags::OnLink;
+            route.push(RouteAttribute::Oif(index))?;
+            route.apply()?;
+        }
+        Ok(())
+    }
+}
+
+fn addresses_of(index: u32) -> io::Result<Vec<Vec<u8>>> {
+    let mut addresses = Vec::new();
+    Address::for_each(|address| {
+        // The kernel makes link-local addresses again by itself.
+        if address.header.index == index && address.header.scope != AddressScope::Link {
+            addresses.push(address.to_bytes()?);
+        }
+        Ok(())
+    })?;
+    Ok(addresses)
+}
+
+/// Direct routes come first, since a route through a gateway needs the route to that gateway.
+fn routes_through(index: u32) -> io::Result<Vec<Vec<u8>>> {
+    let (mut direct, mut by_gateway) = (Vec::new(), Vec::new());
+    Route::for_each(|route| {
+        let is_ours = route.attributes(&[libc::RTA_OIF])? == [RouteAttribute::Oif(index)];
+        if is_ours && route.header.protocol != RouteProtocol::Kernel {
+            match route.raw_attribute(libc::RTA_GATEWAY) {
+                Some(_) => by_gateway.push(route.to_bytes()?),
+                None => direct.push(route.to_bytes()?),
+            }
+        }
+        Ok(())
+    })?;
+    direct.append(&mut by_gateway);
+    Ok(direct)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use nix::sched::{CloneFlags, unshare};
+
+    use super::*;
+
+    fn ip(commands: &str) -> String {
+        let output = Command::new("sh").args(["-ec", commands]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[test]
+    fn a_new_interface_gets_the_name_addresses_and_routes_of_the_old() {
+        // This moves only the test's own thread, and the commands that it starts.
+        if let Err(cause) = unshare(CloneFlags::CLONE_NEWNET) {
+            return eprintln!("skipped, since it cannot make a network namespace: {cause}");
+        }
+        const SHOW: &str = "ip -br link show old
+            ip -o link show old | grep -o 'mtu [0-9]*'
+            ip -br address show old scope global; ip route; ip -6 route show 2001:db8:1::/48";
+        ip("ip link add peer type veth peer name old mtu 1400 address 02:00:00:00:00:07
+            ip link set old up
+            ip address add 198.18.0.1/24 dev old; ip address add 2001:db8::1/64 dev old nodad
+            ip route add 198.19.0.0/16 via 198.18.0.9 mtu 1300
+            ip route add 192.0.2.0/24 via 203.0.113.1 dev old onlink
+            ip route add 2001:db8:1::/48 via 2001:db8::9");
+        let before = ip(SHOW);
+        let snapshot = Snapshot::take(&Interface::named("old").unwrap()).unwrap();
+        ip("ip link delete old; ip link add peer type veth peer name fresh");
+        snapshot.restore(&Interface::named("fresh").unwrap()).unwrap();
+        assert_eq!(ip(SHOW), before);
     }
 }

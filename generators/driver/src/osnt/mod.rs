@@ -1,4 +1,5 @@
-//! The `osnt:` port: an OSNT-SUME interface, whose frames carry the card's stamps in their bytes.
+//! The `osnt:` port: an OSNT-SUME interface, whose frames carry the card's timestamps in their
+//! bytes.
 #![allow(unsafe_code)]
 
 pub(crate) mod recorded;
@@ -14,7 +15,7 @@ use crate::{Arguments, Incoming, MAX_BATCH, Port, PortOptions, Result, RxQueue, 
 
 pub const DRIVER: &str = "osnt-sume";
 pub const LINK_BPS: u64 = 10_000_000_000;
-/// So many frames can be between the tap and the end.
+/// The most frames that can have passed the tap and not yet have arrived.
 const SLOTS: usize = 1 << 20;
 
 pub(crate) fn open(mut arguments: Arguments, options: &PortOptions) -> Result<Port> {
@@ -34,29 +35,31 @@ pub fn stamp_word(arguments: &mut Arguments) -> Result<usize> {
 
 /// Has the port take each arrival from the frame's eight bytes at `word`, counted from 1.
 ///
-/// With the queue of a `tap` before the device, each probe gets its stamp there as its departure.
+/// With the queue of a `tap` before the device, each probe gets its timestamp there as its
+/// departure.
 pub fn read_stamps(port: &mut Port, word: usize, tap: Option<Box<dyn RxQueue>>, epoch: Time) {
     let info = &mut port.info;
     (info.driver, info.link_bps, info.has_wire) = (DRIVER.into(), Some(LINK_BPS), true);
-    // With a tap both stamps come with the frame and are on one clock, as the kernel's are.
+    // With a tap both timestamps come with the frame and are on one clock, as the kernel's are.
     info.rx_stamps = if tap.is_some() { StampOrigin::Kernel } else { StampOrigin::Card };
     (info.features, port.latch) = (Vec::new(), None);
-    let tap = tap.map(|queue| Tap { queue, slots: vec![(0, 0, None); SLOTS].into() });
+    let tap = tap.map(|queue| Tap { queue, slots: vec![TapRecord::default(); SLOTS].into() });
     if let Some(queue) = port.rx.pop() {
-        let (place, heads) =
-            (Place { offset: 8 * (word - 1), epoch }, Vec::with_capacity(MAX_BATCH));
-        port.rx.push(Box::new(Stamped { queue, place, tap, heads, lent: Vec::new() }));
+        let (field, heads) =
+            (StampField { offset: 8 * (word - 1), epoch }, Vec::with_capacity(MAX_BATCH));
+        port.rx.push(Box::new(StampedRx { queue, field, tap, heads, lent: Vec::new() }));
     }
 }
 
+/// Where in a frame the card writes its timestamp, and the time that its zero stands for.
 #[derive(Clone, Copy)]
-struct Place {
+struct StampField {
     offset: usize,
     epoch: Time,
 }
 
-impl Place {
-    /// None for a word that is no stamp: the counter gains 28 at a time.
+impl StampField {
+    /// None for a word that is no timestamp: the counter gains 28 at a time.
     fn stamp(self, frame: &[u8]) -> Option<i64> {
         let count = u64::from_le_bytes(*frame.get(self.offset..)?.first_chunk()?);
         let time = self.epoch + Time::from_ticks(count, 1 << 32) + Time::from_picos(500);
@@ -69,18 +72,27 @@ fn probe_in(frame: &[u8]) -> Option<Probe> {
     (!found.condition.is_corrupt()).then_some(found.probe)
 }
 
+/// A probe that has passed the tap.
+#[derive(Clone, Copy, Default)]
+struct TapRecord {
+    tag: u16,
+    sequence: u32,
+    stamp_ns: Option<i64>,
+}
+
 struct Tap {
     queue: Box<dyn RxQueue>,
-    /// A probe's tag, its number and its stamp, in the slot that its number gives.
-    slots: Box<[(u16, u32, Option<i64>)]>,
+    /// Each probe is in the slot that its number gives.
+    slots: Box<[TapRecord]>,
 }
 
 impl Tap {
-    fn catch_up(&mut self, place: Place) -> Result<()> {
+    fn catch_up(&mut self, field: StampField) -> Result<()> {
         while let frames @ [_, ..] = self.queue.receive(MAX_BATCH)? {
             for frame in frames.iter().map(Incoming::data) {
                 if let Some(Probe { tag, sequence, warm_up: false, .. }) = probe_in(frame) {
-                    self.slots[sequence as usize % SLOTS] = (tag, sequence, place.stamp(frame));
+                    let record = TapRecord { tag, sequence, stamp_ns: field.stamp(frame) };
+                    self.slots[sequence as usize % SLOTS] = record;
                 }
             }
         }
@@ -89,28 +101,30 @@ impl Tap {
 
     fn departure(&self, frame: &[u8]) -> Option<i64> {
         let Probe { tag, sequence, .. } = probe_in(frame)?;
-        let slot = self.slots[sequence as usize % SLOTS];
-        slot.2.filter(|_| (slot.0, slot.1) == (tag, sequence))
+        let record = self.slots[sequence as usize % SLOTS];
+        if record.tag == tag && record.sequence == sequence { record.stamp_ns } else { None }
     }
 }
 
-struct Stamped {
+struct StampedRx {
     queue: Box<dyn RxQueue>,
-    place: Place,
+    field: StampField,
     tap: Option<Tap>,
     heads: Vec<[u8; probe::END]>,
     lent: Vec<Incoming>,
 }
 
-impl RxQueue for Stamped {
+impl RxQueue for StampedRx {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
         self.lent.clear();
         self.heads.clear();
         let frames = self.queue.receive(most.min(MAX_BATCH))?;
         // After these, since a frame passes the tap first.
-        self.tap.as_mut().map(|tap| tap.catch_up(self.place)).transpose()?;
+        if let Some(tap) = &mut self.tap {
+            tap.catch_up(self.field)?;
+        }
         for frame in frames {
-            let (mut data, stamp) = (frame.data(), self.place.stamp(frame.data()));
+            let (mut data, stamp) = (frame.data(), self.field.stamp(frame.data()));
             if let Some((tap, &(mut head))) = self.tap.as_ref().zip(data.first_chunk()) {
                 let timing =
                     probe::with_departure([0; 8], tap.departure(data).map(Time::from_nanos));

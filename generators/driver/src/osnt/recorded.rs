@@ -8,7 +8,7 @@ use gaplab_capture::FrameReader;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::system_time;
 
-use crate::loose::NoCounters;
+use crate::NoCounters;
 use crate::{
     Arguments, Context, Incoming, Port, PortInfo, PortOptions, Result, RxQueue, StampOrigin,
 };

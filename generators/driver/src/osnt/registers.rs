@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use crate::kernel::interface::Interface;
-use crate::kernel::syscall::checked;
+use crate::syscall::{checked, interface_ioctl};
 use crate::{Context, Result, refuse};
 
 const WRITE: libc::c_ulong = 0x89F1;
@@ -14,7 +14,7 @@ const NF10_DEVICE: &str = "/dev/nf10";
 const SUME_MODULE: &str = "/sys/module/sume_riffa";
 
 pub enum Registers {
-    Sume { socket: OwnedFd, interface: String },
+    Sume { interface: String },
     Nf10(File),
 }
 
@@ -33,26 +33,17 @@ impl Registers {
         if !std::path::Path::new(SUME_MODULE).exists() {
             return refuse!("There is no OSNT-SUME card here: load its driver, sume_riffa.");
         }
-        let interface = Interface::named(card)?.name;
-        let socket = std::net::UdpSocket::bind("127.0.0.1:0").context("open a socket")?;
-        Ok(Registers::Sume { socket: socket.into(), interface })
+        Ok(Registers::Sume { interface: Interface::named(card)?.name })
     }
 
     /// Writes `value`, or reads if there is none.
     pub fn access(&self, address: u32, value: Option<u32>) -> Result<u32> {
         let outcome = match self {
-            Registers::Sume { socket, interface } => {
+            Registers::Sume { interface } => {
                 let mut words = [address, value.unwrap_or(0)];
-                let mut request = libc::ifreq {
-                    ifr_name: std::array::from_fn(|at| {
-                        *interface.as_bytes().get(at).unwrap_or(&0) as _
-                    }),
-                    ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
-                };
                 let command = if value.is_some() { WRITE } else { READ };
                 // SAFETY: the driver reads and writes the two words that the request points to.
-                checked(unsafe { libc::ioctl(socket.as_raw_fd(), command as _, &mut request) })
-                    .map(|_| words[1])
+                unsafe { interface_ioctl(interface, command, &mut words) }.map(|()| words[1])
             }
             Registers::Nf10(device) => {
                 let (device, mut word) = (device.as_raw_fd(), u64::from(address));

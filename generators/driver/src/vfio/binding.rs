@@ -30,9 +30,9 @@ pub struct BindRequest {
     pub no_iommu: bool,
 }
 
-/// The NIC as it was before.
+/// The NIC as it was before it was bound.
 #[derive(Serialize, Deserialize)]
-struct Before {
+struct KernelState {
     driver: Option<String>,
     interfaces: Vec<Snapshot>,
 }
@@ -118,7 +118,7 @@ fn take_from_kernel(pci: &PciFacts, request: &BindRequest) -> Result<()> {
         return refuse!("This kernel has no {driver}: use another kernel, or a packet: port.");
     }
     let snapshots = interfaces.iter().map(Snapshot::take).collect::<Result<_>>()?;
-    let before = Before { driver: pci.kernel_driver.clone(), interfaces: snapshots };
+    let before = KernelState { driver: pci.kernel_driver.clone(), interfaces: snapshots };
     fs::create_dir_all(STATE_FOLDER).context(format_args!("make {STATE_FOLDER}"))?;
     write(state_file(address), &serde_json::to_string(&before).context("note the NIC's state")?)?;
     if hand_over(address, Some(driver)).is_err() || !address.require()?.is_taken() {
@@ -142,7 +142,7 @@ pub fn unbind(nic: &str) -> Result<PciFacts> {
 }
 
 fn give_back(address: &PciAddress) -> Result<PciFacts> {
-    let before: Before = match fs::read(state_file(address)) {
+    let before: KernelState = match fs::read(state_file(address)) {
         Ok(text) => serde_json::from_slice(&text).context("read the NIC's earlier state")?,
         // Somebody else bound it, so the kernel chooses.
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use vfio_bindings::bindings::vfio::*;
 
-use crate::kernel::syscall::checked;
 use crate::pci::PciFacts;
+use crate::syscall::checked;
 use crate::{Context, Result, refuse};
 
 /// Above the 32-bit window, where addresses are reserved, and far below a 39-bit IOMMU's limit.
@@ -22,7 +22,7 @@ const FIRST_ADDRESS: u64 = 1 << 32;
 const BUSY_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
-pub(super) enum Request {
+pub(super) enum VfioIoctl {
     SetIommu = 0x3B66,
     GroupStatus = 0x3B67,
     SetContainer = 0x3B68,
@@ -36,7 +36,11 @@ pub(super) enum Request {
 
 /// # Safety
 /// `argument` must be what the kernel expects for `request`.
-pub(super) unsafe fn ioctl<T>(file: &File, request: Request, argument: *mut T) -> io::Result<i32> {
+pub(super) unsafe fn ioctl<T>(
+    file: &File,
+    request: VfioIoctl,
+    argument: *mut T,
+) -> io::Result<i32> {
     // SAFETY: the caller's promise.
     checked(unsafe { libc::ioctl(file.as_raw_fd(), request as _, argument) })
 }
@@ -110,7 +114,7 @@ impl Container {
         let container = container.context("open /dev/vfio/vfio")?;
         let mut status = sized!(vfio_group_status {});
         // SAFETY: the request takes this structure.
-        unsafe { ioctl(&group, Request::GroupStatus, &mut status) }
+        unsafe { ioctl(&group, VfioIoctl::GroupStatus, &mut status) }
             .context("ask the VFIO group")?;
         if status.flags & VFIO_GROUP_FLAGS_VIABLE == 0 {
             return refuse!(
@@ -123,10 +127,10 @@ impl Container {
         let mut info = sized!(vfio_iommu_type1_info {});
         // SAFETY: the requests take a pointer to a descriptor, a plain number, and this structure.
         unsafe {
-            ioctl(&group, Request::SetContainer, &mut container.as_raw_fd())
-                .and_then(|_| ioctl::<u8>(&container, Request::SetIommu, kind as usize as _))
+            ioctl(&group, VfioIoctl::SetContainer, &mut container.as_raw_fd())
+                .and_then(|_| ioctl::<u8>(&container, VfioIoctl::SetIommu, kind as usize as _))
                 .context("set up the IOMMU, which needs interrupt remapping")?;
-            ioctl(&container, Request::IommuInfo, &mut info).context("ask the IOMMU")?;
+            ioctl(&container, VfioIoctl::IommuInfo, &mut info).context("ask the IOMMU")?;
         }
         let page_sizes = info.iova_pgsizes;
         Ok(Container { group, container, page_sizes, next_address: FIRST_ADDRESS.into() })
@@ -136,7 +140,7 @@ impl Container {
         let name = CString::new(pci.address.to_string()).expect("an address has no zero byte");
         // SAFETY: the request reads a C string, and returns a new descriptor, which becomes ours.
         let device = unsafe {
-            ioctl(&self.group, Request::DeviceFd, name.as_ptr().cast_mut())
+            ioctl(&self.group, VfioIoctl::DeviceFd, name.as_ptr().cast_mut())
                 .map(|fd| File::from_raw_fd(fd))
         };
         device.context(format_args!("open {} through VFIO", pci.address))
@@ -163,7 +167,7 @@ impl Container {
             size: size
         });
         // SAFETY: the request takes this structure.
-        match unsafe { ioctl(&self.container, Request::MapDma, &mut map) } {
+        match unsafe { ioctl(&self.container, VfioIoctl::MapDma, &mut map) } {
             Err(error) if error.kind() == io::ErrorKind::OutOfMemory => refuse!(
                 "The port's memory is over your limit for locked memory: raise `ulimit -l`, or add \
                  pages=4K,ring=256 to the port's name."
@@ -175,6 +179,6 @@ impl Container {
     pub fn unmap(&self, address: u64, bytes: usize) {
         let mut unmap = sized!(vfio_iommu_type1_dma_unmap { iova: address, size: bytes as u64 });
         // SAFETY: the request takes this structure. If it fails, the kernel keeps the pages pinned.
-        let _ = unsafe { ioctl(&self.container, Request::UnmapDma, &mut unmap) };
+        let _ = unsafe { ioctl(&self.container, VfioIoctl::UnmapDma, &mut unmap) };
     }
 }

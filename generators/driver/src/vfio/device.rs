@@ -6,7 +6,6 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::ptr::NonNull;
-use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,24 +14,26 @@ use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::Flock;
 use vfio_bindings::bindings::vfio::*;
 
-use super::container::{Container, Request, ioctl, sized};
-use super::pages::{HUGE, MemoryRequest, Pages, SMALL};
+use super::container::{Container, VfioIoctl, ioctl, sized};
 use super::unguarded;
+use crate::pages::{HUGE, MemoryRequest, Pages, SMALL};
 use crate::pci::PciFacts;
-use crate::{Context, Dma, Hardware, MemoryFacts, Result, refuse};
+use crate::{Context, Dma, Hardware, MemoryFacts, Result, barrier, refuse};
 
 const COMMAND: u64 = 4;
 const COMMAND_BUS_MASTER: u16 = 1 << 2;
 const LARGE_PAGES_OFF: &str = "/sys/module/vfio_iommu_type1/parameters/disable_hugepages";
 
 /// A mapped range of registers.
-pub(crate) struct Bar(MmapRaw);
+pub(crate) struct Bar {
+    mapping: MmapRaw,
+}
 
 impl Bar {
     #[inline]
     fn register<T>(&self, offset: usize) -> *mut T {
-        assert!(offset % size_of::<T>() == 0 && offset + size_of::<T>() <= self.0.len());
-        self.0.as_mut_ptr().wrapping_add(offset).cast()
+        assert!(offset % size_of::<T>() == 0 && offset + size_of::<T>() <= self.mapping.len());
+        self.mapping.as_mut_ptr().wrapping_add(offset).cast()
     }
 
     /// `T` is an unsigned integer of the register's width.
@@ -45,7 +46,7 @@ impl Bar {
     #[inline]
     pub fn write<T: Copy + Into<u32>>(&self, offset: usize, value: T) {
         // The device must see the descriptors before the write that announces them.
-        fence(Ordering::Release);
+        barrier::release();
         // SAFETY: `register` has checked that it is aligned and mapped.
         unsafe { self.register::<T>(offset).write_volatile(value) }
     }
@@ -57,9 +58,9 @@ enum Access {
         container: Arc<Container>,
         config_offset: u64,
     },
-    /// The switch must close before the lock is given up.
+    /// Closing the uio file stops DMA, so it must close before the lock on `config` goes.
     Unguarded {
-        _switch: File,
+        _uio: File,
         config: Flock<File>,
         folder: PathBuf,
     },
@@ -95,7 +96,7 @@ impl VfioDevice {
         }
         let access = if request.no_iommu {
             let (config, folder) = (unguarded::lock_config(pci)?, address.path());
-            Access::Unguarded { _switch: unguarded::dead_man_s_switch(pci)?, config, folder }
+            Access::Unguarded { _uio: unguarded::open_uio(pci)?, config, folder }
         } else {
             let container = Container::of(pci)?;
             let device = container.device(pci)?;
@@ -137,7 +138,7 @@ impl VfioDevice {
                 file.and_then(|file| MmapRaw::map_raw(&file))
             }
         };
-        Ok(Bar(map.context("map the NIC's registers")?))
+        Ok(Bar { mapping: map.context("map the NIC's registers")? })
     }
 
     /// The file that holds the PCI configuration, and where in it that starts.
@@ -169,7 +170,7 @@ impl VfioDevice {
 fn region(device: &File, index: u32) -> Result<vfio_region_info> {
     let mut region = sized!(vfio_region_info { index: index });
     // SAFETY: the request takes this structure.
-    unsafe { ioctl(device, Request::RegionInfo, &mut region) }
+    unsafe { ioctl(device, VfioIoctl::RegionInfo, &mut region) }
         .context("find the NIC's registers")?;
     Ok(region)
 }
@@ -182,9 +183,9 @@ impl Drop for VfioDevice {
             return std::mem::forget(memory);
         }
         for (pages, address) in &memory {
-            self.container()
-                .zip(*address)
-                .inspect(|(iommu, address)| iommu.unmap(*address, pages.memory.len()));
+            if let (Some(iommu), Some(address)) = (self.container(), address) {
+                iommu.unmap(*address, pages.memory.len());
+            }
         }
     }
 }
@@ -243,7 +244,7 @@ impl Hardware for VfioDevice {
         words.extend(events.iter().map(|event| event.as_raw_fd() as u32));
         words[0] = size_of_val(&words[..]) as u32;
         // SAFETY: the request takes this structure.
-        let attached = unsafe { ioctl(device, Request::SetIrqs, words.as_mut_ptr()) };
+        let attached = unsafe { ioctl(device, VfioIoctl::SetIrqs, words.as_mut_ptr()) };
         attached.map(drop).context(format_args!("get {} MSI-X interrupts", events.len()))
     }
 }

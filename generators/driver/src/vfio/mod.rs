@@ -3,15 +3,13 @@
 pub mod binding;
 mod container;
 mod device;
-pub(crate) mod memory;
-mod pages;
 mod unguarded;
 
 pub(crate) use device::{Bar, VfioDevice};
-use pages::MemoryRequest;
 
 use crate::intel::igb;
 use crate::intel::ixgbe::{self, Chip};
+use crate::pages::MemoryRequest;
 use crate::pci::{PciAddress, PciFacts};
 use crate::{Arguments, Feature, NicOptions, Port, PortOptions, Result, refuse, virtio};
 

@@ -21,7 +21,7 @@ pub(super) fn lock_config(pci: &PciFacts) -> Result<Flock<File>> {
 }
 
 /// When this file closes, uio_pci_generic stops the device's DMA, even if we are killed.
-pub(super) fn dead_man_s_switch(pci: &PciFacts) -> Result<File> {
+pub(super) fn open_uio(pci: &PciFacts) -> Result<File> {
     let node = fs::read_dir(pci.address.path().join("uio")).and_then(|mut nodes| {
         let name = nodes.next().ok_or(std::io::ErrorKind::NotFound)??.file_name();
         File::open(Path::new("/dev").join(name))

@@ -17,13 +17,13 @@ use crate::{Control, Counters, Feature, NicOptions, Port, PortInfo, Result, fail
 
 pub(crate) const FEATURES: &[Feature] = &[Feature::Interrupts];
 
-const HAS_MAC: u64 = 1 << 5;
-const HAS_STATUS: u64 = 1 << 16;
-const HAS_CONTROL_QUEUE: u64 = 1 << 17;
-const HAS_RX_MODES: u64 = 1 << 18;
-const HAS_MANY_QUEUES: u64 = 1 << 22;
-const MODERN: u64 = 1 << 32;
-const USES_IOMMU: u64 = 1 << 33;
+const VIRTIO_NET_F_MAC: u64 = 1 << 5;
+const VIRTIO_NET_F_STATUS: u64 = 1 << 16;
+const VIRTIO_NET_F_CTRL_VQ: u64 = 1 << 17;
+const VIRTIO_NET_F_CTRL_RX: u64 = 1 << 18;
+const VIRTIO_NET_F_MQ: u64 = 1 << 22;
+const VIRTIO_F_VERSION_1: u64 = 1 << 32;
+const VIRTIO_F_ACCESS_PLATFORM: u64 = 1 << 33;
 
 // In the device's own configuration.
 const STATUS: usize = 6;
@@ -41,16 +41,20 @@ pub(crate) fn open(device: VfioDevice, options: &NicOptions) -> Result<Port> {
     }
     let (port, has_iommu) = (&options.port, device.has_iommu());
     let transport = Arc::new(Transport::find(device)?);
-    let optional = HAS_MAC | HAS_STATUS | HAS_CONTROL_QUEUE | HAS_RX_MODES | HAS_MANY_QUEUES;
-    let features = transport.negotiate(MODERN | USES_IOMMU | optional)?;
+    let optional = VIRTIO_NET_F_MAC
+        | VIRTIO_NET_F_STATUS
+        | VIRTIO_NET_F_CTRL_VQ
+        | VIRTIO_NET_F_CTRL_RX
+        | VIRTIO_NET_F_MQ;
+    let features = transport.negotiate(VIRTIO_F_VERSION_1 | VIRTIO_F_ACCESS_PLATFORM | optional)?;
     let has = |feature| features & feature != 0;
-    if has_iommu && !has(USES_IOMMU) {
+    if has_iommu && !has(VIRTIO_F_ACCESS_PLATFORM) {
         return refuse!(
             "This virtio device bypasses the IOMMU: give it iommu_platform=on in QEMU."
         );
     }
     let most_pairs =
-        if has(HAS_MANY_QUEUES) { transport.config::<u16>(MAX_QUEUE_PAIRS) } else { 1 };
+        if has(VIRTIO_NET_F_MQ) { transport.config::<u16>(MAX_QUEUE_PAIRS) } else { 1 };
     let pairs = port.rx_queues.max(port.tx_queues) as u16;
     if pairs > most_pairs {
         return refuse!("This virtio device has {most_pairs} queues each way: ask for no more.");
@@ -73,7 +77,7 @@ pub(crate) fn open(device: VfioDevice, options: &NicOptions) -> Result<Port> {
     let mut memory = transport.hardware().allocate(total)?;
     let interrupts = Interrupt::attach(transport.hardware(), options.vectors())?;
     let mut queue = |index, size, vector| {
-        Virtqueue::new(&transport, &mut memory, index, size, capacity, vector)
+        Virtqueue::new(transport.clone(), &mut memory, index, size, capacity, vector)
     };
     let rx = (0..port.rx_queues as u16).map(|pair| {
         let interrupt = interrupts.get(usize::from(pair)).cloned();
@@ -84,12 +88,12 @@ pub(crate) fn open(device: VfioDevice, options: &NicOptions) -> Result<Port> {
     let tx = (0..port.tx_queues as u16)
         .map(|pair| Ok(VirtioTx::new(queue(2 * pair + 1, tx_size, None)?)));
     let tx = tx.collect::<Result<Vec<_>>>()?;
-    let control = has(HAS_CONTROL_QUEUE).then(|| queue(2 * most_pairs, CONTROL_RING, None));
+    let control = has(VIRTIO_NET_F_CTRL_VQ).then(|| queue(2 * most_pairs, CONTROL_RING, None));
     let control = control.transpose()?;
-    transport.go();
+    transport.start();
 
     if let Some(mut control) = control {
-        if has(HAS_RX_MODES) {
+        if has(VIRTIO_NET_F_CTRL_RX) {
             command(&transport, &mut control, &SET_PROMISCUOUS)?;
         }
         if pairs > 1 {
@@ -100,11 +104,12 @@ pub(crate) fn open(device: VfioDevice, options: &NicOptions) -> Result<Port> {
             )?;
         }
     }
-    rx.iter_mut().for_each(VirtioRx::start);
-    let link_is_up = || !has(HAS_STATUS) || transport.config::<u16>(STATUS) & STATUS_LINK_UP != 0;
+    rx.iter_mut().for_each(VirtioRx::refill);
+    let link_is_up =
+        || !has(VIRTIO_NET_F_STATUS) || transport.config::<u16>(STATUS) & STATUS_LINK_UP != 0;
     transport.hardware().wait_for_link(link_is_up)?;
     Ok(Port {
-        info: info(&transport, has(HAS_MAC), port.max_size, memory),
+        info: info(&transport, has(VIRTIO_NET_F_MAC), port.max_size, memory),
         tx: tx.into_iter().map(|queue| Box::new(queue) as _).collect(),
         rx: rx.into_iter().map(|queue| Box::new(queue) as _).collect(),
         control: Box::new(VirtioControl { interrupts }),
@@ -136,7 +141,7 @@ fn command(transport: &Transport, control: &mut Virtqueue, command: &[u8]) -> Re
     }
 }
 
-/// A virtio device holds its back end up, and has no counters of its own.
+/// A virtio device with a full ring makes its back end wait, and has no counters of its own.
 struct VirtioControl {
     interrupts: Vec<Interrupt>,
 }

@@ -26,7 +26,9 @@ impl VirtioTx {
     }
 
     fn collect_sent(&mut self) {
-        self.free.extend(std::iter::from_fn(|| Some(self.ring.take_used()?.0)));
+        while let Some((id, _len)) = self.ring.take_used() {
+            self.free.push_back(id);
+        }
     }
 }
 
@@ -81,7 +83,8 @@ impl VirtioRx {
         VirtioRx { ring, interrupt, prefetch, lent, frames: Vec::with_capacity(MAX_BATCH) }
     }
 
-    pub fn start(&mut self) {
+    /// Gives the device every buffer that it does not have.
+    pub fn refill(&mut self) {
         self.frames.clear();
         self.lent.drain(..).for_each(|id| self.ring.offer(id, None));
         self.ring.publish();
@@ -91,7 +94,7 @@ impl VirtioRx {
 impl RxQueue for VirtioRx {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
         if !self.lent.is_empty() {
-            self.start();
+            self.refill();
         }
         while self.lent.len() < most.min(MAX_BATCH) {
             let Some((id, len)) = self.ring.take_used() else { break };

@@ -2,30 +2,43 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 
-use super::transport::Transport;
-use crate::Result;
-use crate::dma::{Dma, Piece};
+use crate::dma::{Dma, DmaBlock};
+use crate::{Result, barrier};
 
 const DESCRIPTOR_BYTES: usize = 16;
 const ALIGNMENT: usize = 64;
-/// The flags of a descriptor.
-const CHAINED: u64 = 1;
-const DEVICE_WRITES: u64 = 2;
+const VIRTQ_DESC_F_NEXT: u64 = 1;
+const VIRTQ_DESC_F_WRITE: u64 = 2;
 /// Both rings begin with 16 bits of flags and a 16-bit count.
 const FLAGS: usize = 0;
 const COUNT: usize = 1;
-const DO_NOT_DISTURB: u16 = 1;
+const VIRTQ_AVAIL_F_NO_INTERRUPT: u16 = 1;
+const VIRTQ_USED_F_NO_NOTIFY: u16 = 1;
+
+/// What a virtqueue needs of its device, which also keeps the queue's memory mapped.
+pub(super) trait VirtioDevice: Send + Sync {
+    /// `addresses` are those of the descriptors, the available ring and the used ring.
+    /// Returns where to ring the queue's doorbell.
+    fn enable_queue(
+        &self,
+        queue: u16,
+        size: u16,
+        addresses: [u64; 3],
+        vector: Option<u16>,
+    ) -> Result<usize>;
+
+    fn notify(&self, doorbell: usize, queue: u16);
+}
 
 pub(super) struct Virtqueue {
-    transport: Arc<Transport>,
+    device: Arc<dyn VirtioDevice>,
     index: u16,
     doorbell: usize,
-    descriptors: Piece,
-    available: Piece,
-    used: Piece,
-    buffers: Box<[Piece]>,
+    descriptors: DmaBlock,
+    available: DmaBlock,
+    used: DmaBlock,
+    buffers: Box<[DmaBlock]>,
     pub capacity: usize,
     offered: u16,
     taken: u16,
@@ -33,7 +46,7 @@ pub(super) struct Virtqueue {
 
 impl Virtqueue {
     pub fn new(
-        transport: &Arc<Transport>,
+        device: Arc<dyn VirtioDevice>,
         memory: &mut Dma,
         index: u16,
         size: usize,
@@ -45,10 +58,10 @@ impl Virtqueue {
         let (descriptors, available, used) = (descriptors?, available?, used?);
         let addresses = [descriptors, available, used].map(|part| part.address);
         let queue = Virtqueue {
-            transport: Arc::clone(transport),
             index,
             buffers: memory.take_buffers(size, capacity)?,
-            doorbell: transport.announce(index, size as u16, addresses, vector)?,
+            doorbell: device.enable_queue(index, size as u16, addresses, vector)?,
+            device,
             descriptors,
             available,
             used,
@@ -60,12 +73,12 @@ impl Virtqueue {
         Ok(queue)
     }
 
-    pub fn buffers(&self) -> &[Piece] {
+    pub fn buffers(&self) -> &[DmaBlock] {
         &self.buffers
     }
 
     #[inline]
-    fn place(&self, count: u16) -> usize {
+    fn ring_index(&self, count: u16) -> usize {
         usize::from(count) % self.buffers.len()
     }
 
@@ -73,7 +86,7 @@ impl Virtqueue {
     fn describe(&mut self, id: u16, len: usize, flags: u64) {
         assert!(len <= self.capacity);
         let (address, next) = (self.buffers[usize::from(id)].address, u64::from(id) + 1);
-        // SAFETY: there is a descriptor for each buffer, and `transport` keeps them mapped.
+        // SAFETY: there is a descriptor for each buffer, and `device` keeps them mapped.
         unsafe {
             self.descriptors.store(2 * usize::from(id), address);
             self.descriptors.store(2 * usize::from(id) + 1, len as u64 | flags << 32 | next << 48);
@@ -83,7 +96,7 @@ impl Virtqueue {
     #[inline]
     fn make_available(&mut self, id: u16) {
         // SAFETY: the ring has an entry for each buffer, after its two leading words.
-        unsafe { self.available.store(2 + self.place(self.offered), id) };
+        unsafe { self.available.store(2 + self.ring_index(self.offered), id) };
         self.offered = self.offered.wrapping_add(1);
     }
 
@@ -93,7 +106,7 @@ impl Virtqueue {
         self.describe(
             id,
             len.unwrap_or(self.capacity),
-            if len.is_some() { 0 } else { DEVICE_WRITES },
+            if len.is_some() { 0 } else { VIRTQ_DESC_F_WRITE },
         );
         self.make_available(id);
     }
@@ -101,16 +114,16 @@ impl Virtqueue {
     /// Shows the device what has been offered.
     #[inline]
     pub fn publish(&mut self) {
-        fence(Ordering::Release);
-        // SAFETY: both rings begin with these words. The full fence keeps us from missing that the
+        barrier::release();
+        // SAFETY: both rings begin with these words. The full barrier keeps us from missing that the
         // device has just gone to sleep.
-        let device_is_looking = unsafe {
+        let device_is_polling = unsafe {
             self.available.store(COUNT, self.offered);
-            fence(Ordering::SeqCst);
-            self.used.load::<u16>(FLAGS) & DO_NOT_DISTURB != 0
+            barrier::full();
+            self.used.load::<u16>(FLAGS) & VIRTQ_USED_F_NO_NOTIFY != 0
         };
-        if !device_is_looking {
-            self.transport.notify(self.doorbell, self.index);
+        if !device_is_polling {
+            self.device.notify(self.doorbell, self.index);
         }
     }
 
@@ -123,8 +136,11 @@ impl Virtqueue {
     /// A buffer that the device has finished with, and how much it wrote there.
     #[inline]
     pub fn take_used(&mut self) -> Option<(u16, usize)> {
-        self.has_used().then(|| fence(Ordering::Acquire))?;
-        let entry = 1 + 2 * self.place(self.taken);
+        if !self.has_used() {
+            return None;
+        }
+        barrier::acquire();
+        let entry = 1 + 2 * self.ring_index(self.taken);
         // SAFETY: after one 32-bit word, the used ring has two for each buffer.
         let [id, len] = [entry, entry + 1].map(|word| unsafe { self.used.load::<u32>(word) });
         self.taken = self.taken.wrapping_add(1);
@@ -133,14 +149,14 @@ impl Virtqueue {
 
     pub fn want_interrupts(&self, wanted: bool) {
         // SAFETY: the available ring begins with its flags.
-        unsafe { self.available.store(FLAGS, if wanted { 0 } else { DO_NOT_DISTURB }) };
-        fence(Ordering::SeqCst);
+        unsafe { self.available.store(FLAGS, if wanted { 0 } else { VIRTQ_AVAIL_F_NO_INTERRUPT }) };
+        barrier::full();
     }
 
     /// On the control queue: buffer 0 holds the command, and buffer 1 gets a one-byte answer.
     pub fn offer_command(&mut self, command: &[u8]) {
-        self.describe(0, command.len(), CHAINED);
-        self.describe(1, 1, DEVICE_WRITES);
+        self.describe(0, command.len(), VIRTQ_DESC_F_NEXT);
+        self.describe(1, 1, VIRTQ_DESC_F_WRITE);
         // SAFETY: `describe` has checked the length, and the device has neither buffer yet.
         unsafe {
             self.buffers[0].copy_in(0, command);
@@ -155,3 +171,6 @@ impl Virtqueue {
         unsafe { self.buffers[1].load(0) }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,6 @@
-//! Virtio over PCI: finding the device's registers, agreeing on features, and announcing queues.
+//! Virtio over PCI: finding the device's registers, agreeing on features, and enabling queues.
 
+use super::ring::VirtioDevice;
 use crate::vfio::{Bar, VfioDevice};
 use crate::{Hardware, Result, fail, refuse};
 
@@ -132,9 +133,14 @@ impl Transport {
         self.common.read::<u16>(QUEUE_SIZE).into()
     }
 
-    /// `addresses` are those of the descriptors, the available ring and the used ring.
-    /// Returns where to ring the queue's doorbell.
-    pub fn announce(
+    /// Tells the device that the driver is ready.
+    pub fn start(&self) {
+        self.add_status(DRIVER_OK);
+    }
+}
+
+impl VirtioDevice for Transport {
+    fn enable_queue(
         &self,
         queue: u16,
         size: u16,
@@ -151,17 +157,14 @@ impl Transport {
         }
         let halves =
             addresses.into_iter().flat_map(|address| [address as u32, (address >> 32) as u32]);
-        halves.enumerate().for_each(|(n, half)| self.common.write(QUEUE_ADDRESSES + 4 * n, half));
+        for (index, half) in halves.enumerate() {
+            self.common.write(QUEUE_ADDRESSES + 4 * index, half);
+        }
         self.common.write(QUEUE_ENABLE, 1u16);
         Ok(usize::from(self.common.read::<u16>(QUEUE_NOTIFY_OFFSET)) * self.notify_stride)
     }
 
-    pub fn go(&self) {
-        self.add_status(DRIVER_OK);
-    }
-
-    #[inline]
-    pub fn notify(&self, doorbell: usize, queue: u16) {
+    fn notify(&self, doorbell: usize, queue: u16) {
         self.notify.write(doorbell, queue);
     }
 }

@@ -12,13 +12,13 @@ use serde::Deserialize;
 /// Without the FCS.
 const SHORTEST: usize = MIN_SIZE - FCS_LEN;
 
-/// An effect, and the frames that it strikes: by default all.
+/// An effect, and the frames that it applies to: by default all.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Impairment {
     /// The chance that a burst begins at a frame.
     #[serde(default = "every_frame")]
     pub share: f64,
-    /// How many frames in a row a burst strikes.
+    /// How many frames in a row a burst covers.
     #[serde(default = "single_frame")]
     pub burst: u64,
     /// Only from the first of these frames up to the second, counted from [`Impairer::start`].
@@ -108,7 +108,7 @@ impl Impairer {
         self.rules.iter_mut().for_each(|rule| rule.left_of_burst = 0);
     }
 
-    /// Until the next start, impairments that name frames or times strike nothing.
+    /// Until the next start, impairments that name frames or times apply to none.
     pub fn stop(&mut self) {
         self.started = None;
     }
@@ -122,7 +122,7 @@ impl Impairer {
         for rule in &mut self.rules {
             // Each rule has its own numbers, so that what one does leaves the others' chance alone.
             let mut random = Xoshiro256PlusPlus::seed_from_u64(seeds.random());
-            if rule.strikes(position, &mut random) {
+            if rule.applies(position, &mut random) {
                 rule.impairment.effect.apply(&mut copies, &mut random);
             }
             if let Effect::Delay { reorders: false, .. } = rule.impairment.effect {
@@ -137,7 +137,7 @@ impl Impairer {
 }
 
 impl Rule {
-    fn strikes(&mut self, position: Option<(u64, Time)>, random: &mut Xoshiro256PlusPlus) -> bool {
+    fn applies(&mut self, position: Option<(u64, Time)>, random: &mut Xoshiro256PlusPlus) -> bool {
         fn is_within<T: PartialOrd>(window: Option<[T; 2]>, value: Option<T>) -> bool {
             window.is_none_or(|[from, to]| value.is_some_and(|value| (from..to).contains(&value)))
         }
@@ -149,9 +149,9 @@ impl Rule {
         if random.random::<f64>() < *share && self.left_of_burst == 0 {
             self.left_of_burst = *burst;
         }
-        let strikes = self.left_of_burst > 0;
+        let is_in_burst = self.left_of_burst > 0;
         self.left_of_burst = self.left_of_burst.saturating_sub(1);
-        strikes
+        is_in_burst
     }
 }
 

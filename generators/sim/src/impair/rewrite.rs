@@ -24,7 +24,7 @@ pub enum Rewrite {
     Macs,
     /// Lowers the TTL, or IPv6's hop limit, by one.
     Ttl,
-    /// Replaces the source address and port, and mends the checksums.
+    /// Replaces the source address and port, and updates the checksums.
     Nat,
     PushVlan,
     PopVlan,
@@ -112,7 +112,7 @@ fn translate(frame: &mut [u8]) -> Option<()> {
     Some(())
 }
 
-/// Changes a word, and mends the checksums that cover it as RFC 1624 says: HC' = ~(~HC + ~m + m').
+/// Changes a word, and updates the checksums that cover it as RFC 1624 says: HC' = ~(~HC + ~m + m').
 fn replace(frame: &mut [u8], at: usize, new: u16, checksums: &[Option<usize>]) -> Option<()> {
     let add = |a: u16, b: u16| {
         let (sum, carry) = a.overflowing_add(b);

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use crate::PortSpec;
 use crate::memory::Memory;
 use receive::Arrival;
-use stamps::Stamps;
+use stamps::PtpClock;
 
 const QUEUES: usize = 16;
 const RESET_TIME: Time = Time::from_millis(1);
@@ -37,16 +37,22 @@ enum Direction {
     Tx,
 }
 
+/// A write to a transmit queue's tail.
+struct Doorbell {
+    /// When the chip has fetched its descriptors.
+    fetched_at: Time,
+    tail: u32,
+}
+
 #[derive(Default)]
 struct Queue {
     ring: u64,
     size: u32,
     head: u32,
-    /// As far as the chip has learnt it.
+    /// Of a receive queue. A transmit queue's is in its doorbells.
     tail: u32,
     on_since: Option<Time>,
-    /// Tail writes, each with the time at which its descriptors have been fetched.
-    doorbells: VecDeque<(Time, u32)>,
+    doorbells: VecDeque<Doorbell>,
     limiter: transmit::Limiter,
 }
 
@@ -65,7 +71,7 @@ pub(crate) struct Nic82599 {
     pub transmit_hang: Option<Time>,
     pub receive_hang: Option<Time>,
     index: usize,
-    /// What it says, and what is true.
+    /// The speed that it reports, and the wire's true speed.
     link_bps: u64,
     wire_bps: u64,
     phy_delay: Time,
@@ -77,9 +83,10 @@ pub(crate) struct Nic82599 {
     tx: [Queue; QUEUES],
     /// Queues above this have never been on.
     tx_in_use: usize,
-    stamps: Stamps,
-    /// The wire has been busy without a break for so many bytes since this time.
-    burst: (Time, u64),
+    ptp: PtpClock,
+    /// The wire has been busy without a break since this time, for this many bytes.
+    burst_start: Time,
+    burst_bytes: u64,
     /// The end of that burst, and what TXPBSIZE holds of the wire's time. Each takes a long division.
     wire_free_at: Time,
     tx_buffer_time: Time,
@@ -117,7 +124,7 @@ impl Nic82599 {
             link_bps,
             wire_bps: (link_bps as f64 * spec.wire_speed).round() as u64,
             phy_delay: spec.phy_delay_ns,
-            stamps: Stamps::new(link_bps, spec.drift_ppm, random.random()),
+            ptp: PtpClock::new(link_bps, spec.drift_ppm, random.random()),
             random,
             registers: FxHashMap::default(),
             reset_at: Time::ZERO,
@@ -126,7 +133,8 @@ impl Nic82599 {
             rx: Default::default(),
             tx: Default::default(),
             tx_in_use: 0,
-            burst: (Time::ZERO, 0),
+            burst_start: Time::ZERO,
+            burst_bytes: 0,
             wire_free_at: Time::ZERO,
             tx_buffer_time: Time::ZERO,
             arrivals: VecDeque::new(),
@@ -142,7 +150,7 @@ impl Nic82599 {
     fn reset(&mut self, now: Time) {
         (self.reset_at, self.tx_buffer_time) = (now, Time::ZERO);
         (self.rx, self.tx, self.tx_in_use) = (Default::default(), Default::default(), 0);
-        self.stamps.reset();
+        self.ptp.reset();
         self.registers = FxHashMap::from_iter([
             (HLREG0, HLREG0_TX_CRC | HLREG0_STRIP_CRC | HLREG0_TX_PAD),
             (MAXFRS, 1_518 << 16),
@@ -158,7 +166,7 @@ impl Nic82599 {
     /// Ends its hangs. What it kept on the chip is gone, and what is in its ring leaves from `now`.
     pub fn recover(&mut self, now: Time) {
         if self.transmit_hang.take().is_some() && self.wire_free_at < now {
-            (self.burst, self.wire_free_at) = ((now, 0), now);
+            (self.burst_start, self.burst_bytes, self.wire_free_at) = (now, 0, now);
         }
         (self.receive_hang, self.bytes_on_chip) = (None, 0);
     }
@@ -186,7 +194,7 @@ impl Nic82599 {
         *value = value.saturating_add(1);
     }
 
-    fn complain(&mut self, fault: impl Into<String>) {
+    fn record_fault(&mut self, fault: impl Into<String>) {
         self.fault.get_or_insert(fault.into());
     }
 
@@ -233,14 +241,14 @@ impl Nic82599 {
                 bit(LINKS_UP | speed << LINKS_SPEED_SHIFT, is_allowed && self.link_is_up(now))
             }
             _ if CLEAR_ON_READ.contains(&register) => self.registers.remove(&register).unwrap_or(0),
-            _ => self.stamps.read(register, stored, now),
+            _ => self.ptp.read(register, stored, now),
         }
     }
 
     pub fn write(&mut self, register: u32, value: u32, now: Time) {
         self.check_access(now);
         if let Err(fault) = self.check_write(register, value, now) {
-            return self.complain(fault);
+            return self.record_fault(fault);
         }
         match (register, locate(register)) {
             (CTRL, _) if value & CTRL_RESET != 0 => return self.reset(now),
@@ -255,7 +263,7 @@ impl Nic82599 {
                 return self.fire_interrupts();
             }
             (TXPBSIZE, _) => self.tx_buffer_time = self.bytes_time(value.into()),
-            (TIMINCA, _) => self.stamps.start(value, now),
+            (TIMINCA, _) => self.ptp.start(value, now),
             (RTTBCNRC, _) => {
                 self.tx[self.get(RTTDQSEL) as usize].limiter = transmit::Limiter::new(value)
             }
@@ -286,8 +294,11 @@ impl Nic82599 {
         match offset {
             HEAD => queue.head = value,
             TAIL if direction == Direction::Tx && queue.on_since.is_some() => {
-                let earlier = queue.doorbells.back().map_or(fetched, |doorbell| doorbell.0);
-                queue.doorbells.push_back((fetched.max(earlier), value));
+                let earlier =
+                    queue.doorbells.back().map_or(fetched, |doorbell| doorbell.fetched_at);
+                queue
+                    .doorbells
+                    .push_back(Doorbell { fetched_at: fetched.max(earlier), tail: value });
             }
             TAIL => queue.tail = value,
             QUEUE_CONTROL if value & QUEUE_ENABLE != 0 => {
@@ -302,7 +313,7 @@ impl Nic82599 {
     pub fn unmap_memory(&mut self) {
         let running = self.rx.iter().chain(&self.tx).any(|queue| queue.on_since.is_some());
         if running && self.may_use_memory() {
-            self.complain("its memory was unmapped while DMA was on");
+            self.record_fault("its memory was unmapped while DMA was on");
         }
         self.memory = Memory::default();
     }

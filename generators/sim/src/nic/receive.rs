@@ -8,7 +8,7 @@ use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
 
 use super::{Nic82599, QUEUES};
-use crate::stages::Passing;
+use crate::stages::WireFrame;
 
 const MAC_CONTROL: [u8; 2] = [0x88, 0x08];
 const IPV4: [u8; 2] = [0x08, 0x00];
@@ -23,24 +23,24 @@ pub(super) struct Arrival {
 }
 
 impl Nic82599 {
-    pub fn arrive(&mut self, passing: &Passing) {
-        if !self.has(RXCTRL, RXCTRL_ENABLE) || !self.link_is_up(passing.first_bit) {
+    pub fn arrive(&mut self, on_wire: &WireFrame) {
+        if !self.has(RXCTRL, RXCTRL_ENABLE) || !self.link_is_up(on_wire.first_bit) {
             return;
         }
         // The largest size leaves out a VLAN tag.
-        let tag = if passing.bytes[12..14] == VLAN { VLAN_TAG_LEN } else { 0 };
-        let (size, largest) = (passing.bytes.len(), (self.get(MAXFRS) >> 16) as usize + tag);
-        let frame = match passing.is_good {
+        let tag = if on_wire.bytes[12..14] == VLAN { VLAN_TAG_LEN } else { 0 };
+        let (size, largest) = (on_wire.bytes.len(), (self.get(MAXFRS) >> 16) as usize + tag);
+        let frame = match on_wire.is_good {
             false if size < MIN_SIZE => Err(RFC),
             false => Err(CRCERRS),
             true if size < MIN_SIZE => Err(MSPDC),
             true if size > largest => Err(ROC),
-            true if passing.bytes[12..14] == MAC_CONTROL => Err(LXOFFRXCNT),
-            true => Ok(passing.bytes.to_vec()),
+            true if on_wire.bytes[12..14] == MAC_CONTROL => Err(LXOFFRXCNT),
+            true => Ok(on_wire.bytes.to_vec()),
         };
-        let at_mac = passing.first_bit + self.phy_delay;
+        let at_mac = on_wire.first_bit + self.phy_delay;
         let earlier = self.arrivals.back().map_or(at_mac, |arrival| arrival.visible);
-        let visible = earlier.max(at_mac + passing.wire_time + self.dma_time());
+        let visible = earlier.max(at_mac + on_wire.wire_time + self.dma_time());
         self.arrivals.push_back(Arrival { at_mac, visible, frame });
     }
 
@@ -60,7 +60,7 @@ impl Nic82599 {
                     if self.receive_hang.is_some_and(|since| at_mac >= since) {
                         self.keep_on_chip(frame.len());
                     } else if self.store(&frame, at_mac).is_none() {
-                        self.complain("it was told to write to memory that is not mapped");
+                        self.record_fault("it was told to write to memory that is not mapped");
                     }
                 }
                 Ok(_) => {}
@@ -94,7 +94,7 @@ impl Nic82599 {
     fn store(&mut self, frame: &[u8], at_mac: Time) -> Option<()> {
         // The latch fills even if the frame then finds no room.
         let filters = [TSYNCRXCTL, ETQF_PTP, RXMTRL].map(|register| self.get(register));
-        let latched = self.stamps.latch_received(filters, frame, at_mac);
+        let latched = self.ptp.latch_received(filters, frame, at_mac);
         let index = self.queue_for(frame);
         let setup = self.get(RX_QUEUES + QUEUE_STRIDE * index as u32 + SRRCTL);
         let stripped = if self.has(HLREG0, HLREG0_STRIP_CRC) { FCS_LEN } else { 0 };
@@ -106,7 +106,7 @@ impl Nic82599 {
         let at = queue.descriptor();
         queue.head = (queue.head + 1) % queue.size;
         if self.memory.word(at + 8)? != 0 || frame.len() > (setup as usize & 0x1F) << 10 {
-            self.complain("a receive descriptor was not cleared, or its buffer is too small");
+            self.record_fault("a receive descriptor was not cleared, or its buffer is too small");
         }
         self.memory.write(self.memory.word(at)?, frame)?;
         let status = RX_DONE | RX_END_OF_PACKET | if latched { RX_STAMP_LATCHED } else { 0 };
@@ -128,9 +128,10 @@ impl Nic82599 {
     /// Throttling is not modelled.
     pub(super) fn fire_interrupts(&mut self) {
         let firing = self.get(EICR) & self.get(EIMS);
-        for (_, mut event) in self.vectors.iter().enumerate().filter(|(n, _)| firing >> n & 1 != 0)
-        {
-            let _ = event.write(&1u64.to_ne_bytes());
+        for (vector, mut event) in self.vectors.iter().enumerate() {
+            if firing & 1 << vector != 0 {
+                let _ = event.write(&1u64.to_ne_bytes());
+            }
         }
         for (register, automatic) in [(EICR, EIAC), (EIMS, EIAM)] {
             self.registers.insert(register, self.get(register) & !(firing & self.get(automatic)));

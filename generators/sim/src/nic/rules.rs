@@ -15,7 +15,7 @@ fn forbid(wrong: bool, fault: &'static str) -> Checked {
 impl Nic82599 {
     pub(super) fn check_access(&mut self, now: Time) {
         if now < self.reset_at + RESET_TIME {
-            self.complain("a register was touched within 1 ms of a reset");
+            self.record_fault("a register was touched within 1 ms of a reset");
         }
     }
 

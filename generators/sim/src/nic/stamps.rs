@@ -6,7 +6,7 @@ use gaplab_timestamping::Time;
 const VALID: u32 = 1 << 0;
 const ENABLE: u32 = 1 << 4;
 const ALSO_UDP: u32 = 0x4;
-/// The chip does not stamp smaller frames over UDP.
+/// The chip does not timestamp smaller frames over UDP.
 const SMALLEST_UDP: usize = 80;
 
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ struct Latched {
     sequence: u16,
 }
 
-pub(super) struct Stamps {
+pub(super) struct PtpClock {
     tick: Time,
     drift: f64,
     /// The counter's value at its start, which also sets the phase of its steps.
@@ -29,11 +29,11 @@ pub(super) struct Stamps {
     received: Option<Latched>,
 }
 
-impl Stamps {
-    pub fn new(link_bps: u64, drift_ppm: f64, first: u64) -> Stamps {
+impl PtpClock {
+    pub fn new(link_bps: u64, drift_ppm: f64, first: u64) -> PtpClock {
         let tick = Time::from_picos(if link_bps == 1_000_000_000 { 64_000 } else { 6_400 });
         let drift = drift_ppm * 1e-6;
-        Stamps { tick, drift, first, running: None, frozen_high: 0, sent: None, received: None }
+        PtpClock { tick, drift, first, running: None, frozen_high: 0, sent: None, received: None }
     }
 
     pub fn reset(&mut self) {
@@ -86,9 +86,10 @@ impl Stamps {
 
     /// `stored` is the answer for any register that is not the clock's.
     pub fn read(&mut self, register: u32, stored: u32, now: Time) -> u32 {
-        let valid =
-            |latch: Option<Latched>| if latch.is_some_and(|one| one.at <= now) { VALID } else { 0 };
-        let value = |latch: Option<Latched>| latch.map_or(0, |one| one.value);
+        let valid = |latch: Option<Latched>| {
+            if latch.is_some_and(|latched| latched.at <= now) { VALID } else { 0 }
+        };
+        let value = |latch: Option<Latched>| latch.map_or(0, |latched| latched.value);
         match register {
             SYSTIML => {
                 self.frozen_high = (self.value(now) >> 32) as u32;
@@ -101,7 +102,7 @@ impl Stamps {
             RXSTMPL => value(self.received) as u32,
             TXSTMPH => (value(self.sent.take()) >> 32) as u32,
             RXSTMPH => (value(self.received.take()) >> 32) as u32,
-            RXSATRH => self.received.map_or(0, |one| u32::from(one.sequence) << 16),
+            RXSATRH => self.received.map_or(0, |latched| u32::from(latched.sequence) << 16),
             _ => stored,
         }
     }

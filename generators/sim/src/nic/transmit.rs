@@ -6,7 +6,7 @@ use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE, WIRE_OVERHEAD, fcs, has_good_fcs};
 
 use super::Nic82599;
-use crate::stages::Passing;
+use crate::stages::WireFrame;
 
 /// The chip lets two frames go back to back, and then waits for both.
 #[derive(Default)]
@@ -42,8 +42,8 @@ impl Nic82599 {
     /// The queue whose frame may go first, and from when.
     fn next_ready(&self) -> Option<(Time, usize)> {
         let ready = self.tx[..self.tx_in_use].iter().enumerate().filter_map(|(index, queue)| {
-            let doorbell = queue.doorbells.iter().find(|doorbell| doorbell.1 != queue.head)?;
-            Some((doorbell.0.max(queue.limiter.open_at), index))
+            let doorbell = queue.doorbells.iter().find(|doorbell| doorbell.tail != queue.head)?;
+            Some((doorbell.fetched_at.max(queue.limiter.open_at), index))
         });
         ready.min().filter(|_| self.may_use_memory())
     }
@@ -58,12 +58,12 @@ impl Nic82599 {
     }
 
     /// Takes the next frame that is due by `now`, and settles its place on the wire.
-    pub fn fetch<'a>(&mut self, now: Time, frame: &'a mut Vec<u8>) -> Option<Passing<'a>> {
+    pub fn fetch<'a>(&mut self, now: Time, frame: &'a mut Vec<u8>) -> Option<WireFrame<'a>> {
         if self.next_fetch() > now {
             return None;
         }
         let (ready, index) = self.next_ready()?;
-        let word = self.read_frame(index, frame).map_err(|fault| self.complain(fault)).ok()?;
+        let word = self.read_frame(index, frame).map_err(|fault| self.record_fault(fault)).ok()?;
         let appends_fcs = word & TX_INSERT_FCS != 0 && self.has(HLREG0, HLREG0_TX_CRC);
         if appends_fcs {
             if self.has(HLREG0, HLREG0_TX_PAD) {
@@ -73,20 +73,20 @@ impl Nic82599 {
         }
         // With nothing ready in time, the wire has run dry.
         if ready > self.wire_free_at {
-            self.burst = (ready, 0);
+            (self.burst_start, self.burst_bytes) = (ready, 0);
         }
         let start = self.wire_free_at.max(ready);
-        self.burst.1 += (frame.len() + WIRE_OVERHEAD) as u64;
-        self.wire_free_at = self.burst.0 + self.bytes_time(self.burst.1);
+        self.burst_bytes += (frame.len() + WIRE_OVERHEAD) as u64;
+        self.wire_free_at = self.burst_start + self.bytes_time(self.burst_bytes);
         if self.tx[index].limiter.factor > 0 {
             let bytes_time = self.bytes_time(frame.len() as u64);
             self.tx[index].limiter.charge(start, bytes_time);
         }
         if word & TX_TIMESTAMP != 0 {
-            self.stamps.latch_sent(self.get(TSYNCTXCTL), start);
+            self.ptp.latch_sent(self.get(TSYNCTXCTL), start);
         }
         let is_good = appends_fcs || has_good_fcs(frame);
-        Some(Passing::new(start + self.phy_delay, self.wire_free_at - start, frame, is_good))
+        Some(WireFrame::new(start + self.phy_delay, self.wire_free_at - start, frame, is_good))
     }
 
     /// Returns the descriptor's second word.
@@ -101,14 +101,14 @@ impl Nic82599 {
             self.memory.write(at + 8, &(word | TX_DONE).to_le_bytes());
         }
         let queue = &mut self.tx[index];
-        let reached = |queue: &mut super::Queue| {
-            while queue.doorbells.front().is_some_and(|doorbell| doorbell.1 == queue.head) {
+        let drop_served_doorbells = |queue: &mut super::Queue| {
+            while queue.doorbells.front().is_some_and(|doorbell| doorbell.tail == queue.head) {
                 queue.doorbells.pop_front();
             }
         };
-        reached(queue);
+        drop_served_doorbells(queue);
         queue.head = (queue.head + 1) % queue.size;
-        reached(queue);
+        drop_served_doorbells(queue);
         Ok(word)
     }
 }

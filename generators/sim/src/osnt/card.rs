@@ -1,4 +1,4 @@
-//! An OSNT-SUME card at its registers: stamps, filter, cutter, counters and the replay engine.
+//! An OSNT-SUME card at its registers: timestamps, filter, cutter, counters and the replay engine.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -6,7 +6,7 @@ use gaplab_driver::osnt::LINK_BPS;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE, fcs, wire_time};
 
-use crate::stages::Passing;
+use crate::stages::WireFrame;
 
 const CYCLE: Time = Time::from_picos(6_400);
 /// The counter gains this much, in 2^-32 s, on each cycle on which it does not rest.
@@ -38,11 +38,24 @@ struct CardPort {
     to_host: VecDeque<(Time, Vec<u8>)>,
     trace: Vec<Vec<u8>>,
     is_loaded: bool,
-    /// The next frame of the trace, and when it leaves.
-    replay: Option<(usize, Time)>,
+    replay: Option<NextFrame>,
 }
 
-/// It starts as OSNT's own command leaves it: no rule, no stamps, and all traffic held back.
+/// The frame of the trace that the generator sends next.
+#[derive(Clone, Copy)]
+struct NextFrame {
+    /// It counts on through the trace's passes.
+    index: usize,
+    first_bit: Time,
+}
+
+/// A frame in the card's one queue to the host.
+struct Transfer {
+    done_at: Time,
+    len: usize,
+}
+
+/// It starts as OSNT's own command leaves it: no rule, no timestamps, and all traffic held back.
 pub(crate) struct Card {
     pub drift: f64,
     pub host_keeps_up: bool,
@@ -50,8 +63,7 @@ pub(crate) struct Card {
     registers: HashMap<u32, u32>,
     rules: [[u32; 8]; 16],
     ports: [CardPort; PORTS],
-    /// What waits in the one queue to the host: when each frame is through, and its length.
-    queued: VecDeque<(Time, usize)>,
+    queued: VecDeque<Transfer>,
 }
 
 impl Default for Card {
@@ -108,7 +120,8 @@ impl Card {
             self.ports[port].is_loaded = true;
         }
         if let Some(port) = port_of(address, REPLAY + 4, 4).filter(|_| rises) {
-            self.ports[port].replay = self.ports[port].is_loaded.then_some((0, now));
+            self.ports[port].replay =
+                self.ports[port].is_loaded.then_some(NextFrame { index: 0, first_bit: now });
         }
     }
 
@@ -141,49 +154,53 @@ impl Card {
         }
     }
 
-    /// `passing` has the time at the MAC.
-    pub fn arrive(&mut self, port: usize, passing: &Passing) {
-        let is_good = passing.is_good && passing.bytes.len() >= MIN_SIZE;
+    /// `on_wire` has the time at the MAC.
+    pub fn arrive(&mut self, port: usize, on_wire: &WireFrame) {
+        let is_good = on_wire.is_good && on_wire.bytes.len() >= MIN_SIZE;
         let counters = &mut self.ports[port];
         counters.at_mac = counters.at_mac.wrapping_add(1);
         counters.good = counters.good.wrapping_add(is_good.into());
         if !is_good {
             return;
         }
-        let mut frame = passing.bytes[..passing.bytes.len() - FCS_LEN].to_vec();
+        let mut frame = on_wire.bytes[..on_wire.bytes.len() - FCS_LEN].to_vec();
         if let Some(word) = (self.get(MAC + 0x1050, 0x2000, port) as usize).checked_sub(1) {
-            let stamp = self.counter(passing.first_bit).to_le_bytes();
+            let stamp = self.counter(on_wire.first_bit).to_le_bytes();
             frame.iter_mut().skip(8 * word).zip(stamp).for_each(|(byte, stamp)| *byte = stamp);
         }
         if !self.passes(&frame) {
             return;
         }
         self.cut(&mut frame);
-        let mut at_host = passing.first_bit + passing.wire_time;
+        let mut at_host = on_wire.first_bit + on_wire.wire_time;
         if !self.host_keeps_up {
-            self.queued.retain(|waiting| waiting.0 > passing.first_bit);
-            if self.queued.iter().map(|waiting| waiting.1).sum::<usize>() + frame.len()
+            self.queued.retain(|waiting| waiting.done_at > on_wire.first_bit);
+            if self.queued.iter().map(|waiting| waiting.len).sum::<usize>() + frame.len()
                 > HOST_QUEUE_BYTES
             {
                 return;
             }
-            at_host =
-                self.queued.back().map_or(at_host, |last| last.0.max(at_host)) + HOST_TRANSFER;
-            self.queued.push_back((at_host, frame.len()));
+            at_host = self.queued.back().map_or(at_host, |last| last.done_at.max(at_host))
+                + HOST_TRANSFER;
+            self.queued.push_back(Transfer { done_at: at_host, len: frame.len() });
         }
         self.ports[port].to_host.push_back((at_host, frame));
     }
 
     pub fn next_event(&self) -> Time {
         let times = self.ports.iter().flat_map(|port| {
-            [port.to_host.front().map(|next| next.0), port.replay.map(|next| next.1)]
+            [
+                port.to_host.front().map(|&(at_host, _)| at_host),
+                port.replay.map(|next| next.first_bit),
+            ]
         });
         times.flatten().min().unwrap_or(Time::NEVER)
     }
 
     pub fn deliver(&mut self, port: usize, now: Time) -> Option<(Time, Vec<u8>)> {
         let waiting = &mut self.ports[port].to_host;
-        waiting.front().is_some_and(|next| next.0 <= now).then(|| waiting.pop_front())?
+        let &(at_host, _) = waiting.front()?;
+        if at_host <= now { waiting.pop_front() } else { None }
     }
 
     /// Keeps a frame from the host, if the port is being loaded and its memory has room.
@@ -205,8 +222,9 @@ impl Card {
         port: usize,
         now: Time,
         out: &'a mut Vec<u8>,
-    ) -> Option<Passing<'a>> {
-        let (index, first_bit) = self.ports[port].replay.filter(|next| next.1 <= now)?;
+    ) -> Option<WireFrame<'a>> {
+        let NextFrame { index, first_bit } =
+            self.ports[port].replay.filter(|next| next.first_bit <= now)?;
         let passes = self.get(REPLAY + 0x14, 4, port) as usize;
         let ticks = self.get(DELAY + 0xC, 0x10, port) * self.get(DELAY + 4, 0x10, port).min(1);
         let CardPort { trace, replay, .. } = &mut self.ports[port];
@@ -216,7 +234,7 @@ impl Card {
         );
         let wire_time = wire_time(out.len(), LINK_BPS);
         let gap = wire_time.max(Time::from_nanos_f64(f64::from(ticks) * DELAY_TICK_NS));
-        *replay = Some((index + 1, first_bit + gap));
-        Some(Passing::new(first_bit, wire_time, out, true))
+        *replay = Some(NextFrame { index: index + 1, first_bit: first_bit + gap });
+        Some(WireFrame::new(first_bit, wire_time, out, true))
     }
 }

@@ -6,31 +6,31 @@ mod card;
 pub(crate) use card::Card;
 use gaplab_driver::osnt::{read_stamps, stamp_word};
 use gaplab_driver::{Arguments, Claimed, Incoming, Port, PortInfo, Result};
-use gaplab_driver::{Loose, NoCounters, RxQueue, TxQueue};
+use gaplab_driver::{HeapBuffers, NoCounters, RxQueue, TxQueue};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::MAX_SIZE;
 
-use crate::Lab;
+use crate::Simulation;
 
-struct Host {
-    lab: Lab,
+struct HostQueue {
+    lab: Simulation,
     port: usize,
     held: Vec<Vec<u8>>,
     lent: Vec<Incoming>,
-    outgoing: Loose,
+    outgoing: HeapBuffers,
 }
 
 /// Takes the arguments of an `osnt:` port, and `ideal` for a host that drops nothing.
 /// A tap is the simulation's next port.
-pub(crate) fn open(lab: &Lab, mut arguments: Arguments) -> Result<Port> {
+pub(crate) fn open(lab: &Simulation, mut arguments: Arguments) -> Result<Port> {
     let interface = |name: &str| name.strip_prefix("nf")?.parse().ok().filter(|&port| port < 4);
     let port = arguments.take("on", "nf0 to nf3", interface)?.unwrap_or(0);
     let before = arguments.take("before", "nf0 to nf3", interface)?;
     let (word, ideal) = (stamp_word(&mut arguments)?, arguments.switch("ideal")?);
     arguments.finish()?;
     let host = |port| {
-        let (lab, outgoing) = (lab.clone(), Loose::new(MAX_SIZE));
-        Box::new(Host { lab, port, held: Vec::new(), lent: Vec::new(), outgoing })
+        let (lab, outgoing) = (lab.clone(), HeapBuffers::new(MAX_SIZE));
+        Box::new(HostQueue { lab, port, held: Vec::new(), lent: Vec::new(), outgoing })
     };
     for port in [port].into_iter().chain(before) {
         lab.world().add_card_port(port, ideal.unwrap_or(false))?;
@@ -47,7 +47,7 @@ pub(crate) fn open(lab: &Lab, mut arguments: Arguments) -> Result<Port> {
     Ok(opened)
 }
 
-impl RxQueue for Host {
+impl RxQueue for HostQueue {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
         self.lent.clear();
         self.held.clear();
@@ -65,7 +65,7 @@ impl RxQueue for Host {
     }
 }
 
-impl TxQueue for Host {
+impl TxQueue for HostQueue {
     fn prefill(&mut self, frame: &[u8]) {
         self.outgoing.prefill(frame);
     }

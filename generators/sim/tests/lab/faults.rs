@@ -1,14 +1,14 @@
 //! The tester's faults, and a faulty device between two ports.
 
 use gaplab_driver::{Marks, Port};
-use gaplab_sim::Lab;
+use gaplab_sim::Simulation;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use serde_json::{Value, json};
 
 use crate::{drain, gaps_ps, open, send, wait, watch};
 
-fn in_trial(faults: Value) -> (Lab, Port) {
+fn in_trial(faults: Value) -> (Simulation, Port) {
     let (lab, mut ports) = open(json!({ "faults": faults }), &["sim:10G"]);
     lab.begin_job(true);
     (lab, ports.remove(0))

@@ -9,18 +9,18 @@ mod stamps;
 use std::sync::mpsc;
 
 use gaplab_driver::{Marks, Port, PortOptions};
-use gaplab_sim::{Lab, Tap};
+use gaplab_sim::{Simulation, Tap};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use serde_json::Value;
 
-fn open(spec: Value, names: &[&str]) -> (Lab, Vec<Port>) {
+fn open(spec: Value, names: &[&str]) -> (Simulation, Vec<Port>) {
     let options = PortOptions::default();
     let requests: Vec<_> = names.iter().map(|&name| (name, &options)).collect();
-    Lab::open(&serde_json::from_value(spec).unwrap(), &requests).unwrap()
+    Simulation::open(&serde_json::from_value(spec).unwrap(), &requests).unwrap()
 }
 
-fn send(lab: &Lab, port: &mut Port, frame: &[u8], marks: Marks) {
+fn send(lab: &Simulation, port: &mut Port, frame: &[u8], marks: Marks) {
     loop {
         let mut batch = port.tx[0].claim(1);
         if !batch.is_empty() {
@@ -33,7 +33,7 @@ fn send(lab: &Lab, port: &mut Port, frame: &[u8], marks: Marks) {
     }
 }
 
-fn wait(lab: &Lab, micros: i64) {
+fn wait(lab: &Simulation, micros: i64) {
     lab.spin_until(lab.now() + Time::from_micros(micros));
     lab.check().unwrap();
 }
@@ -54,7 +54,7 @@ impl Tap for Wire {
     }
 }
 
-fn watch(lab: &Lab) -> mpsc::Receiver<(Time, Vec<u8>)> {
+fn watch(lab: &Simulation) -> mpsc::Receiver<(Time, Vec<u8>)> {
     let (sender, seen) = mpsc::channel();
     lab.set_tap(0, Some(Box::new(Wire(sender))));
     seen

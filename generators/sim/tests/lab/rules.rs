@@ -20,43 +20,46 @@ enum Slip {
     NeverPauses,
 }
 
-struct Careless(Box<dyn Hardware>, Slip);
+struct Careless {
+    nic: Box<dyn Hardware>,
+    slip: Slip,
+}
 
 impl Hardware for Careless {
     fn read(&self, register: u32) -> u32 {
-        match self.1 {
-            Slip::Assumes(at, bits) if at == register => self.0.read(register) | bits,
-            _ => self.0.read(register),
+        match self.slip {
+            Slip::Assumes(at, bits) if at == register => self.nic.read(register) | bits,
+            _ => self.nic.read(register),
         }
     }
 
     fn write(&self, register: u32, value: u32) {
-        match self.1 {
-            Slip::Clears(at, bits) if at == register => self.0.write(register, value & !bits),
-            Slip::Sets(at, bits) if at == register => self.0.write(register, value | bits),
-            _ => self.0.write(register, value),
+        match self.slip {
+            Slip::Clears(at, bits) if at == register => self.nic.write(register, value & !bits),
+            Slip::Sets(at, bits) if at == register => self.nic.write(register, value | bits),
+            _ => self.nic.write(register, value),
         }
     }
 
     fn pause(&self, time: Time) {
-        if !matches!(self.1, Slip::NeverPauses) {
-            self.0.pause(time);
+        if !matches!(self.slip, Slip::NeverPauses) {
+            self.nic.pause(time);
         }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Dma> {
-        self.0.allocate(bytes)
+        self.nic.allocate(bytes)
     }
 
     fn attach_interrupts(&self, events: &[BorrowedFd]) -> Result<()> {
-        self.0.attach_interrupts(events)
+        self.nic.attach_interrupts(events)
     }
 }
 
 fn complaint(slip: Slip) -> String {
     let (lab, _) = open(json!({ "ports": [{}] }), &[]);
     let options = NicOptions { port: PortOptions::default(), interrupts: None, prefetch: true };
-    let hardware = Box::new(Careless(lab.add_nic(ixgbe::TOP_SPEED_BPS), slip));
+    let hardware = Box::new(Careless { nic: lab.add_nic(ixgbe::TOP_SPEED_BPS), slip });
     let opened = ixgbe::open(hardware, Chip::Fibre82599, ixgbe::TOP_SPEED_BPS, &options);
     let outcome = opened.map(|mut port| {
         send(&lab, &mut port, &[0; 30], Marks::OWN_FCS);

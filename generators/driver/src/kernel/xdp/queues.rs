@@ -1,4 +1,4 @@
-//! The two halves of an AF_XDP socket. The first half of its memory sends, and the second receives.
+//! An AF_XDP socket's transmit queue and receive queue.
 #![allow(unsafe_code)]
 
 use std::os::fd::AsRawFd;
@@ -10,8 +10,8 @@ use libc::xdp_desc;
 use nix::errno::Errno;
 use nix::sys::socket::{MsgFlags, recv, send};
 
-use super::Socket;
 use super::ring::Ring;
+use super::socket::Socket;
 use crate::batch::Slot;
 use crate::{Claimed, Context, Incoming, MAX_BATCH, Result, RxQueue, TxQueue};
 
@@ -24,29 +24,42 @@ impl Socket {
 }
 
 pub(super) struct XdpTx {
-    pub socket: Arc<Socket>,
-    pub outgoing: Ring<xdp_desc>,
-    pub completed: Ring<u64>,
+    socket: Arc<Socket>,
+    tx_ring: Ring<xdp_desc>,
+    completion_ring: Ring<u64>,
     /// A stack, so that the buffers that are still in the cache go out again.
-    pub free: Vec<u64>,
-    pub prefilled_len: u16,
-    pub slots: Vec<Slot>,
+    free: Vec<u64>,
+    prefilled_len: u16,
+    slots: Vec<Slot>,
 }
 
 impl XdpTx {
+    pub fn new(socket: &Arc<Socket>, tx_ring: Ring<xdp_desc>, completion_ring: Ring<u64>) -> XdpTx {
+        XdpTx {
+            socket: Arc::clone(socket),
+            tx_ring,
+            completion_ring,
+            free: socket.tx_addresses().collect(),
+            prefilled_len: 0,
+            slots: Vec::with_capacity(MAX_BATCH),
+        }
+    }
+
     /// Without zero-copy, each call sends a few dozen frames and asks to be called again.
     fn wake_kernel(&mut self) -> Result<()> {
-        let mut waiting = self.outgoing.unconsumed();
-        while waiting > 0 && self.outgoing.needs_wakeup() {
+        let mut waiting = self.tx_ring.unconsumed();
+        while waiting > 0 && self.tx_ring.needs_wakeup() {
             match send(self.socket.fd.as_raw_fd(), &[], MsgFlags::MSG_DONTWAIT) {
                 // The frame counts as done, although the device dropped it.
                 Err(Errno::EBUSY) => _ = self.socket.tx_drops.fetch_add(1, Ordering::Relaxed),
                 Ok(_) | Err(Errno::EAGAIN | Errno::ENOBUFS) => {}
                 Err(error) => return Err(error).context("send on the XDP socket"),
             }
-            if std::mem::replace(&mut waiting, self.outgoing.unconsumed()) == waiting {
+            let still_waiting = self.tx_ring.unconsumed();
+            if still_waiting == waiting {
                 break;
             }
+            waiting = still_waiting;
         }
         Ok(())
     }
@@ -54,13 +67,13 @@ impl XdpTx {
     fn collect_sent(&mut self) {
         // An error shows again at the next send.
         let _ = self.wake_kernel();
-        self.completed.consume(usize::MAX, |address| self.free.push(address));
+        self.completion_ring.consume(usize::MAX, |address| self.free.push(address));
     }
 }
 
 impl TxQueue for XdpTx {
     fn prefill(&mut self, frame: &[u8]) {
-        assert!(frame.len() <= self.socket.max_size);
+        assert!(frame.len() <= self.socket.sizes.max_frame);
         for address in self.socket.tx_addresses() {
             // SAFETY: the frame fits each buffer, and the kernel only reads them.
             unsafe { self.socket.buffer(address).as_ptr().copy_from(frame.as_ptr(), frame.len()) };
@@ -76,44 +89,51 @@ impl TxQueue for XdpTx {
             addresses.map(|&address| Slot::new(self.socket.buffer(address), self.prefilled_len)),
         );
         // SAFETY: free buffers are distinct, large enough, and not the kernel's.
-        unsafe { Claimed::new(&mut self.slots, self.socket.max_size) }
+        unsafe { Claimed::new(&mut self.slots, self.socket.sizes.max_frame) }
     }
 
     fn send(&mut self, count: usize) -> Result<usize> {
         let addresses = self.free.drain(self.free.len() - count..).rev();
         let describe =
             |(slot, addr): (&Slot, u64)| xdp_desc { addr, len: slot.len.into(), options: 0 };
-        self.outgoing.produce(self.slots[..count].iter().zip(addresses).map(describe));
+        self.tx_ring.produce(self.slots[..count].iter().zip(addresses).map(describe));
         self.slots.clear();
         self.wake_kernel().map(|()| count)
     }
 
     fn is_busy(&mut self) -> bool {
         self.collect_sent();
-        self.free.len() < self.socket.ring_size
+        self.free.len() < self.socket.sizes.ring
     }
 }
 
 pub(super) struct XdpRx {
-    pub socket: Arc<Socket>,
-    pub incoming: Ring<xdp_desc>,
-    pub empty: Ring<u64>,
+    socket: Arc<Socket>,
+    rx_ring: Ring<xdp_desc>,
+    fill_ring: Ring<u64>,
     /// Buffers that the kernel does not have.
-    pub lent: Vec<u64>,
-    pub frames: Vec<Incoming>,
+    lent: Vec<u64>,
+    frames: Vec<Incoming>,
+}
+
+impl XdpRx {
+    pub fn new(socket: &Arc<Socket>, rx_ring: Ring<xdp_desc>, fill_ring: Ring<u64>) -> XdpRx {
+        let (lent, frames) = (Vec::with_capacity(MAX_BATCH), Vec::with_capacity(MAX_BATCH));
+        XdpRx { socket: Arc::clone(socket), rx_ring, fill_ring, lent, frames }
+    }
 }
 
 impl RxQueue for XdpRx {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
         self.frames.clear();
         if !self.lent.is_empty() {
-            self.empty.produce(self.lent.drain(..));
+            self.fill_ring.produce(self.lent.drain(..));
         }
-        if self.empty.needs_wakeup() {
+        if self.fill_ring.needs_wakeup() {
             // It only tells the driver that there are buffers again.
             let _ = recv(self.socket.fd.as_raw_fd(), &mut [], MsgFlags::MSG_DONTWAIT);
         }
-        self.incoming.consume(most.min(MAX_BATCH), |xdp_desc { addr, len, .. }| {
+        self.rx_ring.consume(most.min(MAX_BATCH), |xdp_desc { addr, len, .. }| {
             self.lent.push(addr);
             // SAFETY: the kernel has written `len` bytes there, and gets the buffer back next time.
             self.frames.push(unsafe { Incoming::whole(self.socket.buffer(addr), len) });

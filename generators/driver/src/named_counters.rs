@@ -13,7 +13,8 @@ const PAUSES: [&str; 5] = [
 /// Linux's ixgbe counts nowhere else what a full ring drops.
 const RING_FULL: &str = "rx_no_dma_resources";
 
-pub(crate) fn from_named(read: impl Fn(&str) -> Option<u64>) -> Counters {
+/// `read` gives the counter of a name, if the driver has it.
+pub(crate) fn collect(read: impl Fn(&str) -> Option<u64>) -> Counters {
     Counters {
         missed: read(RING_FULL).unwrap_or(0),
         pauses_received: PAUSES.into_iter().find_map(&read),

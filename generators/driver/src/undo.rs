@@ -9,8 +9,8 @@ use std::time::Duration;
 use nix::fcntl::{Flock, FlockArg};
 use serde::{Deserialize, Serialize};
 
-use super::max_rate::MaxRate;
-use super::stamps::Setting;
+use crate::kernel::max_rate::MaxRate;
+use crate::kernel::timestamps::TimestampingChange;
 use crate::osnt::Registers;
 use crate::pci::PciAddress;
 use crate::vfio::binding::unbind;
@@ -19,11 +19,12 @@ use crate::{Error, Result};
 /// Emptied at boot, which also undoes the changes.
 const FOLDER: &str = "/run/gaplab/undo";
 /// An engine that has the NIC open ends at the same moment as the one that has borrowed it.
-const WAITS_FOR_NIC: [Duration; 20] = [Duration::from_millis(100); 20];
+const UNBIND_RETRIES: usize = 20;
+const UNBIND_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Change {
-    Stamping(Setting),
+    Stamping(TimestampingChange),
     MaxRate(MaxRate),
     Binding(String),
     Registers { card: String, writes: Vec<(u32, u32)> },
@@ -35,9 +36,9 @@ impl Change {
             Change::Stamping(setting) => setting.put_back(),
             Change::MaxRate(limit) => limit.put_back(),
             Change::Binding(nic) => {
-                for wait in WAITS_FOR_NIC {
+                for _ in 0..UNBIND_RETRIES {
                     match unbind(nic) {
-                        Err(Error::Refused(_)) => std::thread::sleep(wait),
+                        Err(Error::Refused(_)) => std::thread::sleep(UNBIND_PAUSE),
                         done => return done.map(drop),
                     }
                 }
@@ -113,12 +114,10 @@ impl Undo {
             let change = serde_json::from_reader(&*locked).ok().filter(|_| path.exists())?;
             Some(Undo { change: Some(change), note: Some((path, locked)) })
         };
-        notes
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|note| abandoned(note.path()))
-            .for_each(drop);
+        for note in notes.into_iter().flatten().flatten() {
+            // Dropping an `Undo` carries it out.
+            drop(abandoned(note.path()));
+        }
     }
 }
 

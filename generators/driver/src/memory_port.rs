@@ -6,10 +6,9 @@ use std::ptr::NonNull;
 
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE};
 
-use super::pages::{MemoryRequest, Pages};
 use crate::batch::Slot;
-use crate::loose::NoCounters;
-use crate::{Arguments, Claimed, Incoming, MAX_BATCH, MemoryFacts};
+use crate::pages::{MemoryRequest, Pages};
+use crate::{Arguments, Claimed, Incoming, MAX_BATCH, MemoryFacts, NoCounters};
 use crate::{Port, PortInfo, PortOptions, Result, RxQueue, TxQueue};
 
 const DEFAULT_RING: usize = 4_096;
@@ -50,7 +49,7 @@ pub(crate) fn open(mut arguments: Arguments, options: &PortOptions) -> Result<Po
 
 impl Ring {
     /// The next buffers, each once.
-    fn ahead(&mut self, most: usize) -> impl Iterator<Item = NonNull<u8>> + use<> {
+    fn next_buffers(&mut self, most: usize) -> impl Iterator<Item = NonNull<u8>> + use<> {
         let (start, stride, buffers) = (self.pages.memory.as_mut_ptr(), self.stride, self.buffers);
         (self.next..self.next + most.min(MAX_BATCH).min(buffers)).map(move |count| {
             NonNull::new(start.wrapping_add((count & (buffers - 1)) * stride))
@@ -61,10 +60,10 @@ impl Ring {
 
 impl RxQueue for Ring {
     fn receive(&mut self, most: usize) -> Result<&[Incoming]> {
-        let (ahead, len) = (self.ahead(most), self.len.into());
+        let (buffers, len) = (self.next_buffers(most), self.len.into());
         self.frames.clear();
         // SAFETY: each buffer is within the ring's own pages, which nothing writes.
-        self.frames.extend(ahead.map(|buffer| unsafe { Incoming::whole(buffer, len) }));
+        self.frames.extend(buffers.map(|buffer| unsafe { Incoming::whole(buffer, len) }));
         self.next += self.frames.len();
         Ok(&self.frames)
     }
@@ -78,9 +77,9 @@ impl TxQueue for Ring {
     }
 
     fn claim(&mut self, most: usize) -> Claimed<'_> {
-        let (ahead, len) = (self.ahead(most), self.len);
+        let (buffers, len) = (self.next_buffers(most), self.len);
         self.slots.clear();
-        self.slots.extend(ahead.map(|buffer| Slot::new(buffer, len)));
+        self.slots.extend(buffers.map(|buffer| Slot::new(buffer, len)));
         // SAFETY: the buffers are distinct pieces of the ring's pages, which stay borrowed.
         unsafe { Claimed::new(&mut self.slots, self.stride) }
     }

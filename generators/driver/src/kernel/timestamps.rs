@@ -1,4 +1,4 @@
-//! `SO_TIMESTAMPING`: the kernel's stamps on what leaves, and a NIC's in both directions.
+//! `SO_TIMESTAMPING`: the kernel's timestamps on what leaves, and a NIC's in both directions.
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
@@ -14,29 +14,29 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::netlink::word;
-use super::syscall::{self, EthtoolQuery, set_option};
-use super::undo::{Change, Undo};
+use super::ethtool;
+use crate::syscall::{self, set_option};
+use crate::undo::{Change, Undo};
 use crate::{Context, Feature, Latched, PortOptions, Result, StampLatch, StampOrigin, refuse};
 
-/// Stamps wait in the socket's receive buffer.
+/// Timestamps wait in the socket's receive buffer.
 const BUFFER_BYTES: c_int = 16 << 20;
 
-/// What an interface says that it can stamp.
-pub(super) struct Abilities {
+/// What an interface says that it can timestamp.
+pub(super) struct TimestampSupport {
     /// The NIC's clock, if we may read it.
     clock: Option<File>,
     stamps_all: bool,
 }
 
-impl Abilities {
-    pub fn of(interface: &str) -> Abilities {
-        let reply = syscall::ethtool(interface, EthtoolQuery::Stamping).ok();
-        let field = |at: usize| reply.and_then(|reply| word(&reply[at..]));
-        let clock = field(8).and_then(|index| File::open(format!("/dev/ptp{index}")).ok());
-        let takes_all =
-            field(28).is_some_and(|filters| filters >> libc::HWTSTAMP_FILTER_ALL & 1 != 0);
-        Abilities { stamps_all: clock.is_some() && takes_all, clock }
+impl TimestampSupport {
+    pub fn of(interface: &str) -> TimestampSupport {
+        let Ok(info) = ethtool::timestamp_info(interface) else {
+            return TimestampSupport { clock: None, stamps_all: false };
+        };
+        let clock = File::open(format!("/dev/ptp{}", info.phc_index)).ok();
+        let has_filter_for_all = info.rx_filters & 1 << libc::HWTSTAMP_FILTER_ALL != 0;
+        TimestampSupport { stamps_all: clock.is_some() && has_filter_for_all, clock }
     }
 
     pub fn features(&self) -> [(Feature, bool); 3] {
@@ -63,7 +63,7 @@ impl Abilities {
                     "A socket cannot stamp frames that have launch times: use software rate control."
                 );
             }
-            // Each frame asks for its hardware stamp itself.
+            // Each frame asks for its hardware timestamp itself.
             _ if in_hardware => libc::SOF_TIMESTAMPING_RAW_HARDWARE,
             _ => libc::SOF_TIMESTAMPING_TX_SOFTWARE | libc::SOF_TIMESTAMPING_SOFTWARE,
         };
@@ -75,8 +75,9 @@ impl Abilities {
         }
         let changes =
             self.clock.is_some() && (in_hardware || options.stamps_arrivals_in_hardware());
-        let setting = changes.then(|| Setting::change(interface, options)).transpose()?;
-        Ok(Some(Box::new(SocketStamps {
+        let setting =
+            changes.then(|| TimestampingChange::change(interface, options)).transpose()?;
+        Ok(Some(Box::new(SocketTimestamps {
             frame: vec![0; MAX_SIZE],
             senders,
             in_hardware,
@@ -88,34 +89,36 @@ impl Abilities {
 
 /// A change that holds for the whole device, on which a PTP daemon may depend.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Setting {
+pub(crate) struct TimestampingChange {
     interface: String,
-    before: Words,
-    ours: Words,
+    before: Config,
+    ours: Config,
 }
 
-type Words = [c_int; 3];
+/// The flags, `tx_type` and `rx_filter` of a `struct hwtstamp_config`.
+type Config = [c_int; 3];
 
 /// Reads the setting, or makes one and returns what the driver made of it.
-fn stamping(interface: &str, new: Option<Words>) -> io::Result<Words> {
+fn configure(interface: &str, new: Option<Config>) -> io::Result<Config> {
     let new = new.map(|[flags, tx_type, rx_filter]| hwtstamp_config { flags, tx_type, rx_filter });
-    syscall::stamping(interface, new).map(|now| [now.flags, now.tx_type, now.rx_filter])
+    syscall::hardware_timestamping(interface, new)
+        .map(|now| [now.flags, now.tx_type, now.rx_filter])
 }
 
-impl Setting {
+impl TimestampingChange {
     fn change(interface: &str, options: &PortOptions) -> Result<Undo> {
-        let changed = stamping(interface, None).and_then(|before| {
-            let [flags, mut out, mut into] = before;
+        let changed = configure(interface, None).and_then(|before| {
+            let [flags, mut tx_type, mut rx_filter] = before;
             if options.tx_stamps == StampOrigin::Latch {
-                out = libc::HWTSTAMP_TX_ON as c_int;
+                tx_type = libc::HWTSTAMP_TX_ON as c_int;
             }
             if options.stamps_all() {
-                into = libc::HWTSTAMP_FILTER_ALL as c_int;
+                rx_filter = libc::HWTSTAMP_FILTER_ALL as c_int;
             } else if options.stamps_arrivals_in_hardware() {
-                into = libc::HWTSTAMP_FILTER_PTP_V2_EVENT as c_int;
+                rx_filter = libc::HWTSTAMP_FILTER_PTP_V2_EVENT as c_int;
             }
-            let ours = stamping(interface, Some([flags, out, into]))?;
-            Ok(Setting { interface: interface.to_owned(), before, ours })
+            let ours = configure(interface, Some([flags, tx_type, rx_filter]))?;
+            Ok(TimestampingChange { interface: interface.to_owned(), before, ours })
         });
         match changed {
             Ok(setting) => Ok(Undo::of(Change::Stamping(setting))),
@@ -127,14 +130,14 @@ impl Setting {
     }
 
     /// Unless the interface has gone, or another program has set it since.
-    pub(super) fn put_back(&self) {
-        if stamping(&self.interface, None).is_ok_and(|now| now == self.ours) {
-            let _ = stamping(&self.interface, Some(self.before));
+    pub(crate) fn put_back(&self) {
+        if configure(&self.interface, None).is_ok_and(|now| now == self.ours) {
+            let _ = configure(&self.interface, Some(self.before));
         }
     }
 }
 
-struct SocketStamps {
+struct SocketTimestamps {
     senders: Vec<OwnedFd>,
     frame: Vec<u8>,
     in_hardware: bool,
@@ -146,8 +149,8 @@ fn time_of(reading: TimeSpec) -> Time {
     Time::from_seconds(reading.tv_sec()) + Time::from_nanos(reading.tv_nsec())
 }
 
-impl SocketStamps {
-    /// The kernel hands back the frame with its stamp.
+impl SocketTimestamps {
+    /// The kernel hands back the frame with its timestamp.
     fn take_from(&mut self, sender: usize) -> Option<Latched> {
         let (socket, mut control) = (&self.senders[sender], [0; 256]);
         let mut pieces = [IoSliceMut::new(&mut self.frame)];
@@ -167,7 +170,7 @@ impl SocketStamps {
     }
 }
 
-impl StampLatch for SocketStamps {
+impl StampLatch for SocketTimestamps {
     /// The kernel keeps the clock running.
     fn start(&mut self) -> Result<()> {
         while self.take_sent().is_some() {}
@@ -176,8 +179,10 @@ impl StampLatch for SocketStamps {
 
     fn clock(&mut self) -> Time {
         let Some(device) = &self.clock else { return system_time() };
+        // FD_TO_CLOCKID in clock_gettime(2).
+        let id = ClockId::from_raw(!device.as_raw_fd() << 3 | 3);
         // A clock that has vanished shows as a wild reading.
-        clock_gettime(ClockId::from_raw(!device.as_raw_fd() << 3 | 3)).map_or(Time::ZERO, time_of)
+        clock_gettime(id).map_or(Time::ZERO, time_of)
     }
 
     fn take_sent(&mut self) -> Option<Latched> {

@@ -1,22 +1,27 @@
-//! Parts for ports with no device of their own: transmit buffers in plain memory, and no counters.
+//! Transmit buffers in plain memory, for ports that copy each frame as they send it.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
 
 use crate::batch::Slot;
-use crate::{Claimed, Control, Counters, MAX_BATCH, Result};
+use crate::{Claimed, MAX_BATCH};
 
-pub struct Loose {
+pub struct HeapBuffers {
     buffers: Vec<u8>,
     stride: usize,
     prefilled_len: u16,
     slots: Vec<Slot>,
 }
 
-impl Loose {
-    pub fn new(max_size: usize) -> Loose {
+impl HeapBuffers {
+    pub fn new(max_size: usize) -> HeapBuffers {
         let stride = max_size.next_multiple_of(64);
-        Loose { buffers: vec![0; stride * MAX_BATCH], stride, prefilled_len: 0, slots: Vec::new() }
+        HeapBuffers {
+            buffers: vec![0; stride * MAX_BATCH],
+            stride,
+            prefilled_len: 0,
+            slots: Vec::with_capacity(MAX_BATCH),
+        }
     }
 
     pub fn prefill(&mut self, frame: &[u8]) {
@@ -25,6 +30,7 @@ impl Loose {
         self.prefilled_len = frame.len() as u16;
     }
 
+    #[inline]
     pub fn claim(&mut self, most: usize) -> Claimed<'_> {
         let buffers = self.buffers.chunks_exact_mut(self.stride).take(most);
         self.slots.clear();
@@ -35,16 +41,15 @@ impl Loose {
     }
 
     /// The last claim again, as it was left.
+    #[inline]
     pub fn claimed(&mut self) -> Claimed<'_> {
         // SAFETY: the slots are distinct pieces of `buffers`, which stays borrowed with them.
         unsafe { Claimed::new(&mut self.slots, self.stride) }
     }
-}
 
-pub struct NoCounters;
-
-impl Control for NoCounters {
-    fn counters(&mut self) -> Result<Counters> {
-        Ok(Counters::default())
+    /// The buffers of the last claim.
+    #[inline]
+    pub(crate) fn slots(&self) -> &[Slot] {
+        &self.slots
     }
 }

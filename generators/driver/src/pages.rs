@@ -8,11 +8,11 @@ use std::os::unix::fs::FileExt;
 
 use memmap2::{Advice, MmapMut, MmapOptions};
 
-use crate::kernel::syscall::checked;
+use crate::syscall::checked;
 use crate::{Arguments, Context, Result, fail, refuse};
 
-pub(super) const SMALL: usize = 4 << 10;
-pub(super) const HUGE: usize = 2 << 20;
+pub(crate) const SMALL: usize = 4 << 10;
+pub(crate) const HUGE: usize = 2 << 20;
 const GIGANTIC: usize = 1 << 30;
 const MAX_NODES: usize = 64;
 
@@ -39,7 +39,7 @@ impl MemoryRequest {
     }
 }
 
-pub(super) struct Pages {
+pub(crate) struct Pages {
     pub memory: MmapMut,
     pub page_size: usize,
 }
