@@ -43,18 +43,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-_REAL_TIME_FILES = {
-    "conformance",
-    "demo",
-    "dpdk",
-    "flows",
-    "stalls",
-    "stamps",
-    "testbeds",
-    "truth_on_veth",
-}
-# These use real ports, but nothing in them is in a hurry.
-_PATIENT_FILES = {"faults", "guest", "refusals"}
+_REAL_PORTS = {"wire", "guest", "dpdk"}
 _LONGEST_FIRST = [
     "one-guest",
     "containers",
@@ -63,6 +52,7 @@ _LONGEST_FIRST = [
     "calibration",
     "faults",
     "install",
+    "truth",
 ]
 
 
@@ -73,12 +63,12 @@ def _group_of(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the tests that need the machine to themselves. The others run side by side."""
+    """Adds the marks that follow from a test's fixtures, and starts the longest groups first."""
     for item in items:
-        file = item.path.stem.removeprefix("test_")
-        has_ports = {"wire", "guest", "dpdk"} & set(item.fixturenames)
-        if file in _REAL_TIME_FILES or (has_ports and file not in _PATIENT_FILES):
+        if _REAL_PORTS & set(item.fixturenames) and not item.get_closest_marker("any_load"):
             item.add_marker("real_time")
+        if "guest" in item.fixturenames:
+            item.add_marker("slow")
         item.add_marker(pytest.mark.xdist_group(_group_of(item)))
     places = {group: place for place, group in enumerate(_LONGEST_FIRST)}
     items.sort(key=lambda item: places.get(_group_of(item), len(places)))

@@ -19,6 +19,7 @@ def test_the_simulated_lab_s_hidden_drift_is_found():
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_our_igb_driver_reads_qemu_s_clock_at_the_system_time_s_rate():
     require("qemu-system-x86_64")
     result = gaplab.calibrate_clocks(testbed="qemu", duration="2s", quiet=True)

@@ -23,7 +23,13 @@ IN_GUEST = {
 }
 
 
-@pytest.fixture(params=[*IN_NAMESPACE, "sim", *IN_GUEST])
+@pytest.fixture(
+    params=[
+        "sim",
+        *(pytest.param(name, marks=pytest.mark.real_time) for name in IN_NAMESPACE),
+        *(pytest.param(name, marks=[pytest.mark.real_time, pytest.mark.slow]) for name in IN_GUEST),
+    ]
+)
 def link(request):
     if request.param in IN_GUEST:
         return request.getfixturevalue("guest").link(*IN_GUEST[request.param])
@@ -42,7 +48,7 @@ def test_a_port_conforms(link, subtests):
             with subtests.test("frames arrive whole and in order, across ring wraps", size=size):
                 done = opened.exchange(5000 if size < 2000 else 300, size)
                 assert not any(
-                    one.missed or one.crc_errors or one.tx_errors for one in done.counters
+                    port.missed or port.crc_errors or port.tx_errors for port in done.counters
                 )
         with subtests.test("a lone frame is not held back"):
             opened.exchange(1)

@@ -17,6 +17,8 @@ import gaplab
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.containers import compose_command
 
+pytestmark = pytest.mark.slow
+
 BASE = "gaplab-test-base"
 
 

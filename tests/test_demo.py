@@ -12,6 +12,8 @@ from support import HERE, RAN, Machine, descendants, finished, is_running, wait_
 
 import gaplab
 
+pytestmark = pytest.mark.real_time
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

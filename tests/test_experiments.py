@@ -41,6 +41,7 @@ def test_frame_loss_follows_from_the_capacity():
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
     result = HERE.gaplab("run throughput --parts throughput")
     (row,) = rows(result, "Throughput")
@@ -49,6 +50,7 @@ def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_small_pages_miss_the_iotlb_a_hundred_times_more():
     require("qemu-system-x86_64")
     result = HERE.gaplab("run pages --testbed qemu --sizes 64 --batches 32 --duration 0.5s")
@@ -69,6 +71,7 @@ def assert_no_word_on_time(result):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_numa_confirms_each_placement_in_the_guest():
     require("qemu-system-x86_64")
     result = HERE.gaplab("run numa --testbed qemu --duration 0.1s")

@@ -31,6 +31,8 @@ from gaplab.generators.hosts import Host
 from gaplab.generators.nics import borrowed
 from gaplab.generators.process import Engine
 
+pytestmark = pytest.mark.any_load
+
 # Set GAPLAB_KILLS for a longer soak.
 KILLS = int(os.environ.get("GAPLAB_KILLS", 7))
 VICTIMS = [*product(["command", "engine", "device"], ["trials", "start"]), ("command", "report")]

@@ -95,6 +95,7 @@ def losses(flows):
 
 
 @pytest.mark.parametrize("ip", ["ipv4", "ipv6"])
+@pytest.mark.real_time
 def test_loss_injected_into_one_flow_is_counted_exactly_on_that_flow_alone(routed, ip):
     # Only frames of a trial: byte 5 of the probe has the warm-up's bit.
     routed.router.shell(
@@ -112,6 +113,7 @@ def test_loss_injected_into_one_flow_is_counted_exactly_on_that_flow_alone(route
 
 
 @pytest.mark.parametrize(("ip", "kind"), [("ipv4", "packet"), ("ipv6", "xdp")])
+@pytest.mark.real_time
 def test_both_directions_cross_the_router_at_once(routed, ip, kind):
     if kind == "xdp":
         require_locked_memory()
@@ -120,6 +122,7 @@ def test_both_directions_cross_the_router_at_once(routed, ip, kind):
     assert all(flow["latency_ns"]["count"] == flow["packets"]["sent"] for flow in flows.values())
 
 
+@pytest.mark.real_time
 def test_the_probe_survives_nat_and_the_end_of_a_tunnel(routed):
     routed.router.shell(
         """nft 'add table inet t; add chain inet t c { type nat hook postrouting priority 100; };
@@ -140,6 +143,7 @@ def test_the_probe_survives_nat_and_the_end_of_a_tunnel(routed):
     assert sources == {"198.19.0.254", "2001:2:0:1::fe"}
 
 
+@pytest.mark.real_time
 def test_send_finds_the_gateway_and_capture_answers_for_the_far_end(routed):
     capture = routed.tester.start_capture(
         "--port packet:back --out far.pcap --answer 2001:2:0:1::/120 --duration 2s"
@@ -152,6 +156,7 @@ def test_send_finds_the_gateway_and_capture_answers_for_the_far_end(routed):
 
 
 @pytest.mark.parametrize("rate", ["10kpps", "max"])
+@pytest.mark.real_time
 def test_two_queues_share_the_load_and_rss_loses_nothing(routed, rate):
     traffic = f"queues = 2\nrate = '{rate}'\n[[flow]]\nudp.src = '61000-61063'\n[[flow]]"
     trials, flows = routed.run(traffic, "--count=3001")

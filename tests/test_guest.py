@@ -12,6 +12,8 @@ import gaplab
 from gaplab.experiments.testbeds.guest import IGB_PAIR, VIRTIO_PAIR, start_guest
 from gaplab.generators.process import Engine
 
+pytestmark = pytest.mark.any_load
+
 (IGB, OTHER_IGB), (VIRTIO, VIRTIO_S_IGB) = IGB_PAIR, VIRTIO_PAIR
 
 
@@ -157,6 +159,7 @@ def test_unbind_puts_back_what_bind_took_away(guest):
     guest.shell("ip address flush dev lab0; ip link set lab0 mtu 1500")
 
 
+@pytest.mark.slow
 def test_without_an_iommu_only_huge_pages_work_and_only_on_request():
     require("qemu-system-x86_64")
     with start_guest(iommu=False) as host:
@@ -185,6 +188,7 @@ for turn in range(4000):
 """
 
 
+@pytest.mark.slow
 def test_the_guest_survives_remapped_registers_and_a_crash_names_its_cause():
     require("qemu-system-x86_64")
     with start_guest() as host:
@@ -200,6 +204,7 @@ def test_the_guest_survives_remapped_registers_and_a_crash_names_its_cause():
                 host.run("sh", "-c", command)
 
 
+@pytest.mark.slow
 def test_users_get_the_guest_as_a_testbed():
     require("qemu-system-x86_64")
     result = HERE.gaplab(

@@ -1,12 +1,24 @@
 """The package works away from its checkout."""
 
+import hashlib
 import os
+import re
 import shutil
 import sys
-import zipfile
 from pathlib import Path
 
-from support import CHECKOUT, RAN, Machine, finished, output_of, require
+import pytest
+from support import CHECKOUT, HERE, RAN, Machine, finished, output_of, require
+from wheel.wheelfile import WheelFile
+
+pytestmark = pytest.mark.slow
+
+
+def contents(file):
+    """A wheel's files, but for the two that describe the archive. Reading checks each hash."""
+    with WheelFile(file) as wheel:
+        names = [name for name in wheel.namelist() if not name.endswith(("/RECORD", "/WHEEL"))]
+        return {name: hashlib.sha256(wheel.read(name)).hexdigest() for name in names}
 
 
 def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_path):
@@ -31,8 +43,10 @@ def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_pa
     if (built := CHECKOUT / "target/release").exists():
         shutil.copytree(built, "target/release", symlinks=True)
     with Path("source/Cargo.toml").open("a") as manifest:
-        for crate in ("driver", "engine", "native", "ratecontrol", "sim", "timestamping"):
-            manifest.write(f"[profile.release.package.gaplab-{crate}]\nopt-level = 0\n")
+        for crate in re.findall(
+            r'^name = "(gaplab-.*)"', Path("source/Cargo.lock").read_text(), re.M
+        ):
+            manifest.write(f"[profile.release.package.{crate}]\nopt-level = 0\n")
     building = os.environ | {"CARGO_TARGET_DIR": str(tmp_path / "target")}
     output_of(*uv, "build", "--out-dir", "dist", "source", env=building)
     output_of(*uv, "venv", "--python", sys.executable, "venv")
@@ -51,7 +65,10 @@ def test_a_wheel_built_from_the_source_archive_runs_with_and_without_dpdk(tmp_pa
     assert Path(run["out"], "report.html").exists()
     assert gaplab("run patterns --testbed sim --loads 0.5 --patterns cbr --duration 0.1s")["trials"]
     assert gaplab("send --port sim:10G --rate 1Mpps --script random_source.lua")["valid"]
+    real = contents(*Path("dist").glob("*.whl"))
     # What the other two testbeds are made from.
-    with zipfile.ZipFile(next(Path(gaplab("init --docker")["file"]).glob("*.whl"))) as wheel:
-        shipped = {Path(name).name for name in wheel.namelist()}
+    shipped = {Path(name).name for name in real}
     assert {"guest_init.sh", "qemu.toml", "docker.toml", "compose.yaml", "pages.py"} <= shipped
+    assert contents(*Path(gaplab("init --docker")["file"]).glob("*.whl")) == real
+    HERE.gaplab("init --docker from-checkout")
+    assert contents(*Path("from-checkout").glob("*.whl")).keys() == real.keys()

@@ -149,6 +149,7 @@ def test_precision_ranks_the_methods_as_the_dissertation_does():
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_outside_generators_are_measured_the_same_way():
     require("sockperf", "tcpreplay", "trafgen", "iperf3", "ITGSend")
     names = "sockperf,tcpreplay,trafgen,iperf3,d-itg"

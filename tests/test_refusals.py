@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from support import HERE, RAN, Machine
 
+pytestmark = pytest.mark.any_load
+
 OK = "send --port packet:near --rate 1kpps --count 1"
 
 

@@ -14,6 +14,8 @@ from gaplab.analysis.statistics.stalls import touched
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path
 
+pytestmark = pytest.mark.real_time
+
 STOP_NS = 400e6
 
 

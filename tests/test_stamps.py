@@ -37,6 +37,7 @@ def test_kernel_stamps_lie_between_the_sender_s_own_and_tcpdump_s(wire):
     assert (samples["sent_ps"] < samples["received_ps"]).all()
 
 
+@pytest.mark.real_time
 def test_timestamps_compares_the_methods_that_a_testbed_has():
     result = HERE.gaplab(
         "run timestamps --rates 5kpps,50kpps --duration 0.2s --out run", status=RAN

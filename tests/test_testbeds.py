@@ -26,6 +26,7 @@ def test_init_writes_each_example_and_it_reads(file):
     assert "never overwritten" in HERE.refusal("init")
 
 
+@pytest.mark.real_time
 def test_a_copy_of_a_built_in_testbed_and_of_an_experiment_run():
     HERE.gaplab("init lab.toml --example sim")
     script = Path(HERE.gaplab("init --experiment patterns")["file"])
@@ -67,6 +68,8 @@ def test_a_mistake_in_the_file_is_named(text, words):
 
 
 @pytest.mark.parametrize("device", ["router", "ovs", "forward"])
+@pytest.mark.real_time
+@pytest.mark.slow
 def test_each_built_in_device_forwards_and_leaves_nothing(device):
     if device == "ovs":
         require("ovs-vswitchd")
@@ -82,6 +85,7 @@ def test_each_built_in_device_forwards_and_leaves_nothing(device):
     wait_until(lambda: not any(map(is_running, started)))
 
 
+@pytest.mark.real_time
 def test_a_device_s_commands_run_in_order_and_it_is_put_back():
     Path("lab.toml").write_text(
         """
@@ -148,6 +152,7 @@ PATH_OVER_THE_WIRE = """
 """
 
 
+@pytest.mark.slow
 def test_patterns_runs_with_the_generator_behind_a_real_sshd(wire):
     before = set(Path("/var/tmp").glob("gaplab-*"))
     with sshd_in(wire) as host:
@@ -159,6 +164,7 @@ def test_patterns_runs_with_the_generator_behind_a_real_sshd(wire):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.slow
 def test_a_host_that_vanishes_fails_its_trial_in_words_and_its_engine_stops(wire, how):
     def sent():
         return json.loads(wire.shell("ip -j -s link show near"))[0]["stats64"]["tx"]["packets"]
