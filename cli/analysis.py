@@ -40,7 +40,7 @@ Cables = Annotated[
     Option(metavar="LENGTH", help="A cable to take off too, such as 2m. May be repeated."),
 ]
 Resolution = Annotated[
-    str | None, Option(metavar="TIME", help="The stamps' step, if coarser than the file's.")
+    str | None, Option(metavar="TIME", help="The timestamps' step, if coarser than the file's.")
 ]
 Interface = Annotated[int | None, Option(metavar="N", help="Default: all of the file's.")]
 

@@ -75,7 +75,7 @@ def test_probes_with_the_card_s_stamp_give_gaps_between_consecutive_numbers_and_
     assert (result.gaps_ns.count, result.gaps_ns.max, result.packets) == (54, GAP_NS, 59)
     assert result.mse_ns2 == pytest.approx((GAP_NS - 1000) ** 2)
     assert result.mse_floor_ns2 == pytest.approx(6.5193**2 / 6, rel=1e-4)
-    assert noted(result, "2 packets lack the stamp")
+    assert noted(result, "2 packets lack the timestamp")
     series = survey(
         Path("c.pcap"), Expected(Pattern.parse("cbr"), 1e6), stamps="osnt-sume:rx=7"
     ).series

@@ -33,7 +33,7 @@ def _figures(found: Findings) -> Iterator[str]:
         yield f"rate error {found.rate_error * 1e6:+.1f} ppm"
     if found.mse_ns2 is not None:
         floor = show_mse(found.mse_floor_ns2)
-        yield f"MSE {show_mse(found.mse_ns2)} (the stamps' floor is {floor})"
+        yield f"MSE {show_mse(found.mse_ns2)} (the timestamps' floor is {floor})"
     if found.distance is not None:
         yield f"distance from the pattern {found.distance:.4f}"
     # Where no packet is missing, the longest gap says it already.

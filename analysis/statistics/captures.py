@@ -63,7 +63,7 @@ def analyze_capture(
     if series:
         analysis.notes += _numbering_notes(found, series, options)
     if series and series.has_departures and not latency:
-        analysis.notes.append("There is no latency: the probes were stamped by another clock.")
+        analysis.notes.append("There is no latency: the probes were timestamped by another clock.")
     if latency and _is_stamped_by_hosts(found):
         analysis.notes.append("Latency holds only if one host sent and captured.")
     explain_latency(analysis, series.quantities if series else {}, options.correction)
@@ -152,7 +152,7 @@ def _interfaces(found: Survey) -> str:
 
 def _left_out_notes(found: Survey) -> Iterator[str]:
     if found.untimed:
-        lack = "lack the stamp" if found.file.stamps else "have no time"
+        lack = "lack the timestamp" if found.file.stamps else "have no time"
         yield f"{found.untimed:,} packets {lack}, and are left out."
     if found.fillers:
         yield f"{found.fillers:,} frames are fillers or have a bad FCS, and are left out."

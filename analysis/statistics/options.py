@@ -65,7 +65,7 @@ def parse_resolution(given: str | float | None) -> float | None:
     step_ns = parse_time(given, None if isinstance(given, str) else "ns")
     if step_ns <= 0:
         raise InputError(
-            f"A resolution of {given} is impossible: give the stamps' step, like 6.4ns."
+            f"A resolution of {given} is impossible: give the timestamps' step, like 6.4ns."
         )
     return step_ns
 

@@ -19,7 +19,7 @@ from .shared import statistics_from
 from .survey import survey
 
 FINDINGS_FILE = "analysis.json"
-# Software stamps and most NICs count whole nanoseconds, though the samples have room for more.
+# Software timestamps and most NICs count whole nanoseconds, though the samples have room for more.
 _TRIAL_RESOLUTION_NS = 1
 
 Result = Run | Findings
@@ -78,7 +78,7 @@ def trial_findings(run: Run, trial: Trial, probes: bool = True) -> TrialFindings
 
 def _why_no_samples(trial: Trial, of_probes: bool) -> str:
     if of_probes:
-        return "has no stamps of its probes"
+        return "has no timestamps of its probes"
     kept = "has kept only its probes" if trial.probes else "only counted its packets"
     return f"{kept}, and has no samples"
 
