@@ -1,25 +1,25 @@
 """`gaplab calibrate cables`: the fit of a table of lengths and latencies."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
+from .._native import Column
 from ..analysis.statistics.histogram import Floats
 from ..analysis.store.runs import require_unused
 from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
+from ..schema.files import read_columns
 from ..schema.model import Record
-from ..schema.quantities import LONGEST_M, METRES, parse_time
+from ..schema.quantities import LONGEST_M, METRES, TIME_UNITS, parse_time
 from ..schema.source import Source
 from ..schema.statistics import Estimate
 from ..schema.table import Table, show_estimate
-from ..schema.tabular import TIME_UNITS, Column, in_units, read_columns, words_of
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
 from .record import Calibration
 
-_LENGTH, _LATENCY = "length|distance", "latency|delay"
+_LENGTH, _LATENCY = ["length", "distance"], ["latency", "delay"]
 _MAX_NANOSECONDS, _MAX_CABLES = 1e12, 1_000
 # Real fibre and copper lie between 0.6 and 0.85.
 _SLOWEST = 0.4
@@ -54,24 +54,23 @@ class CablesResult(Judged):
         return Table(title, ["length", "latency"], rows, remarks)
 
 
-def _choose(columns: list[Column], words: str, units: dict[str, float]) -> list[Column]:
+def _choose(columns: list[Column], words: list[str], units: dict[str, float]) -> list[Column]:
     """Those that a word in the header marks, or else a unit."""
-    return [one for one in columns if re.search(words, one.name)] or [
-        one for one in columns if units.keys() & {*one.units, *words_of(one.name)}
-    ]
+    named = [column for column in columns if any(word in column.name for word in words)]
+    return named or [column for column in columns if column.has_unit_in(units)]
 
 
 def read_cables(path: Path) -> tuple[Floats, Floats]:
-    columns = read_columns(path, at_least=2, wanted=f"{_LENGTH}|{_LATENCY}")
+    columns = read_columns(path, at_least=2, wanted=_LENGTH + _LATENCY)
     lengths = _choose(columns, _LENGTH, METRES)
     latencies = _choose(columns, _LATENCY, TIME_UNITS)
     if len(columns) == 2:
-        lengths = lengths or [one for one in columns if one not in latencies][:1]
-        latencies = latencies or [one for one in columns if one not in lengths]
+        lengths = lengths or [column for column in columns if column not in latencies][:1]
+        latencies = latencies or [column for column in columns if column not in lengths]
     if len(lengths) != 1 or len(latencies) != 1 or lengths == latencies:
         raise InputError(f"The columns of {path} are unclear: head two length_m and latency_ns.")
-    metres = np.array(in_units(lengths[0], METRES, "m", path))
-    nanoseconds = np.array(in_units(latencies[0], TIME_UNITS, "ns", path))
+    metres = np.array(lengths[0].scaled(METRES))
+    nanoseconds = np.array(latencies[0].scaled(TIME_UNITS))
     if metres.min() < 0 or metres.max() > LONGEST_M or abs(nanoseconds).max() > _MAX_NANOSECONDS:
         raise InputError(f"{path} has an impossible length or latency: mend that row.")
     if len(np.unique(metres)) > _MAX_CABLES:

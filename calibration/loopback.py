@@ -1,11 +1,9 @@
 """The offset and the noise floor of a tester, from the latency of a path with no device."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..analysis import _native
-from ..analysis.statistics.latencies import native_errors
+from .. import _native
 from ..analysis.statistics.trials import rounding_ns
 from ..schema.statistics import Estimate
 
@@ -24,8 +22,7 @@ def estimate_loopback(
 ) -> Loopback:
     """Takes a file with at least `MIN_SAMPLES` latencies. Rounding is not taken to average out,
     unless the timestamps' own uncertainty is given."""
-    with native_errors():
-        found = json.loads(_native.estimate_loopback(samples, stamp_step_ns))
+    found = _native.estimate_loopback(samples, stamp_step_ns)
     if stamp_uncertainty_ns is None:
         stamp_uncertainty_ns = rounding_ns(stamp_step_ns)
     offset = Estimate(**found["mean_ns"]).widened(stamp_uncertainty_ns)

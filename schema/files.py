@@ -1,14 +1,16 @@
 """Whole files, which may come from anywhere: endless, damaged, or links to others."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .. import _native
 from .errors import InputError
 
 _MOST_JSON_MIB = 256
+_MOST_TABLE_MIB = 64
 
 
 def read_bytes(file: Path, most_mib: int) -> bytes:
@@ -32,6 +34,14 @@ def read_text(file: Path, most_mib: int) -> str:
         return read_bytes(file, most_mib).decode("utf-8-sig")
     except UnicodeError:
         raise InputError(f"{file} is not UTF-8 text: save it as that.") from None
+
+
+def read_columns(file: Path, at_least: int, wanted: Sequence[str]) -> list[_native.Column]:
+    """A table's columns of numbers, and those whose name has one of the `wanted` words in it.
+
+    A row of data has `at_least` so many numbers.
+    """
+    return _native.read_columns(file, read_text(file, _MOST_TABLE_MIB), at_least, wanted)
 
 
 @contextmanager

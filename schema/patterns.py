@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import InputError, unknown
-from .quantities import parse_number, parse_time
-from .tabular import TIME_UNITS, in_units, read_columns
+from .files import read_columns
+from .quantities import TIME_UNITS, parse_number, parse_time
 
 MAX_GAPS = 5_000_000
 _LONGEST_GAP_NS = parse_time("2400h")
@@ -16,7 +16,8 @@ _GAP_WORDS = "gap|delta|inter|diff|between|wait|idle"
 
 
 def _whole(text: str) -> float:
-    return int(number) if (number := parse_number(text)).is_integer() else math.nan
+    number = parse_number(text)
+    return int(number) if number.is_integer() else math.nan
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Pattern:
         if not isinstance(given, str):
             return _listed("gaps", given)
         name, _, rest = given.strip().partition(":")
-        if (name := name.lower().replace("_", "-").replace("onoff", "on-off")) == "file":
+        name = name.lower().replace("_", "-").replace("onoff", "on-off")
+        if name == "file":
             return _listed(f"file:{rest}", _read_gaps(Path(rest)))
         if name not in _ALL:
             raise unknown("pattern", name, [*_ALL, "file"])
@@ -100,19 +102,20 @@ class Pattern:
 
 def _parameters(name: str, words: list[str]) -> dict[str, object]:
     wanted = _ALL[name]
-    form = ":".join([name, *(one.name.removesuffix("_ns").upper() for one in wanted)])
-    if len(words) > len(wanted) or any(one.default is None for one in wanted[len(words) :]):
+    form = ":".join([name, *(parameter.name.removesuffix("_ns").upper() for parameter in wanted)])
+    if len(words) > len(wanted) or any(
+        parameter.default is None for parameter in wanted[len(words) :]
+    ):
         raise InputError(f"That is not how the pattern {name} is written: write {form}.")
-    values: dict[str, object] = {one.name: one.default for one in wanted}
-    for one, word in zip(wanted, words, strict=False):
+    values: dict[str, object] = {parameter.name: parameter.default for parameter in wanted}
+    for parameter, word in zip(wanted, words, strict=False):
         try:
-            values[one.name] = value = one.read(word)
+            values[parameter.name] = value = parameter.read(word)
         except InputError as error:
             raise InputError(f"In {form}: {error}") from None
-        if not one.low <= value <= one.high:
-            raise InputError(
-                f"In {form}, '{word}' is impossible: give {one.low:,.15g} to {one.high:,.15g}."
-            )
+        if not parameter.low <= value <= parameter.high:
+            limits = f"{parameter.low:,.15g} to {parameter.high:,.15g}"
+            raise InputError(f"In {form}, '{word}' is impossible: give {limits}.")
     return values
 
 
@@ -125,15 +128,16 @@ def _read_gaps(path: Path) -> Iterable[float]:
         except (OSError, ValueError, EOFError) as error:
             raise InputError(f"Cannot read {path} as a numpy array: {error}.") from None
         return gaps
-    columns = read_columns(path, at_least=1, wanted="gap")
+    columns = read_columns(path, at_least=1, wanted=["gap"])
     named = [column for column in columns if "gap" in column.name] or columns
     if len(named) > 1:
         raise InputError(f"{path} has {len(named)} columns of numbers: head the right one gap_ns.")
-    if "gap" not in named[0].name and named[0].values == list(range(1, len(named[0].values) + 1)):
+    column = named[0]
+    if "gap" not in column.name and column.counts_rows():
         raise InputError(f"{path} only counts its rows: give it a column headed gap_ns.")
-    if re.search("time|stamp|epoch", name := named[0].name) and not re.search(_GAP_WORDS, name):
+    if re.search("time|stamp|epoch", column.name) and not re.search(_GAP_WORDS, column.name):
         raise InputError(f"{path} has times, by its header: give the gaps between them as gap_ns.")
-    return in_units(named[0], TIME_UNITS, "ns", path)
+    return column.scaled(TIME_UNITS)
 
 
 def _listed(text: str, given: Iterable[float]) -> Pattern:

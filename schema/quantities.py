@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+from .. import _native
 from .errors import InputError
 
 WIRE_OVERHEAD = 20
@@ -22,28 +23,10 @@ _RATE_UNIT = re.compile(
     re.I | re.A,
 )
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_SECONDS = {
-    ("p", "pico"): "0.001",
-    ("n", "nano"): "1",
-    ("u", "micro"): "1e3",
-    ("µ", "micro"): "1e3",
-    ("μ", "micro"): "1e3",
-    ("m", "milli"): "1e6",
-    ("", ""): "1e9",
-}
+TIME_UNITS = _native.time_units()
+"""In nanoseconds. Without minutes, whose `m` and `min` mean other things in a table's header."""
 NANOSECONDS = {
-    **{
-        name: Decimal(ns)
-        for (short, long), ns in _SECONDS.items()
-        for name in (
-            f"{short}s",
-            f"{short}sec",
-            f"{short}secs",
-            f"{long}sec",
-            f"{long}second",
-            f"{long}seconds",
-        )
-    },
+    **{name: Decimal(str(nanoseconds)) for name, nanoseconds in TIME_UNITS.items()},
     **dict.fromkeys(["m", "min", "mins", "minute", "minutes"], Decimal(60 * 10**9)),
     **dict.fromkeys(["h", "hour", "hours"], Decimal(3600 * 10**9)),
 }

@@ -50,6 +50,7 @@ def test_all_spellings_of_a_column_agree(text):
         "\ufeffLatency (us);Count\r\n-0,0064;1\r\n1;12\r\n1,0064;3\r\n;\r\n",
         "count,value\n3,1006.4\n12,1000\n1,-6.4\n0,7\n",
         "latency_ns,count,cdf\n-6.4,1,0.06\n1000,12,0.81\n1006.4,3,1\n",
+        "My run\nus,count\n-0.0064,1\n1,12\n1.0064,3\n",
         "Latency in us\nvalue,n\n-0.0064,1\n1,12\n1.0064,3\n",
         "  -6.4   1\n1e+03  12\n1006.4  3\n",
     ],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from stored_trials import UNKNOWN, samples, store, write_log
 
-from gaplab.analysis import _native
+from gaplab import _native
 from gaplab.analysis.statistics.intervals import mean_of
 from gaplab.analysis.statistics.samples import join_samples
 from gaplab.analysis.statistics.stalls import added_ns, touched

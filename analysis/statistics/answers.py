@@ -1,22 +1,18 @@
 """Asks the native code about files, and holds what all of its answers have in common."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ...schema.errors import GaplabError, InputError
 from ...schema.model import Record
 from ...schema.progress import Progress
 from ...schema.quantities import show_time
-from ...schema.statistics import Distribution
+from ...schema.statistics import Distribution, Interval
 
 if TYPE_CHECKING:
     from .histogram import Floats, Histogram
 
-Interval = tuple[float | None, float | None]
-"""At 95 %. An end is None where the samples are too few to bound it."""
 OnPackets = Callable[[int], None]
 
 
@@ -62,7 +58,8 @@ class FileFacts(Record):
 class Answer(Record):
     files: list[FileFacts]
     interrupted: bool
-    arrays: dict[str, bytes]
+    arrays: dict[str, list[Any]]
+    """Tables, with an `array.array` for each column."""
 
     @property
     def resolution_ns(self) -> float:
@@ -79,12 +76,12 @@ class Answer(Record):
 
         # A file in nanoseconds may hide a coarser grid, and errors from a schedule lie on none.
         grid_ns = self.resolution_ns if self.resolution_ns > 1 and name != "gap_errors" else None
-        return Histogram.from_pairs(self.arrays.get(f"{name}.histogram", b""), grid_ns)
+        return Histogram.from_columns(self.arrays.get(f"{name}.histogram", [[], []]), grid_ns)
 
     def _columns(self, key: str, count: int) -> "Floats":
         import numpy as np
 
-        return np.frombuffer(self.arrays.get(key, b"")).reshape(-1, count).T
+        return np.array(self.arrays[key]) if key in self.arrays else np.empty((count, 0))
 
     def course(self, name: str) -> "Floats":
         """The start, count, minimum, mean and maximum of up to 2,048 consecutive stretches."""
@@ -99,19 +96,13 @@ A = TypeVar("A", bound=Answer)
 
 
 def ask(
-    function: Callable[[list[Path], str, OnPackets], tuple[str, dict[str, bytes]]],
+    function: Callable[[list[Path], Mapping[str, object], OnPackets], dict[str, Any]],
     paths: list[Path],
     question: Mapping[str, object],
     kind: type[A],
     on_packets: OnPackets | None,
 ) -> A:
-    try:
-        text, arrays = function(paths, json.dumps(question), on_packets or (lambda _: None))
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    except OSError as error:
-        raise GaplabError(f"{error}.") from None
-    answer = kind(**json.loads(text), arrays=arrays)
+    answer = kind(**function(paths, question, on_packets or (lambda _: None)))
     if answer.interrupted and not on_packets:
         raise KeyboardInterrupt
     return answer

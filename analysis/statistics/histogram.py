@@ -1,9 +1,10 @@
 """Every distinct value of a sample with its count: all that a figure or a fit needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -18,9 +19,9 @@ class Histogram:
     """The timestamps' step, where the file says it."""
 
     @staticmethod
-    def from_pairs(pairs: bytes, grid_ns: float | None = None) -> "Histogram":
-        table = np.frombuffer(pairs, dtype=np.int64).reshape(-1, 2)
-        return Histogram(table[:, 0], table[:, 1], grid_ns)
+    def from_columns(columns: Sequence[ArrayLike], grid_ns: float | None = None) -> "Histogram":
+        picoseconds, counts = (np.asarray(column, np.int64) for column in columns)
+        return Histogram(picoseconds, counts, grid_ns)
 
     @property
     def values_ns(self) -> Floats:

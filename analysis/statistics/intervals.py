@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ... import _native
 from ...schema.statistics import Estimate
-from .. import _native
 from .histogram import Floats
 
 

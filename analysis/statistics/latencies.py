@@ -1,14 +1,11 @@
 """The native code's passes over the latencies of a stored trial, in constant memory."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
-from ...schema.errors import GaplabError, InputError
+from ... import _native
 from ...schema.model import Record
-from ...schema.statistics import Distribution, Estimate
-from .. import _native
+from ...schema.statistics import Distribution, Estimate, LatencyStatistics
 from .histogram import Histogram
 
 _MOVED_BY_AN_OFFSET = ("min", "p50", "p90", "p99", "p99_9", "p99_99", "p99_999", "max")
@@ -21,12 +18,11 @@ class FlowLatencies(Record):
 
 
 class Latencies(FlowLatencies):
-    """Of one direction, with no offset taken off."""
+    """Of one direction, with no offset taken off but in `latency`."""
 
+    latency: LatencyStatistics
     untouched: Distribution | None
     mean: Estimate | None
-    negative: int
-    """Once the offset is taken off."""
     slowest: int
     slowest_touched: int
     flows: list[FlowLatencies | None]
@@ -34,24 +30,13 @@ class Latencies(FlowLatencies):
     step_ns: float
 
 
-@contextmanager
-def native_errors() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise InputError(str(error)) from None
-    except OSError as error:
-        raise GaplabError(f"{error}.") from None
-
-
 def analyse_latencies(file: Path, options: Mapping[str, object]) -> Latencies | None:
     """None if no sample has a latency."""
-    with native_errors():
-        found = _native.trial_latencies(file, json.dumps(options))
+    found = _native.trial_latencies(file, options)
     if not found:
         return None
     figures, histogram = found
-    return Latencies(**json.loads(figures), step_ns=Histogram.from_pairs(histogram).step_ns)
+    return Latencies(**figures, step_ns=Histogram.from_columns(histogram).step_ns)
 
 
 def less_offset(latencies: Distribution, offset: Estimate | None) -> Distribution:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from ... import _native
 from ...schema.source import Source
 from ...schema.statistics import Distribution, Estimate
 from ...schema.trial import Accounting, Trial
-from .. import _native
 from ..store.runs import Run
 from ..store.summaries import cell, heading, is_lower_bound
 from .findings import Findings

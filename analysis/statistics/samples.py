@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import _native
-from .latencies import native_errors
+from ... import _native
 
 
 def join_samples(parts: Sequence[Path]) -> None:
@@ -19,8 +18,7 @@ def join_samples(parts: Sequence[Path]) -> None:
             return
         partial.unlink(missing_ok=True)
         try:
-            with native_errors():
-                _native.merge_by_arrival([part for part in parts if part.exists()], partial)
+            _native.merge_by_arrival([part for part in parts if part.exists()], partial)
             partial.replace(whole)
         finally:
             partial.unlink(missing_ok=True)
@@ -31,5 +29,4 @@ def join_samples(parts: Sequence[Path]) -> None:
 
 def forget_departures(samples: Path) -> None:
     """For samples whose two timestamps are on different clocks."""
-    with native_errors():
-        _native.forget_departures(samples)
+    _native.forget_departures(samples)

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ... import _native
 from ...schema.statistics import COVERAGE_95, Estimate, Interval
-from .. import _native
 from .intervals import student_t
 
 

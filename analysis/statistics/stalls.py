@@ -1,17 +1,16 @@
 """Tester or device: what the tester's stalls, and its catch-up after them, could have added."""
 
-import json
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import _native
 from ...schema.enums import TimestampSource
 from ...schema.files import reading_json
 from ...schema.trial import Trial
-from .. import _native
 from ..store.runs import Run
-from .histogram import Floats, Integers
-from .latencies import native_errors
+from .histogram import Floats
 
 
 def _exposure(tx_stamps: str, rx_stamps: str) -> str:
@@ -47,19 +46,17 @@ def latency_options(run: Run, trial: Trial, reverse: bool = False) -> dict[str, 
     }
 
 
-def _attributed(run: Run, trial: Trial) -> Integers:
-    options = json.dumps(latency_options(run, trial))
-    with native_errors():
-        pairs = _native.attribute_each(run.latency_file(trial), options)
-    return np.frombuffer(pairs, np.int64).reshape(-1, 2)
+def _attributed(run: Run, trial: Trial) -> tuple[Sequence[int], Sequence[int]]:
+    return _native.attribute_each(run.latency_file(trial), latency_options(run, trial))
 
 
 def added_ns(run: Run, trial: Trial) -> Floats:
     """For each of the trial's latencies, the most that the tester could have added to it."""
-    added: Floats = _attributed(run, trial)[:, 0] / 1e3
-    return added
+    added_ps, _ = _attributed(run, trial)
+    return np.asarray(added_ps, np.float64) / 1e3
 
 
 def touched(run: Run, trial: Trial) -> NDArray[np.bool_]:
     """For each of the trial's latencies, whether the tester could have lengthened it noticeably."""
-    return _attributed(run, trial)[:, 1].astype(bool)
+    _, is_touched = _attributed(run, trial)
+    return np.asarray(is_touched, bool)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from ... import _native
 from ...schema.model import Record
 from ...schema.source import Source
 from ...schema.statistics import Distribution, LatencyStatistics
-from .. import _native
 from ..store.expected import Expected
 from .answers import Answer, FileFacts, Quantity, ask
 
@@ -37,27 +37,12 @@ class Series(Record):
     longest_silence_ns: float | None = None
     has_departures: bool
     fit: Fit | None
+    latency: LatencyStatistics | None
     quantities: dict[str, Quantity]
 
     @property
     def gaps_ns(self) -> Distribution | None:
         return gaps.distribution if (gaps := self.quantities.get("gaps")) else None
-
-    @property
-    def latency(self) -> LatencyStatistics | None:
-        return latency_in(self.quantities)
-
-
-def latency_in(quantities: dict[str, Quantity]) -> LatencyStatistics | None:
-    latency, ipdv = quantities.get("latency"), quantities.get("ipdv")
-    if not latency:
-        return None
-    return LatencyStatistics(
-        latency_ns=latency.distribution,
-        latency_intervals_ns=latency.intervals,
-        ipdv_ns=ipdv and ipdv.distribution,
-        negative_latencies=latency.negative,
-    )
 
 
 class Survey(Answer):

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
+from ... import _native
 from ...schema.errors import InputError
 from ...schema.model import Record
 from ...schema.quantities import show_time
 from ...schema.source import Source
-from .. import _native
+from ...schema.statistics import LatencyStatistics
 from .answers import Answer, FileFacts, OnPackets, Quantity, ask
 from .findings import Findings, explain_latency
 from .options import FileOptions
 from .shared import statistics_from
-from .survey import latency_in
 
 
 class _TapCounts(Record):
@@ -37,6 +37,7 @@ class _Matches(Answer):
     strays: int
     reuse_ns: float | None
     rate_pps: float | None
+    latency: LatencyStatistics | None
     quantities: dict[str, Quantity]
 
 
@@ -81,7 +82,7 @@ def match_taps(
     found.set_resolution(options.resolution_ns)
     kept_paths = [path.absolute() for path in paths]
     result = TapLatency(
-        **dict(statistics_from(None, None, latency_in(found.quantities), options.correction)),
+        **dict(statistics_from(None, None, found.latency, options.correction)),
         name=f"{paths[0].name} to {paths[1].name}",
         before=paths[0],
         after=paths[1],

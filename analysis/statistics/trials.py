@@ -8,7 +8,6 @@ from ...schema.statistics import (
     COVERAGE_95,
     Estimate,
     FlowStatistics,
-    LatencyStatistics,
     ProbeTiming,
     Tail,
     TrialStatistics,
@@ -38,12 +37,7 @@ def statistics_of(
     shared = statistics_from(
         arrivals,
         run.expected(trial) if arrivals else None,
-        LatencyStatistics(
-            latency_ns=less_offset(latencies.measured, correction),
-            negative_latencies=latencies.negative,
-        )
-        if latencies
-        else None,
+        latencies.latency if latencies else None,
         correction,
     )
     # Without samples, the longest silence is the one that the receiver saw.

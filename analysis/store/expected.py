@@ -1,12 +1,11 @@
 """The schedule that a series of arrivals is compared with."""
 
-import json
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ... import _native
 from ...schema.patterns import Pattern
 from ...schema.quantities import wire_bits
-from .. import _native
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,5 +28,5 @@ class Expected:
         import numpy as np
 
         wire_ns = wire_bits(self.size) / self.link_bps * 1e9 if self.size and self.link_bps else 0
-        load = json.dumps(self.pattern.load(1e9 / mean_ns, seed))
-        return np.frombuffer(_native.intended_gaps(load, wire_ns, count))
+        load = self.pattern.load(1e9 / mean_ns, seed)
+        return np.asarray(_native.intended_gaps(load, wire_ns, count))

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import _native
 from ...schema.enums import ReasonCode
 from ...schema.errors import InputError
 from ...schema.files import reading_json, write_anew
@@ -27,9 +28,7 @@ from ...schema.patterns import Pattern
 from ...schema.source import Source
 from ...schema.trial import RawTrial, Trial
 from ...schema.verdict import Reason
-from .. import _native
 from ..statistics.histogram import Floats
-from ..statistics.latencies import native_errors
 from ..statistics.survey import Survey, survey
 from .expected import Expected
 from .summaries import Summary, summary_from
@@ -221,8 +220,7 @@ class Run:
 
     def forget_departures(self, number: int) -> None:
         """For samples whose two stamps are on different clocks."""
-        with native_errors():
-            _native.forget_departures(self.samples_file(number))
+        _native.forget_departures(self.samples_file(number))
 
     def discard(self) -> None:
         """Takes back what `create_run` made, for a run that never finished a trial."""

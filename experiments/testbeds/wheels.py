@@ -7,12 +7,12 @@ from pathlib import Path
 
 from wheel.wheelfile import WheelFile
 
-from ...analysis import _native
+from ... import _native
 from ...generators.hosts import installed_engine
 
 _PACKAGE = Path(__file__).parents[2]
 # The native module uses only Python's stable ABI, whatever a checkout's build has named it.
-_NATIVE_MODULE = "gaplab/analysis/_native.abi3.so"
+_NATIVE_MODULE = "gaplab/_native.abi3.so"
 _PYTHON_AND_ABI = "cp311-abi3"
 _METADATA_FILES = ("METADATA", "entry_points.txt", "top_level.txt", "licenses/LICENSE")
 

@@ -1,13 +1,12 @@
 """Compares what a trial reports with the truth. docs/truth-test.md gives each tolerance's reason."""
 
-import json
 import math
 
 import numpy as np
 from pytest import approx
 from scipy.stats import ks_2samp
 
-from gaplab.analysis import _native
+from gaplab import _native
 from gaplab.schema.patterns import Pattern
 
 from .cases import LINKS_BPS, MS, US, S
@@ -126,7 +125,7 @@ def check_pattern(case, measured):
     trial, truth, pattern = measured.trial, measured.truth, Pattern.parse(case.traffic["pattern"])
     wire_ns = 8 * (size + 20) / LINKS_BPS[case.link] * S
     if pattern.is_random:
-        load = json.dumps(pattern.load(case.traffic["rate"], case.traffic["seed"]))
+        load = pattern.load(case.traffic["rate"], case.traffic["seed"])
         due_ns = np.frombuffer(_native.intended_gaps(load, wire_ns, len(truth.gaps_ns)))
         distance = _distance(truth.gaps_ns, due_ns)
         assert distance <= 0.1, "the pattern is not the schedule's"

@@ -6,10 +6,9 @@ use gaplab_statistics::survey::Plan;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
 use serde::Deserialize;
 
-use crate::value_error;
+use crate::convert::{array, input_error, settings};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +34,7 @@ impl Expected {
     pub fn plan(&self, first: &Packet) -> PyResult<Plan<Intention>> {
         let size = self.size.unwrap_or(first.size as usize);
         if size == 0 && !matches!(self.rate_unit, RateUnit::Pps) {
-            return Err(value_error("This file has no frame sizes: give --rate in pps."));
+            return Err(input_error("This file has no frame sizes: give --rate in pps."));
         }
         let bits = match self.rate_unit {
             RateUnit::Pps => 1,
@@ -45,25 +44,22 @@ impl Expected {
         let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
         let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
         let intended = Intention::new(&load, wire, self.seed_known, first.kind == Kind::Probe);
-        Ok(Plan { intended: intended.map_err(value_error)?, is_even: load.pattern == Pattern::Cbr })
+        Ok(Plan { intended: intended.map_err(input_error)?, is_even: load.pattern == Pattern::Cbr })
     }
 }
 
-/// The first `count` intended gaps of a load, in ns, as native floats.
+/// The first `count` intended gaps of a load, in ns.
 #[pyfunction]
 pub fn intended_gaps<'py>(
-    py: Python<'py>,
-    load: &str,
+    load: &Bound<'py, PyAny>,
     wire_ns: f64,
     count: usize,
-) -> PyResult<Bound<'py, PyBytes>> {
-    let load = serde_json::from_str(load).map_err(value_error)?;
-    let mut schedule = Schedule::new(&load, Time::from_nanos_f64(wire_ns)).map_err(value_error)?;
-    PyBytes::new_with(py, 8 * count, |bytes| {
-        for out in bytes.chunks_exact_mut(8) {
-            schedule.advance();
-            out.copy_from_slice(&schedule.upcoming().gap.nanos_f64().to_ne_bytes());
-        }
-        Ok(())
-    })
+) -> PyResult<Bound<'py, PyAny>> {
+    let schedule = Schedule::new(&settings(load)?, Time::from_nanos_f64(wire_ns));
+    let mut schedule = schedule.map_err(input_error)?;
+    let gaps = (0..count).map(|_| {
+        schedule.advance();
+        schedule.upcoming().gap.nanos_f64()
+    });
+    array(load.py(), gaps)
 }

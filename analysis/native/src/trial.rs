@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use gaplab_statistics::trial::{self, GoOn, LatencyOptions, SampleFile, TrialError};
 use gaplab_timestamping::Time;
-use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pythonize::pythonize;
 
-use crate::{histogram_bytes, parse, spill_error, value_error, words};
+use crate::convert::{Arrays, GaplabError, array, histogram, input_error, settings, spill_error};
 
 /// Runs `work` without the interpreter's lock, until it ends or a signal's handler raises.
 fn interruptible<T: Send>(
@@ -24,51 +23,54 @@ fn interruptible<T: Send>(
         };
         work(&go_on).map_err(|error| match error {
             TrialError::Spill(error) => spill_error(error),
-            TrialError::Write(..) => PyOSError::new_err(error.to_string()),
-            _ => raised.take().unwrap_or_else(|| value_error(error)),
+            TrialError::Write(..) => GaplabError::new_err(format!("{error}.")),
+            _ => raised.take().unwrap_or_else(|| input_error(error)),
         })
     })
 }
 
-/// The figures as JSON, and the histogram. None if no sample has a latency.
+/// The figures, and the histogram. None if no sample has a latency.
 #[pyfunction]
 pub fn trial_latencies<'py>(
-    py: Python<'py>,
     path: PathBuf,
-    options: &str,
-) -> PyResult<Option<(String, Bound<'py, PyBytes>)>> {
-    let options: LatencyOptions = parse(options)?;
+    options: &Bound<'py, PyAny>,
+) -> PyResult<Option<(Bound<'py, PyAny>, Arrays<'py>)>> {
+    let (py, options): (_, LatencyOptions) = (options.py(), settings(options)?);
     let analyse =
         |go_on: GoOn| trial::analyse_latencies(&SampleFile::open(&path, go_on)?, &options);
     let Some(found) = interruptible(py, analyse)? else { return Ok(None) };
-    let figures = serde_json::to_string(&found).map_err(value_error)?;
-    Ok(Some((figures, histogram_bytes(py, &found.histogram)?)))
+    Ok(Some((pythonize(py, &found)?, histogram(py, &found.histogram)?)))
 }
 
-/// Two 64-bit integers for each latency: the picoseconds that the tester could have added, and
-/// whether that makes it touched.
+/// For each latency, the picoseconds that the tester could have added, and 1 if that is enough to
+/// count the sample as touched.
 #[pyfunction]
 pub fn attribute_each<'py>(
-    py: Python<'py>,
     path: PathBuf,
-    options: &str,
-) -> PyResult<Bound<'py, PyBytes>> {
-    let (options, mut pairs): (LatencyOptions, _) = (parse(options)?, Vec::new());
+    options: &Bound<'py, PyAny>,
+) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+    let (py, options): (_, LatencyOptions) = (options.py(), settings(options)?);
+    let (mut added, mut touched) = (Vec::new(), Vec::new());
     interruptible(py, |go_on| {
         trial::attribute_each(&SampleFile::open(&path, go_on)?, &options, |sample| {
-            pairs.extend([sample.added as u64, sample.is_touched.into()]);
+            added.push(sample.added);
+            touched.push(sample.is_touched);
         })
     })?;
-    words(py, pairs.len(), pairs.into_iter())
+    Ok((array(py, added.into_iter())?, array(py, touched.into_iter().map(i64::from))?))
 }
 
 #[pyfunction]
-pub fn estimate_loopback(py: Python, path: PathBuf, step_ns: f64) -> PyResult<String> {
+pub fn estimate_loopback(
+    py: Python<'_>,
+    path: PathBuf,
+    step_ns: f64,
+) -> PyResult<Bound<'_, PyAny>> {
     let step = Time::from_nanos_f64(step_ns);
     let found = interruptible(py, |go_on| {
         trial::estimate_loopback(&SampleFile::open(&path, go_on)?, step)
     })?;
-    serde_json::to_string(&found).map_err(value_error)
+    Ok(pythonize(py, &found)?)
 }
 
 #[pyfunction]

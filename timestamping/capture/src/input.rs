@@ -1,13 +1,12 @@
 //! A stream of bytes, unpacked if need be, and cut into records by a `Decoder`.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 
+use crate::unpack::unpacked;
 use crate::{FileFacts, ReadError};
 
 /// Small enough to stay in the second-level cache between the copy and the parse.
 pub(crate) const CHUNK: usize = 256 << 10;
-const OTHER_PACKERS: [(&[u8], &str); 4] =
-    [(b"\xFD7zXZ", "xz"), (b"BZh", "bzip2"), (b"\x04\x22\x4D\x18", "lz4"), (b"PK\x03\x04", "zip")];
 
 pub(crate) enum Decoded<T> {
     /// The bytes end inside a record.
@@ -64,28 +63,9 @@ pub(crate) struct Input {
     cut_short: bool,
 }
 
-fn unpacked(magic: &[u8], file: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
-    Ok(match magic {
-        #[cfg(feature = "compression")]
-        [0x1F, 0x8B, 8, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
-        #[cfg(feature = "compression")]
-        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => {
-            Box::new(zstd::Decoder::new(file)?)
-        }
-        _ => Box::new(file),
-    })
-}
-
 impl Input {
-    pub(crate) fn new(mut source: impl Read + Send + 'static) -> Result<Input, ReadError> {
-        let mut magic = Vec::new();
-        source.by_ref().take(6).read_to_end(&mut magic)?;
-        if let Some((_, name)) = OTHER_PACKERS.iter().find(|(start, _)| magic.starts_with(start)) {
-            return Err(ReadError::Refused(format!(
-                "is packed with {name}: unpack it, to a file or into a pipe, or save it as CSV"
-            )));
-        }
-        let source = unpacked(&magic, Cursor::new(magic.clone()).chain(source))?;
+    pub(crate) fn new(source: impl Read + Send + 'static) -> Result<Input, ReadError> {
+        let source = unpacked(source)?;
         let buffer = vec![0; CHUNK];
         let mut input =
             Input { source, buffer, filled: 0, offset: 0, ended: false, cut_short: false };
@@ -114,12 +94,6 @@ impl Input {
             Err(error) => match error.kind() {
                 ErrorKind::Interrupted => {}
                 ErrorKind::UnexpectedEof => (self.ended, self.cut_short) = (true, true),
-                // zstd has no other sign for it.
-                _ if error.to_string().contains("too much memory") => {
-                    return Err(io::Error::other(
-                        "its zstd window is over 128 MiB; pipe it in from `zstd -dc --long=31`",
-                    ));
-                }
                 _ => return Err(error),
             },
         }

@@ -11,8 +11,9 @@ mod input;
 mod packets;
 mod probes;
 mod screen;
-mod table;
+pub mod table;
 mod timestamps;
+mod unpack;
 
 use std::io;
 

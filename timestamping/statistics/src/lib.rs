@@ -1,6 +1,7 @@
 //! Exact statistics of spans in picoseconds, in memory that does not grow with their number.
 
 mod intervals;
+mod latency;
 mod periodic;
 mod selection;
 mod spill;
@@ -12,11 +13,12 @@ pub mod trial;
 mod window;
 
 pub use intervals::{BATCHES, BatchMeans, Estimate, Interval, Intervals, uncertainty_of_mean};
+pub use latency::LatencyStatistics;
 pub use periodic::Periodic;
 pub use selection::{Extent, Selection};
-pub use summary::{Distribution, Histogram, Summary};
+pub use summary::{Bin, Distribution, Histogram, Summary};
 pub use tally::Tally;
-pub use track::{Quantity, Track};
+pub use track::{Quantities, Quantity, Track};
 
 const PICOS_PER_NANO: f64 = 1e3;
 

@@ -6,8 +6,8 @@ use std::iter;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-/// A value and its count.
-pub(crate) type Bin = (i64, u64);
+use crate::Bin;
+
 /// Appends so many more of its bins, ascending, or all that are left.
 pub(crate) type Source<'a> = Box<dyn FnMut(&mut Vec<Bin>, usize) -> io::Result<()> + 'a>;
 
@@ -27,8 +27,8 @@ impl Spill {
 
     pub(crate) fn write(&mut self, bins: &[Bin]) -> io::Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, &self.file);
-        for &(value, count) in bins {
-            out.write_all([value.to_ne_bytes(), count.to_ne_bytes()].as_flattened())?;
+        for Bin { picos, count } in bins {
+            out.write_all([picos.to_ne_bytes(), count.to_ne_bytes()].as_flattened())?;
         }
         let start = self.runs.last().map_or(0, |run| run.end);
         self.runs.push(start..start + (BIN_LEN * bins.len()) as u64);
@@ -42,8 +42,9 @@ impl Spill {
                 let words = &mut words[..count.min((rest.end - rest.start) as usize / BIN_LEN)];
                 self.file.read_exact_at(words.as_flattened_mut().as_flattened_mut(), rest.start)?;
                 rest.start += (words.len() * BIN_LEN) as u64;
-                let bin = |&[value, count]: &[_; 2]| {
-                    (i64::from_ne_bytes(value), u64::from_ne_bytes(count))
+                let bin = |&[picos, count]: &[_; 2]| Bin {
+                    picos: i64::from_ne_bytes(picos),
+                    count: u64::from_ne_bytes(count),
                 };
                 bins.extend(words.iter().map(bin));
                 Ok(())
@@ -69,13 +70,13 @@ pub(crate) fn merged(sources: Vec<Source>) -> impl Iterator<Item = io::Result<Ve
         }
         hands.retain(|(_, hand)| !hand.is_empty());
         // Nothing below this is still to come.
-        let limit = hands.iter().filter_map(|(_, hand)| hand.last()).map(|bin| bin.0).min();
+        let limit = hands.iter().filter_map(|(_, hand)| hand.last()).map(|bin| bin.picos).min();
         let Some(limit) = limit else { return Ok(None) };
         let mut slab = Vec::new();
         for (_, hand) in &mut hands {
-            slab.extend(hand.drain(..hand.partition_point(|bin| bin.0 <= limit)));
+            slab.extend(hand.drain(..hand.partition_point(|bin| bin.picos <= limit)));
         }
-        slab.sort_by_key(|bin| bin.0);
+        slab.sort_by_key(|bin| bin.picos);
         Ok(Some(slab))
     };
     iter::from_fn(move || next_slab().transpose())

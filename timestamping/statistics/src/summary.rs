@@ -52,21 +52,30 @@ impl Distribution {
     }
 }
 
-/// Values in picoseconds with their counts, ascending. A shared bin has its highest value.
+/// A value, and how often it occurs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bin {
+    pub picos: i64,
+    pub count: u64,
+}
+
 #[derive(Clone, Debug, Default)]
-pub struct Histogram(pub Vec<(i64, u64)>);
+pub struct Histogram {
+    /// Ascending. A bin that neighbours share has their highest value.
+    pub bins: Vec<Bin>,
+}
 
 impl Histogram {
     /// Two values between which lies the one with `rank` − 1 others before it.
     pub(crate) fn around_rank(&self, rank: u64, is_thinned: bool) -> Option<(i64, i64)> {
         let mut passed = 0;
-        let place = self.0.iter().position(|&(_, count)| {
-            passed += count;
+        let place = self.bins.iter().position(|bin| {
+            passed += bin.count;
             passed >= rank
         });
         let place = place.filter(|_| rank > 0)?;
-        let is_shared = is_thinned && self.0[place].1 > 1;
-        Some((self.0[place.saturating_sub(is_shared.into())].0, self.0[place].0))
+        let is_shared = is_thinned && self.bins[place].count > 1;
+        Some((self.bins[place.saturating_sub(is_shared.into())].picos, self.bins[place].picos))
     }
 }
 
@@ -85,9 +94,19 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The distribution that the values would have with `picos` added to each.
+    pub(crate) fn distribution_plus(&self, picos: i64) -> Distribution {
+        let moved = |value: i64| nanos(value.saturating_add(picos));
+        let [p50, p90, p99, p99_9, p99_99, p99_999] = self.percentiles.map(moved);
+        let bins = &self.histogram.bins;
+        let (min, max) = (moved(bins[0].picos), moved(bins[bins.len() - 1].picos));
+        let mean = self.distribution.mean + nanos(picos);
+        Distribution { min, mean, p50, p90, p99, p99_9, p99_99, p99_999, max, ..self.distribution }
+    }
+
     /// `bins` are distinct values with their counts, ascending, and at most `most_bins` of them.
     pub(crate) fn of(
-        bins: impl Iterator<Item = (i64, u64)>,
+        bins: impl Iterator<Item = Bin>,
         count: u64,
         most_bins: usize,
     ) -> Option<Summary> {
@@ -95,7 +114,7 @@ impl Summary {
         let (mut passed, mut negative, mut sum, mut mean, mut squares) = (0, 0, 0, 0.0, 0.0);
         let (is_thinned, mut kept, mut is_round) = (most_bins > MOST_BINS, Vec::new(), true);
         let mut found = 0;
-        for (value, times) in bins {
+        for Bin { picos: value, count: times } in bins {
             let before = passed;
             passed += times;
             while ranks.get(found).is_some_and(|&rank| rank <= passed) {
@@ -111,16 +130,16 @@ impl Summary {
             squares += step * (value as f64 - mean) * times as f64;
             let room = if is_thinned { before.min(count - passed) / THINNING } else { 0 };
             match kept.last_mut() {
-                Some((highest, shared)) if *shared + times <= room => {
+                Some(Bin { picos: highest, count: shared }) if *shared + times <= room => {
                     (*highest, *shared) = (value, *shared + times);
                 }
-                _ => kept.push((value, times)),
+                _ => kept.push(Bin { picos: value, count: times }),
             }
         }
         let [p50, p90, p99, p99_9, p99_99, p99_999] = percentiles.map(nanos);
         let distribution = Distribution {
             count,
-            min: nanos(kept.first()?.0),
+            min: nanos(kept.first()?.picos),
             mean: sum as f64 / count as f64 / PICOS_PER_NANO,
             std: (count > 1).then(|| (squares / (count - 1) as f64).sqrt() / PICOS_PER_NANO),
             p50,
@@ -129,13 +148,13 @@ impl Summary {
             p99_9,
             p99_99,
             p99_999,
-            max: nanos(kept.last()?.0),
+            max: nanos(kept.last()?.picos),
         };
         Some(Summary {
             distribution,
             negative,
             is_in_microseconds: is_round && kept.len() > 2,
-            histogram: Histogram(kept),
+            histogram: Histogram { bins: kept },
             is_thinned,
             percentiles,
         })

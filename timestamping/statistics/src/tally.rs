@@ -9,9 +9,9 @@ use std::thread::{self, JoinHandle};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::Summary;
-use crate::spill::{Bin, Spill, merged, source};
+use crate::spill::{Spill, merged, source};
 use crate::window::Window;
+use crate::{Bin, Summary};
 
 /// The window is laid around this many first values.
 const SETTLING: u64 = 4_096;
@@ -33,7 +33,7 @@ pub struct Tally {
 impl Tally {
     pub fn extend(&mut self, values: &[i64]) {
         let mut values = values.iter();
-        while let Some((picos, count)) = self.window.count_until_left_over(&mut values) {
+        while let Some(Bin { picos, count }) = self.window.count_until_left_over(&mut values) {
             self.add_outside(picos, count);
         }
     }
@@ -60,15 +60,19 @@ impl Tally {
         }
         if self.map.len() > RUN / 2 {
             self.is_scattered = self.map.values().sum::<u64>() < 2 * self.map.len() as u64;
-            self.list.extend(self.map.drain());
+            self.move_map_to_list();
             self.spill();
         }
+    }
+
+    fn move_map_to_list(&mut self) {
+        self.list.extend(self.map.drain().map(|(picos, count)| Bin { picos, count }));
     }
 
     /// For values that have been counted already, and so do not repeat.
     #[inline]
     pub fn add_many(&mut self, picos: i64, count: u64) {
-        self.list.push((picos, count));
+        self.list.push(Bin { picos, count });
         self.outside += count;
         if self.list.len() >= RUN {
             self.spill();
@@ -81,7 +85,7 @@ impl Tally {
         let mut run = std::mem::replace(&mut self.list, Vec::with_capacity(RUN));
         self.spill = Some(thread::spawn(move || {
             let mut spill = earlier.unwrap_or_else(Spill::new)?;
-            run.sort_unstable_by_key(|bin| bin.0);
+            run.sort_unstable_by_key(|bin| bin.picos);
             spill.write(&run).map(|()| spill)
         }));
     }
@@ -92,19 +96,25 @@ impl Tally {
 
     /// None without values. `visit` gets each distinct value with its count, ascending.
     pub fn finish_with(mut self, mut visit: impl FnMut(i64, u64)) -> io::Result<Option<Summary>> {
-        self.list.extend(self.map.drain());
-        self.list.sort_unstable_by_key(|bin| bin.0);
+        self.move_map_to_list();
+        self.list.sort_unstable_by_key(|bin| bin.picos);
         let spill = self.spilled().transpose()?;
         let (window_bins, in_window) = self.window.bins_and_total();
         let mut sources = vec![source(self.window.bins()), source(self.list.iter().copied())];
         sources.extend(spill.iter().flat_map(Spill::sources));
-        let others = self.list.iter().map(|bin| bin.0).dedup().filter(|&v| !self.window.holds(v));
+        let others =
+            self.list.iter().map(|bin| bin.picos).dedup().filter(|&v| !self.window.holds(v));
         let most_bins = if spill.is_some() { usize::MAX } else { window_bins + others.count() };
         merged(sources).process_results(|slabs| {
-            let joined = slabs
-                .flatten()
-                .coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1 + b.1)) } else { Err((a, b)) });
-            let visited = joined.filter(|bin| bin.1 > 0).inspect(|bin| visit(bin.0, bin.1));
+            let joined = slabs.flatten().coalesce(|a, b| {
+                if a.picos == b.picos {
+                    Ok(Bin { count: a.count + b.count, ..a })
+                } else {
+                    Err((a, b))
+                }
+            });
+            let visited =
+                joined.filter(|bin| bin.count > 0).inspect(|bin| visit(bin.picos, bin.count));
             Summary::of(visited, self.outside + in_window, most_bins)
         })
     }
@@ -176,8 +186,8 @@ mod tests {
     fn often_repeated_values_keep_their_own_bins() {
         let (values, mut tally) = (Vec::from_iter(0..140_000), Tally::default());
         (0..258).for_each(|_| tally.extend(&values));
-        let bins = tally.finish().unwrap().unwrap().histogram.0;
-        assert!(bins.into_iter().eq(values.into_iter().map(|value| (value, 258))));
+        let bins = tally.finish().unwrap().unwrap().histogram.bins;
+        assert!(bins.into_iter().eq(values.into_iter().map(|picos| Bin { picos, count: 258 })));
     }
 
     #[test]
@@ -194,7 +204,7 @@ mod tests {
         assert!(merged.into_iter().eq(values.iter().copied().dedup_with_count()));
         let Summary { distribution, histogram, .. } = summary.unwrap().unwrap();
         assert_eq!(distribution.p99, values[(values.len() * 99).div_ceil(100) - 1] as f64 / 1e3);
-        assert!(histogram.0.len() < 200_000);
-        assert_eq!(histogram.0.iter().map(|bin| bin.1).sum::<u64>(), values.len() as u64);
+        assert!(histogram.bins.len() < 200_000);
+        assert_eq!(histogram.bins.iter().map(|bin| bin.count).sum::<u64>(), values.len() as u64);
     }
 }

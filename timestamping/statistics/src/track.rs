@@ -1,6 +1,7 @@
 //! Values in their order in time. Beside the tally, it keeps three bounded views of that order:
 //! stretches for the time series, the peaks, and an evenly thinned excerpt.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use gaplab_timestamping::Time;
@@ -79,6 +80,9 @@ pub struct Quantity {
     #[serde(skip)]
     pub samples: Vec<[f64; 2]>,
 }
+
+/// Of `gaps`, `gap_errors`, `latency` and `ipdv`, those that have values.
+pub type Quantities = BTreeMap<&'static str, Quantity>;
 
 impl From<Summary> for Quantity {
     fn from(summary: Summary) -> Quantity {

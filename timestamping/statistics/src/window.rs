@@ -5,7 +5,7 @@ use std::slice;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::spill::Bin;
+use crate::Bin;
 
 /// Steps in a new window, and in one whose values have proved to spread further.
 const NARROW: usize = 1 << 21;
@@ -86,9 +86,11 @@ impl Window {
     pub(crate) fn count_until_left_over(&mut self, values: &mut slice::Iter<i64>) -> Option<Bin> {
         let (counts, place) = (self.counts.as_mut_slice(), self.grid.places_from(self.base));
         values.find_map(|&picos| {
-            let Some(count) = counts.get_mut(place(picos)) else { return Some((picos, 1)) };
+            let Some(count) = counts.get_mut(place(picos)) else {
+                return Some(Bin { picos, count: 1 });
+            };
             *count = count.wrapping_add(1);
-            (*count == 0).then_some((picos, 1 << u8::BITS))
+            (*count == 0).then_some(Bin { picos, count: 1 << u8::BITS })
         })
     }
 
@@ -133,7 +135,10 @@ impl Window {
             std::iter::from_fn(move || {
                 let place = left.trailing_zeros() as usize;
                 left &= left.checked_sub(1)?;
-                Some((self.base + (first + place as i64) * step, row[place].into()))
+                Some(Bin {
+                    picos: self.base + (first + place as i64) * step,
+                    count: row[place].into(),
+                })
             })
         })
     }

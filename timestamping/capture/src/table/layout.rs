@@ -1,14 +1,17 @@
-//! Works out from a table's first lines how it is written and what it holds.
+//! Works out from a table's first lines which column holds the times, gaps or latencies, and in
+//! which unit.
 
 use itertools::Itertools;
 
 use super::names::{
     foreign_unit, lowered, named_unit, named_values, names_counts, names_shares, states_quantity,
 };
-use super::number::{Number, Unit};
-use super::{Values, cells, is_error_cell};
+use super::number::{Number, may_be_grouped};
+use super::series::Values;
+use super::sniff::{self, Data, marks, typical};
+use super::text::{cells, is_comment};
+use super::units::Unit;
 
-const MISSING: [&str; 6] = ["n/a", "na", "nan", "null", "none", "inf"];
 /// More seconds than this are no date.
 const MOST_SECONDS: i128 = 10_000_000_000;
 
@@ -26,28 +29,6 @@ pub(super) struct Layout {
 
 fn numbers(line: &str, separator: Option<u8>) -> Vec<Option<Number>> {
     cells(line.as_bytes(), separator).map(Number::parse).collect()
-}
-
-/// A missing value is data too, so that it gets its message and is not taken for the header.
-fn starts_like_data(line: &str) -> bool {
-    let line = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '#');
-    let word = line.split([',', ';', '\t', '|', '"', ' ']).next().unwrap_or("");
-    line.starts_with(char::is_numeric)
-        || is_error_cell(line.as_bytes())
-        || MISSING.iter().any(|missing| word.eq_ignore_ascii_case(missing))
-}
-
-fn is_comment(line: &str) -> bool {
-    line.trim_start().starts_with('#')
-}
-
-fn marks(line: &str) -> usize {
-    line.matches([',', ';', '\t', '|']).count()
-}
-
-/// A row with the usual number of separators, whatever a few broken ones have.
-fn typical<'a>(rows: &[&'a str]) -> &'a str {
-    rows.iter().copied().sorted_by_key(|row| marks(row)).nth(rows.len() / 2).unwrap_or("")
 }
 
 fn column<'a>(rows: &[&'a str], separator: Option<u8>, place: usize) -> Vec<&'a [u8]> {
@@ -78,7 +59,7 @@ fn has_index(rows: &[&str], separator: Option<u8>) -> bool {
 fn is_histogram(rows: &[&str], separator: Option<u8>) -> bool {
     let is_count = |cell: &&[u8]| match (cell, Number::parse(cell)) {
         ([b'0', _, ..], Some(_)) => false,
-        (_, number) => number.is_none_or(|one| one.whole().is_some() && one.unit.is_none()),
+        (_, number) => number.is_none_or(|count| count.whole().is_some() && count.unit.is_none()),
     };
     column(rows, separator, 0).iter().all_unique()
         && column(rows, separator, 1).iter().all(is_count)
@@ -110,8 +91,7 @@ fn check_pairs(rows: &[&str], header: &str, separator: Option<u8>) -> Result<(),
 /// A comma separates only where nothing else does, and where it is no decimal mark.
 fn separator(rows: &[&str], header: &str, values: Option<Values>) -> Option<u8> {
     let row = typical(rows);
-    let splits = |mark: u8| cells(row.as_bytes(), Some(mark)).count() > 1;
-    if let Some(mark) = b";\t|".iter().copied().find(|&mark| splits(mark)) {
+    if let Some(mark) = sniff::sure_separator(row, header) {
         return Some(mark);
     }
     if !row.contains(", ") && numbers(row, Some(b' ')).iter().flatten().count() > 1 {
@@ -120,9 +100,10 @@ fn separator(rows: &[&str], header: &str, values: Option<Values>) -> Option<u8> 
     let is_one_number = |row: &&str| !row.contains(',') || numbers(row, None)[0].is_some();
     let is_times = values == Some(Values::Times) || named_values(header) == Some(Values::Times);
     let may_be_bins = !names_one_column(header) || rises(&column(rows, Some(b','), 0));
-    let has_pairs = header.trim_matches(',').contains(',')
+    let has_pairs = sniff::has_several_names(header)
         || !is_times && may_be_bins && is_histogram(rows, Some(b','));
-    (!rows.iter().all(is_one_number) || splits(b',') && has_pairs).then_some(b',')
+    let has_comma = cells(row.as_bytes(), Some(b',')).count() > 1;
+    (!rows.iter().all(is_one_number) || has_comma && has_pairs).then_some(b',')
 }
 
 /// The places of the values and of their counts.
@@ -182,41 +163,16 @@ fn choose_columns(
     }
 }
 
-/// How many lines come before the data, and the rows to judge it by.
-fn find_data<'a>(lines: &[&'a str]) -> Option<(usize, Vec<&'a str>)> {
-    let mut places: Vec<_> = lines.iter().positions(|line| starts_like_data(line)).collect();
-    if places.is_empty() {
-        // Each row begins with a label.
-        let has_digit =
-            |line: &&str| !is_comment(line) && line.contains(|c: char| c.is_ascii_digit());
-        places = lines.iter().positions(has_digit).filter(|&place| place > 0).collect();
-    }
-    // A title may begin with a digit too.
-    let is_wordy = |&&place: &&usize| lines[place].matches(char::is_alphabetic).count() > 6;
-    let titles = places.iter().take_while(is_wordy).count();
-    let places = &places[if titles < places.len() { titles } else { 0 }..];
-    let rows: Vec<_> = places.iter().map(|&place| lines[place]).collect();
-    // A broken first row must get its message, and not pass for the header.
-    let is_broken_row = |line: &&&str| {
-        let last = line.rsplit([',', ';', '\t', '|', ' ']).next().unwrap_or("");
-        let is_shaped_so = marks(line) == marks(typical(&rows)) && !is_comment(line);
-        is_shaped_so && Number::parse(last.as_bytes()).is_some()
-    };
-    let first = *places.first()?;
-    Some((first - lines[..first].iter().rev().take_while(is_broken_row).count(), rows))
-}
-
 /// Each column's name, joined with its unit if a row of those follows. A title gives none.
 fn column_names(above: &[String], separator: Option<u8>, columns: usize) -> Vec<String> {
-    let split = |line: &String| -> Vec<String> {
-        let names = cells(line.trim_start_matches(' ').as_bytes(), separator);
-        names.map(|name| String::from_utf8_lossy(name).into()).collect()
-    };
-    let is_unit =
-        |name: &String| Unit::named(name.trim_matches(['(', ')', '[', ']']).as_bytes()).is_some();
-    let mut names = above.last().map(split).unwrap_or_default();
-    if let (true, [.., earlier, _]) = (names.iter().any(is_unit), above) {
-        names = split(earlier).iter().zip(&names).map(|(a, b)| format!("{a} {b}")).collect();
+    let mut names = above.last().map(|line| sniff::names_in(line, separator)).unwrap_or_default();
+    if let [.., earlier, _] = above {
+        if names.iter().any(|name| sniff::is_time_unit(name)) {
+            let earlier = sniff::names_in(earlier, separator);
+            if earlier.len() >= columns.min(2) {
+                names = sniff::with_units(&earlier, &names);
+            }
+        }
     }
     if names.iter().filter(|name| !name.is_empty()).count() < columns.min(2) {
         names.clear();
@@ -227,16 +183,14 @@ fn column_names(above: &[String], separator: Option<u8>, columns: usize) -> Vec<
 /// Refuses a column in which each mark could be a decimal one or stand between thousands.
 fn check_grouping(cells: &[&[u8]], separator: Option<u8>) -> Result<(), String> {
     // Those who separate with semicolons group with points.
-    let marks: &[char] = if separator == Some(b';') { &[',', '.'] } else { &[','] };
-    let cells = cells.iter().map(|cell| String::from_utf8_lossy(cell)).collect_vec();
-    let may_be_grouped = |cell: &str| match cell.trim_start_matches('-').split_once(marks) {
-        Some((whole, rest)) => {
-            (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3
-        }
-        None => true,
+    let marks: &[u8] = if separator == Some(b';') { b",." } else { b"," };
+    let is_ambiguous = |cell: &[u8]| {
+        cell.last().is_some_and(u8::is_ascii_digit)
+            && marks.iter().any(|&mark| may_be_grouped(cell, mark))
     };
-    match cells.iter().find(|cell| cell.contains(marks)) {
-        Some(cell) if cells.iter().all(|cell| may_be_grouped(cell)) => Err(format!(
+    let marked = || cells.iter().filter(|cell| cell.iter().any(|byte| marks.contains(byte)));
+    match marked().next().map(|cell| String::from_utf8_lossy(cell)) {
+        Some(cell) if marked().all(|cell| is_ambiguous(cell)) => Err(format!(
             "has an ambiguous mark in {cell:?}: leave out marks between thousands, and write \
              decimals with a point in a file with commas between its cells"
         )),
@@ -259,12 +213,12 @@ impl Layout {
         values: Option<Values>,
         unit: Option<Unit>,
     ) -> Result<Layout, String> {
-        let (skipped, rows) = find_data(lines).ok_or(
+        let Data { first: skipped, rows } = sniff::find_data(lines).ok_or(
             "is not a capture, and has no row of numbers: check that it is the right file",
         )?;
         let filled = lines[..skipped].iter().filter(|line| line.contains(char::is_alphanumeric));
         // Comments count only where there is nothing else, since numpy writes its header as one.
-        let above = filled.sorted_by_key(|line| !is_comment(line));
+        let above = filled.sorted_by_key(|line| !is_comment(line.as_bytes()));
         let above = above.map(|line| lowered(line)).collect_vec();
         let header = above.last().map_or("", String::as_str);
         if header.replace('_', "").contains("packetrate") {
@@ -288,8 +242,9 @@ impl Layout {
         let sample = column(&rows, separator, value_column);
         check_grouping(&sample, separator)?;
         let sample = sample.into_iter().filter_map(Number::parse).collect_vec();
-        let steps =
-            sample.iter().map(|number| number.scaled(12 + number.unit.map_or(0, |unit| unit.0)));
+        let steps = sample
+            .iter()
+            .map(|number| number.scaled(12 + number.unit.map_or(0, |unit| unit.power)));
         let falls = steps.tuple_windows().filter(|(a, b)| b.is_some() && a > b).count();
         if told.is_none() && values == Values::Times && 4 * falls >= sample.len().max(1) {
             return Err(

@@ -1,58 +1,8 @@
 //! Decimal numbers, read without floats: a date in nanoseconds has 19 digits.
 
-use serde::Deserialize;
+use super::units::Unit;
 
 const MOST_DIGITS: usize = 36;
-
-/// A unit of time, as the power of ten that turns it into picoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Unit(pub(super) i32);
-
-const UNITS: [(i32, &[&str]); 5] = [
-    (12, &["seconds", "s", "sec", "secs", "second"]),
-    (9, &["milliseconds", "ms", "msec", "msecs", "millis", "millisecond"]),
-    (
-        6,
-        &[
-            "microseconds",
-            "us",
-            "µs",
-            "μs",
-            "usec",
-            "µsec",
-            "μsec",
-            "usecs",
-            "micros",
-            "microsecond",
-        ],
-    ),
-    (3, &["nanoseconds", "ns", "nsec", "nsecs", "nanos", "nanosecond"]),
-    (0, &["picoseconds", "ps", "psec", "psecs", "picosecond"]),
-];
-
-impl Unit {
-    pub(super) const SECONDS: Unit = Unit(12);
-    pub(super) const NANOSECONDS: Unit = Unit(3);
-
-    pub(super) fn named(word: &[u8]) -> Option<Unit> {
-        let matches = |name: &&str| name.as_bytes().eq_ignore_ascii_case(word);
-        UNITS.iter().find(|(_, names)| names.iter().any(matches)).map(|&(power, _)| Unit(power))
-    }
-
-    pub(super) fn name(self) -> &'static str {
-        UNITS.iter().find(|(power, _)| *power == self.0).map_or("", |(_, names)| names[0])
-    }
-}
-
-impl TryFrom<String> for Unit {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Unit, String> {
-        Unit::named(text.trim().as_bytes())
-            .ok_or(format!("There is no unit '{text}': choose from s, ms, us, ns and ps."))
-    }
-}
 
 /// `digits` × 10^`power`, and the unit that followed it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,34 +36,59 @@ fn take_sign(text: &mut &[u8]) -> i128 {
     sign
 }
 
-/// Spreadsheets put a no-break space before it. The outer None is for a word that is no unit.
-fn unit_after(text: &[u8]) -> Option<Option<Unit>> {
-    let word = match text.trim_ascii() {
-        word if word.is_ascii() => word,
-        word => std::str::from_utf8(word).ok()?.trim().as_bytes(),
-    };
-    if word.is_empty() { Some(None) } else { Unit::named(word).map(Some) }
+/// Spreadsheets put a no-break space before it.
+fn word_after(text: &[u8]) -> Option<&str> {
+    Some(std::str::from_utf8(text).ok()?.trim())
 }
 
 impl Number {
-    /// A comma is a decimal mark here, since the cells have been split already.
-    #[inline]
-    pub(super) fn parse(mut text: &[u8]) -> Option<Number> {
-        let (sign, mut digits, mut decimals, mut exponent) = (take_sign(&mut text), 0, 0, 0);
-        let whole = take_digits(&mut text, &mut digits);
-        if let [b'.' | b',', rest @ ..] = text {
-            text = rest;
-            decimals = take_digits(&mut text, &mut digits);
+    /// Takes the number at the start of `text`. A comma is a decimal mark here, since the cells have
+    /// been split already.
+    #[inline(always)]
+    fn take(text: &mut &[u8]) -> Option<Number> {
+        let (sign, mut digits, mut decimals, mut exponent) = (take_sign(text), 0, 0, 0);
+        let whole = take_digits(text, &mut digits);
+        if let [b'.' | b',', rest @ ..] = *text {
+            *text = rest;
+            decimals = take_digits(text, &mut digits);
         }
-        if let [b'e' | b'E', rest @ ..] = text {
-            text = rest;
-            let sign = take_sign(&mut text);
-            (1..=3).contains(&take_digits(&mut text, &mut exponent)).then_some(())?;
+        if let [b'e' | b'E', rest @ ..] = *text {
+            *text = rest;
+            let sign = take_sign(text);
+            if !(1..=3).contains(&take_digits(text, &mut exponent)) {
+                return None;
+            }
             exponent *= sign;
         }
-        (1..=MOST_DIGITS).contains(&(whole + decimals)).then_some(())?;
-        let unit = if text.is_empty() { None } else { unit_after(text)? };
-        Some(Number { digits: sign * digits, power: exponent as i32 - decimals as i32, unit })
+        if !(1..=MOST_DIGITS).contains(&(whole + decimals)) {
+            return None;
+        }
+        Some(Number { digits: sign * digits, power: exponent as i32 - decimals as i32, unit: None })
+    }
+
+    /// A cell with a number, which a unit of time may follow.
+    #[inline]
+    pub(super) fn parse(mut cell: &[u8]) -> Option<Number> {
+        let number = Number::take(&mut cell)?;
+        if cell.is_empty() {
+            return Some(number);
+        }
+        match word_after(cell)? {
+            "" => Some(number),
+            word => Some(Number { unit: Some(Unit::named(word.as_bytes())?), ..number }),
+        }
+    }
+
+    /// A cell with a number, and the word that follows it or else "".
+    pub(super) fn before_word(mut cell: &[u8]) -> Option<(Number, &str)> {
+        let (number, word) = (Number::take(&mut cell)?, word_after(cell)?);
+        word.chars().all(char::is_alphabetic).then_some((number, word))
+    }
+
+    /// The nearest float. None if it is too large for one.
+    pub(super) fn to_f64(self) -> Option<f64> {
+        let float: f64 = format!("{}e{}", self.digits, self.power).parse().ok()?;
+        float.is_finite().then_some(float)
     }
 
     /// The nearest integer to it times 10^`power`.
@@ -131,6 +106,51 @@ impl Number {
         let divisor = 10i128.checked_pow(self.power.min(0).unsigned_abs())?;
         self.scaled(0).filter(|_| self.digits % divisor == 0)
     }
+}
+
+/// What follows a number such as `1,500` or `12,000,000`, which has `mark` between its thousands.
+fn after_groups(mut cell: &[u8], mark: u8) -> Option<&[u8]> {
+    take_sign(&mut cell);
+    if cell.starts_with(b"0") || !(1..=3).contains(&take_digits(&mut cell, &mut 0)) {
+        return None;
+    }
+    let mut rest = None;
+    while let Some(group) = cell.strip_prefix(&[mark]) {
+        cell = group;
+        if take_digits(&mut cell, &mut 0) != 3 {
+            return None;
+        }
+        rest = Some(cell);
+    }
+    rest
+}
+
+/// Whether `mark` may stand between thousands, as in `1,500` or `1,500 us`.
+pub(super) fn may_be_grouped(cell: &[u8], mark: u8) -> bool {
+    after_groups(cell, mark).is_some_and(|rest| !matches!(rest, [b'.' | b',' | b'e' | b'E', ..]))
+}
+
+/// `1500.25` for `1,500.25`, where the decimal mark shows what the other one is.
+pub(super) fn without_grouping(cell: &[u8]) -> Option<Vec<u8>> {
+    let has_decimals = |&(mark, decimal_mark): &(u8, u8)| matches!(after_groups(cell, mark), Some([next, b'0'..=b'9', ..]) if *next == decimal_mark);
+    let (mark, _) = [(b',', b'.'), (b'.', b',')].into_iter().find(has_decimals)?;
+    Some(cell.iter().copied().filter(|&byte| byte != mark).collect())
+}
+
+/// The message for a cell that is not `what` it should be.
+pub(super) fn no_number(cell: &[u8], what: &str) -> String {
+    let shown = String::from_utf8_lossy(&cell[..cell.len().min(60)]);
+    let shown = shown.replace(char::is_control, " ");
+    let groups: Vec<_> = shown.split(|c: char| ",.'".contains(c) || c.is_whitespace()).collect();
+    let is_grouped = groups.get(1).is_some_and(|group| group.len() == 3)
+        && groups.iter().all(|group| group.parse::<i64>().is_ok())
+        && Number::parse(cell).is_none();
+    let advice = if is_grouped {
+        "leave out the marks between thousands"
+    } else {
+        "correct or remove the row"
+    };
+    format!("'{shown}' is no {what}; {advice}")
 }
 
 #[cfg(test)]

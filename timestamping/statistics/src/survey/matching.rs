@@ -11,10 +11,10 @@ use gaplab_capture::{Feed, Integrity, Kind, Packet, ReadError, Watch};
 use gaplab_timestamping::{Source, Time};
 use serde::Serialize;
 
-use super::Quantities;
-use super::delays::Delays;
 use super::overdue::{MAX_OVERDUE, Overdue, Waiting};
 use super::ring::{CAPACITY, Entry, Fate, Ring};
+use crate::latency::LatencyTracker;
+use crate::{LatencyStatistics, Quantities};
 
 /// The first file is always read this far ahead, for clocks that disagree a little.
 const LEAD_PS: i64 = 1_000_000_000;
@@ -109,6 +109,7 @@ pub struct Matches {
     pub reuse_ns: Option<Time>,
     /// At the first tap.
     pub rate_pps: Option<f64>,
+    pub latency: Option<LatencyStatistics>,
     pub quantities: Quantities,
 }
 
@@ -142,7 +143,7 @@ struct Matcher<'a, 'b> {
     first_sample_ps: Option<i64>,
     /// The times and latencies of the latest to leave, with no loss between them.
     streak: (Vec<i64>, Vec<i64>),
-    delays: Delays,
+    tracker: LatencyTracker,
     found: Matches,
 }
 
@@ -219,7 +220,7 @@ impl Matcher<'_, '_> {
         let (times, latencies) = &mut self.streak;
         let first = self.retired - times.len() as u64;
         self.first_sample_ps = self.first_sample_ps.or(times.first().copied());
-        self.delays.extend(first, latencies, |place| Time::from_picos(times[place]));
+        self.tracker.extend(first, latencies, |place| Time::from_picos(times[place]));
         times.clear();
         latencies.clear();
     }
@@ -312,10 +313,10 @@ impl Matcher<'_, '_> {
             }
             // The time series cannot go back, so there it stands beside the latest to leave the ring.
             self.first_sample_ps.get_or_insert(self.last_retired.0);
-            self.delays.add_late(picos, neighbours, Time::from_picos(self.last_retired.0));
+            self.tracker.add_late(picos, neighbours, Time::from_picos(self.last_retired.0));
             if index + 1 == self.retired {
                 self.last_retired.1 = fate;
-                self.delays.continue_from(self.retired, picos);
+                self.tracker.continue_from(self.retired, picos);
             }
         }
         self.count(index, fate);
@@ -366,7 +367,7 @@ pub fn match_taps(
         late_samples: keeps_samples.then(Vec::new),
         first_sample_ps: None,
         streak: Default::default(),
-        delays: Delays::new(keeps_samples),
+        tracker: LatencyTracker::new(keeps_samples),
         found: Matches::default(),
     };
     matcher.read_on()?;
@@ -388,7 +389,7 @@ pub fn match_taps(
         matcher.retire(entry, false);
     }
     matcher.end_streak();
-    let Matcher { first, ring, mut found, delays, latest_ps, retired, .. } = matcher;
+    let Matcher { first, ring, mut found, tracker, latest_ps, retired, .. } = matcher;
     drop(ring);
     if matcher.overdue.gave_up_too_soon()? {
         return Err(MatchError::TooLate);
@@ -403,7 +404,8 @@ pub fn match_taps(
     found.rate_pps =
         (latest_ps > 0).then(|| retired.saturating_sub(1) as f64 * 1e12 / latest_ps as f64);
     let step = first.feed.facts.resolution.max(second.feed.facts.resolution);
-    delays.finish(Some(step), &mut found.quantities)?;
+    let latency = tracker.finish(Some(step), |_, _| {})?;
+    found.latency = latency.map(|report| report.add_to(&mut found.quantities));
     let late = matcher.late_samples.filter(|late| !late.is_empty()).zip(matcher.first_sample_ps);
     if let Some(((late, first_ps), latency)) = late.zip(found.quantities.get_mut("latency")) {
         sort_samples(&mut latency.samples, &late, first_ps);

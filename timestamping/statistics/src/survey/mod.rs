@@ -3,13 +3,11 @@
 //! A series is one trial's probes on one interface, or its other numbered packets, or all else on it.
 //! `matching` follows packets from one file into another.
 
-mod delays;
 pub mod matching;
 mod overdue;
 mod ring;
 mod series;
 
-use std::collections::BTreeMap;
 use std::io;
 
 use gaplab_capture::{Integrity, Kind, Packet};
@@ -18,7 +16,6 @@ use gaplab_timestamping::{Intended, Time};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Quantity;
 use series::Series;
 pub use series::{Fit, Plan, SeriesReport};
 
@@ -27,9 +24,6 @@ const MAX_NUMBERED_SERIES: usize = 64;
 const MAX_UNCONFIRMED: usize = 1 << 16;
 /// Packets of further interfaces are counted, and no more.
 const MAX_INTERFACES: usize = 4_096;
-
-/// Of `gaps`, `gap_errors`, `latency` and `ipdv`, those that have values.
-pub type Quantities = BTreeMap<&'static str, Quantity>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -7,9 +7,9 @@ use gaplab_timestamping::counting::{Arrival, CorruptArrival, Counts, SequenceCou
 use gaplab_timestamping::{Intended, Source, Time};
 use serde::Serialize;
 
-use super::delays::Delays;
-use super::{Choice, Quantities};
-use crate::{Distribution, Tally, Track};
+use super::Choice;
+use crate::latency::LatencyTracker;
+use crate::{Distribution, LatencyStatistics, Quantities, Tally, Track};
 
 /// So many packets stay in the first-level cache from one loop over them to the next.
 const BLOCK: usize = 256;
@@ -58,7 +58,7 @@ pub(super) struct Series<I> {
     gaps: Track,
     gap_errors: Track,
     micro_bursts: u64,
-    delays: Delays,
+    latencies: LatencyTracker,
     has_departures: bool,
 }
 
@@ -85,6 +85,7 @@ pub struct SeriesReport {
     pub longest_silence_ns: Option<Time>,
     pub has_departures: bool,
     pub fit: Option<Fit>,
+    pub latency: Option<LatencyStatistics>,
     pub quantities: Quantities,
 }
 
@@ -135,7 +136,7 @@ impl<I: Intended> Series<I> {
             gaps: Track::new(choice.keeps("gaps")),
             gap_errors: Track::new(choice.keeps("gap_errors")),
             micro_bursts: 0,
-            delays: Delays::new(choice.keeps("latency")),
+            latencies: LatencyTracker::new(choice.keeps("latency")),
             has_departures: false,
         }
     }
@@ -225,7 +226,7 @@ impl<I: Intended> Series<I> {
             return self.gaps.add_many(row.value_ps, row.id);
         }
         self.has_departures = true;
-        self.delays.latency.add_many(row.value_ps.saturating_sub(self.offset_ps), row.id);
+        self.latencies.add_many(row.value_ps.saturating_sub(self.offset_ps), row.id);
     }
 
     /// Packets with the sequence numbers from `first` on, which are higher than all before.
@@ -308,7 +309,7 @@ impl<I: Intended> Series<I> {
                 rest.iter().map_while(|packet| packet.latency_ps().filter(|_| counts(packet)));
             let values =
                 fill(&mut self.values, latencies.map(|picos| picos.wrapping_sub(offset_ps)));
-            self.delays.extend(start, values, |place| rest[place].time);
+            self.latencies.extend(start, values, |place| rest[place].time);
             done += skipped + values.len().max(1);
         }
     }
@@ -328,7 +329,8 @@ impl<I: Intended> Series<I> {
             self.gap_errors.finish_with(step, |e, n| sizes.add_many(e.saturating_abs(), n))?;
         quantities.extend(errors.map(|found| ("gap_errors", found)));
         quantities.extend(gaps.map(|found| ("gaps", found)));
-        self.delays.finish(step, &mut quantities)?;
+        let latency = self.latencies.finish(step, |_, _| {})?;
+        let latency = latency.map(|report| report.add_to(&mut quantities));
         let fit = sizes.finish()?.map(|sizes| Fit {
             mse_ns2: sizes.distribution.mean_square(),
             micro_bursts: self.micro_bursts,
@@ -367,6 +369,7 @@ impl<I: Intended> Series<I> {
             longest_silence_ns: self.longest_silence,
             has_departures: self.has_departures,
             fit,
+            latency,
             quantities,
         })
     }

@@ -9,12 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::attribution::{Attributed, Attribution, Levels};
 use super::flows::Flows;
-use super::sample_file::{CHUNK, SampleFile};
-use super::{Result, Tester, TrialError};
-use crate::{BatchMeans, Distribution, Estimate, Extent, Histogram, Selection, Tally};
-
-const SLOWEST_ONE_IN: u64 = 1_000;
-const FEWEST_SLOWEST: u64 = 5;
+use super::overview::Overview;
+use super::sample_file::SampleFile;
+use super::{Result, Tester};
+use crate::{BatchMeans, Distribution, Estimate, Histogram, LatencyStatistics, Selection};
 
 /// The groups of the selection. Each flow has two more: as measured, and its least.
 const LEAST: usize = 0;
@@ -25,7 +23,7 @@ const FIRST_FLOW: usize = 2;
 #[serde(deny_unknown_fields)]
 pub struct LatencyOptions {
     pub tester: Tester,
-    /// Latencies below it count as negative. It is not subtracted.
+    /// Subtracted for `Latencies::latency`, and for nothing else.
     #[serde(rename = "offset_ns")]
     pub offset: Time,
     pub flows: u16,
@@ -41,12 +39,12 @@ pub struct FlowLatencies {
 
 #[derive(Debug, Serialize)]
 pub struct Latencies {
+    pub latency: LatencyStatistics,
     pub measured: Distribution,
     /// Of each latency less the most that the tester could have added to it.
     pub least: Option<Distribution>,
     pub untouched: Option<Distribution>,
     pub mean: Option<Estimate>,
-    pub negative: u64,
     /// How many count as the tail, and how many of those are touched.
     pub slowest: u64,
     pub slowest_touched: u64,
@@ -54,78 +52,6 @@ pub struct Latencies {
     pub flows: Vec<Option<FlowLatencies>>,
     #[serde(skip)]
     pub histogram: Histogram,
-}
-
-/// The tally of a file's latencies, with their number.
-pub(super) fn tally(file: &SampleFile, keeps: impl Fn(i64) -> bool) -> Result<(Tally, u64)> {
-    let (mut tally, mut count, mut waiting) = (Tally::default(), 0, Vec::new());
-    file.for_each(|row| {
-        waiting.extend(row.latency().filter(|&latency| keeps(latency)));
-        if waiting.len() == CHUNK as usize {
-            tally.extend(&waiting);
-            count += CHUNK;
-            waiting.clear();
-        }
-    })?;
-    tally.extend(&waiting);
-    Ok((tally, count + waiting.len() as u64))
-}
-
-/// Finds the values of some ranks while a tally gives out its own, ascending.
-pub(super) struct Ranked<const N: usize> {
-    ranks: [u64; N],
-    pub values: [i64; N],
-    passed: u64,
-}
-
-impl<const N: usize> Ranked<N> {
-    pub(super) fn new(ranks: [u64; N]) -> Ranked<N> {
-        Ranked { ranks, values: [0; N], passed: 0 }
-    }
-
-    pub(super) fn add(&mut self, value: i64, count: u64) {
-        for (found, rank) in self.values.iter_mut().zip(self.ranks) {
-            if self.passed < rank {
-                *found = value;
-            }
-        }
-        self.passed += count;
-    }
-}
-
-/// What the first pass finds.
-struct Overview {
-    measured: Distribution,
-    histogram: Histogram,
-    levels: Levels,
-    negative: u64,
-    slowest: u64,
-    /// The lowest latency among the slowest.
-    tail_start: i64,
-}
-
-impl Overview {
-    fn of(file: &SampleFile, offset: i64) -> Result<Option<Overview>> {
-        let (tally, count) = tally(file, |_| true)?;
-        let slowest = (count / SLOWEST_ONE_IN).max(FEWEST_SLOWEST).min(count);
-        let mut ranked =
-            Ranked::new([1, count.div_ceil(10), count.div_ceil(2), count - slowest + 1, count]);
-        let (mut negative, mut is_in_nanoseconds) = (0, true);
-        let summary = tally.finish_with(|latency, times| {
-            ranked.add(latency, times);
-            is_in_nanoseconds &= latency.abs_diff(ranked.values[0]) % 1_000 == 0;
-            negative += if latency < offset { times } else { 0 };
-        });
-        let [min, p10, median, tail_start, max] = ranked.values;
-        Ok(summary.map_err(TrialError::Spill)?.map(|summary| Overview {
-            measured: summary.distribution,
-            histogram: summary.histogram,
-            levels: Levels { extent: Extent { count, min, max, is_in_nanoseconds }, p10, median },
-            negative,
-            slowest,
-            tail_start,
-        }))
-    }
 }
 
 /// How many samples there are of some kind, and how many of them are touched.
@@ -137,7 +63,7 @@ struct Share {
 
 /// None if no sample has a latency.
 pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<Option<Latencies>> {
-    let Some(overview) = Overview::of(file, options.offset.picos().unwrap_or(0))? else {
+    let Some(overview) = Overview::of(file, options)? else {
         return Ok(None);
     };
     let Overview { levels: Levels { extent, .. }, slowest, tail_start, .. } = overview;
@@ -176,11 +102,11 @@ pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<
         u128::from(tied.touched) * u128::from(slowest - above.all) / u128::from(tied.all);
     let flow = |pair: &[Option<_>]| Some(FlowLatencies { measured: pair[0]?, least: pair[1]? });
     Ok(Some(Latencies {
+        latency: overview.statistics,
         measured: overview.measured,
         least: groups[LEAST],
         untouched: groups[UNTOUCHED],
         mean,
-        negative: overview.negative,
         slowest,
         slowest_touched: above.touched + tied_touched as u64,
         flows: groups[FIRST_FLOW..].chunks(2).map(flow).collect(),
@@ -194,7 +120,7 @@ pub fn attribute_each(
     options: &LatencyOptions,
     visit: impl FnMut(Attributed),
 ) -> Result<()> {
-    let Some(overview) = Overview::of(file, 0)? else { return Ok(()) };
+    let Some(overview) = Overview::of(file, options)? else { return Ok(()) };
     let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
     Attribution::new(&options.tester, overview.levels)?.for_each(file, &flows, visit)
 }

@@ -3,9 +3,10 @@
 use gaplab_timestamping::Time;
 use serde::Serialize;
 
-use super::latencies::{Ranked, tally};
+use super::overview::Ranked;
+use super::sample_file::CHUNK;
 use super::{Result, SampleFile, TrialError};
-use crate::{BatchMeans, Estimate};
+use crate::{BatchMeans, Estimate, Tally};
 
 /// Beyond this many central spreads from the median, a sample is a stall and no part of the offset.
 const FENCE: u64 = 5;
@@ -15,6 +16,21 @@ pub struct Loopback {
     pub mean_ns: Estimate,
     pub noise_ns: f64,
     pub outliers: u64,
+}
+
+/// The tally of a file's latencies, with their number.
+fn tally(file: &SampleFile, keeps: impl Fn(i64) -> bool) -> Result<(Tally, u64)> {
+    let (mut tally, mut count, mut waiting) = (Tally::default(), 0, Vec::new());
+    file.for_each(|row| {
+        waiting.extend(row.latency().filter(|&latency| keeps(latency)));
+        if waiting.len() == CHUNK as usize {
+            tally.extend(&waiting);
+            count += CHUNK;
+            waiting.clear();
+        }
+    })?;
+    tally.extend(&waiting);
+    Ok((tally, count + waiting.len() as u64))
 }
 
 /// `step` is the stamps'. None if the latencies are too few for an interval.

@@ -9,6 +9,7 @@ mod cursor;
 mod flows;
 mod latencies;
 mod loopback;
+mod overview;
 mod rewrite;
 mod sample_file;
 mod stall_log;

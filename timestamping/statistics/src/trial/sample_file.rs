@@ -3,15 +3,15 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::slice::ChunksExact;
 
 use gaplab_capture::samples::{self, HEADER_LEN, ROW_LEN};
+use gaplab_timestamping::probe::SAMPLE_FLOW_SHIFT;
 
 use super::{Result, TrialError};
 
 /// So many rows stay in the second-level cache between the copy and their use.
 pub(super) const CHUNK: u64 = 8_192;
-/// The flow lies above this many bits of a row's `sequence`.
-const FLOW_SHIFT: u32 = 48;
 pub(super) const UNKNOWN: i64 = i64::MIN;
 
 /// Asked before each chunk whether the work should go on.
@@ -43,13 +43,13 @@ impl Row {
 
     #[inline]
     pub(super) fn flow(self) -> usize {
-        (self.sequence >> FLOW_SHIFT) as usize
+        (self.sequence >> SAMPLE_FLOW_SHIFT) as usize
     }
 
     /// Its number in its queue times the number of queues, plus its queue.
     #[inline]
     pub(super) fn packet(self) -> u64 {
-        self.sequence & ((1 << FLOW_SHIFT) - 1)
+        self.sequence & ((1 << SAMPLE_FLOW_SHIFT) - 1)
     }
 }
 
@@ -95,16 +95,39 @@ impl<'a> SampleFile<'a> {
         read.map_err(TrialError::reading(self.path))
     }
 
-    /// One pass over the file.
+    /// One pass over the file, with at most `rows` at a time.
     #[inline]
-    pub(super) fn for_each(&self, mut visit: impl FnMut(Row)) -> Result<()> {
+    pub(super) fn for_each_block(&self, rows: usize, mut visit: impl FnMut(Rows)) -> Result<()> {
         let mut bytes = Vec::new();
         for first in (0..self.rows).step_by(CHUNK as usize) {
             self.read_chunk(first, &mut bytes)?;
-            for row in bytes.chunks_exact(ROW_LEN) {
-                visit(Row::decode(row));
+            for block in bytes.chunks(rows * ROW_LEN) {
+                visit(Rows { bytes: block.chunks_exact(ROW_LEN) });
             }
         }
         Ok(())
+    }
+
+    /// One pass over the file.
+    #[inline]
+    pub(super) fn for_each(&self, mut visit: impl FnMut(Row)) -> Result<()> {
+        self.for_each_block(CHUNK as usize, |rows| {
+            for row in rows {
+                visit(row);
+            }
+        })
+    }
+}
+
+pub(super) struct Rows<'a> {
+    bytes: ChunksExact<'a, u8>,
+}
+
+impl Iterator for Rows<'_> {
+    type Item = Row;
+
+    #[inline]
+    fn next(&mut self) -> Option<Row> {
+        self.bytes.next().map(Row::decode)
     }
 }
