@@ -43,7 +43,7 @@ class CablesResult(Judged):
         return self.table()._repr_html_()
 
     def table(self) -> Table:
-        rows = [[f"{one.length_m:g} m", show_estimate(one.latency_ns)] for one in self.cables]
+        rows = [[f"{cable.length_m:g} m", show_estimate(cable.latency_ns)] for cable in self.cables]
         speed = self.velocity_factor
         remarks = [
             f"offset {show_estimate(self.offset_ns)}",
@@ -72,7 +72,7 @@ def read_cables(path: Path) -> tuple[Floats, Floats]:
     metres = np.array(lengths[0].scaled(METRES))
     nanoseconds = np.array(latencies[0].scaled(TIME_UNITS))
     if metres.min() < 0 or metres.max() > LONGEST_M or abs(nanoseconds).max() > _MAX_NANOSECONDS:
-        raise InputError(f"{path} has an impossible length or latency: mend that row.")
+        raise InputError(f"{path} has an impossible length or latency: correct that row.")
     if len(np.unique(metres)) > _MAX_CABLES:
         raise InputError(f"{path} has over {_MAX_CABLES:,} lengths: check its columns.")
     return metres, nanoseconds
@@ -99,8 +99,9 @@ def check_errors(granularity: str, tolerance: float) -> float:
     """Returns the granularity in ns."""
     if not 0 <= tolerance <= 0.5:
         raise InputError(f"The tolerance {tolerance} is no small share: write 0.01 for 1 %.")
-    if (granularity_ns := parse_time(granularity)) < 0:
-        raise InputError("The granularity is negative: give the stamps' step, such as 6.4ns.")
+    granularity_ns = parse_time(granularity)
+    if granularity_ns < 0:
+        raise InputError("The granularity is negative: give the timestamps' step, such as 6.4ns.")
     return granularity_ns
 
 

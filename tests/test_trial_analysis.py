@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from stored_trials import UNKNOWN, samples, store, write_log
 
+import gaplab
 from gaplab import _native
+from gaplab.analysis.report.latency_table import latency_table
 from gaplab.analysis.statistics.intervals import mean_of
 from gaplab.analysis.statistics.samples import join_samples
 from gaplab.analysis.statistics.stalls import added_ns, touched
 from gaplab.analysis.statistics.trials import statistics_of
 from gaplab.schema.errors import GaplabError, InputError
-from gaplab.schema.statistics import Estimate, ProbeTiming
+from gaplab.schema.statistics import Estimate, ProbeTiming, Statistics
 from gaplab.schema.trial import Probes
 
 PERCENTILES = {"p50": 50_000, "p90": 90_000, "p99": 99_000, "p99_9": 99_900, "p99_999": 99_999}
@@ -140,6 +142,22 @@ def test_an_analysis_leaves_the_trial_alone_and_can_be_repeated():
     assert trial == before
     assert statistics_of(run, trial, offset) == found
     assert len(found.notes) == 1
+
+
+def test_a_trial_has_the_statistics_that_its_samples_have_as_a_file():
+    sent = 1e5 * np.arange(1, 20_001)
+    latencies = np.rint(np.random.default_rng(1).uniform(3000, 9000, len(sent)))
+    run, trial = store(samples(sent, sent + latencies))
+    correction = Estimate(value=3100, uncertainty=500)
+    found = statistics_of(run, trial, correction).statistics
+    as_file = gaplab.analyze_trial(run, trial.model_copy(update={"correction_ns": correction}))
+    shared = set(Statistics.model_fields)
+    assert found.model_dump(include=shared) == as_file.model_dump(include=shared)
+    assert_describes(found.ipdv_ns, np.diff(latencies))
+    low, high = found.latency_intervals_ns["p50"]
+    assert 1000 < high - low < 1100
+    table = latency_table([trial.model_copy(update=dict(found))])
+    assert table.rows[0][table.header.index("negative latencies")] == f"{(latencies < 3100).sum()}"
 
 
 def test_damaged_files_are_refused_by_name():
