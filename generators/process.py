@@ -1,29 +1,138 @@
-"""Starts an engine, gives it commands and reads its events."""
+"""The engine's client: starts one, gives it commands, and runs jobs on it by handle."""
 
-import json
 import os
-import select
-import subprocess
-import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from types import TracebackType
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeVar
 
 from ..schema.errors import GaplabError, InputError
-from ..schema.host import HostFacts, PortInfo
+from ..schema.model import Record
 from ..schema.progress import Progress
-from .events import Done
+from . import protocol
+from .connection import ANSWER_LIMIT_S, Connection, Pending, parse
 from .hosts import LOCAL, Host
 
-Event = dict[str, Any]
+OutcomeT = TypeVar("OutcomeT", bound=Record)
 
-_HEARTBEAT_S = 1.0
-_ANSWER_LIMIT_S = 60.0
-# A running job reports five times a second.
-_PROGRESS_LIMIT_S = 20.0
-_EXIT_LIMIT_S = 5.0
+# A job reports five times a second.
+_REMOTE_PROGRESS_LIMIT_S = 20
+
+
+class JobResult(protocol.JobReport):
+    """The engine's report, and what only the client knows."""
+
+    interrupted: bool = False
+    """Ctrl-C ended the job."""
+
+    def outcome_as(self, kind: type[OutcomeT]) -> OutcomeT:
+        """The `outcome`, for a caller who knows what kind of job it was."""
+        assert isinstance(self.outcome, kind)
+        return self.outcome
+
+    @property
+    def directions(self) -> list[protocol.DirectionReport]:
+        """Of a traffic job."""
+        return self.outcome_as(protocol.TrafficReport).directions
+
+
+class JobHandle:
+    """A job that is ready, running or over. The end of its `with` block stops it."""
+
+    def __init__(self, connection: Connection, pending: Pending, ready: protocol.Ready) -> None:
+        self._connection = connection
+        self._pending = pending
+        self.forecast = ready.forecast
+        allowed = os.sched_getaffinity(0)
+        self._spare_cpus = allowed & set(ready.spare_cpus) or allowed
+        self._interrupted = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._pending.last is not None
+
+    def start(self) -> None:
+        self._connection.move_reader_to(self._spare_cpus)
+        self._connection.send(protocol.Start(job=self._pending.id))
+
+    def counters(self) -> protocol.LiveCounters:
+        """What has been sent and received so far, or in all if the job is over."""
+        try:
+            command = protocol.ReadCounters(job=self._pending.id)
+            return self._connection.ask(command, protocol.Counted).counters
+        except InputError:
+            if self._pending.last is None:
+                raise
+        return parse(self._pending.last, protocol.Done).counters
+
+    def set_rate(
+        self,
+        pps: float,
+        flow: int | None = None,
+        direction: int = 0,
+        *,
+        late_after_ns: float | None = None,
+    ) -> None:
+        """Of one flow, or of all together. The report says when it took effect."""
+        rate = protocol.RateRequest(rate_pps=pps, flow=flow, late_after_ns=late_after_ns)
+        command = protocol.SetRate(job=self._pending.id, direction=direction, rate=rate)
+        self._connection.ask(command, protocol.Accepted)
+
+    def drain(self, sent: int, direction: int = 0) -> None:
+        """Tells a receiver that its senders have ended, after so many packets in all."""
+        command = protocol.Drain(job=self._pending.id, direction=direction, sent=sent)
+        self._connection.ask(command, protocol.Accepted)
+
+    def stop(self) -> None:
+        """Ends the job early. `wait` still gives its report."""
+        if not self.has_ended:
+            self._connection.send(protocol.Stop(job=self._pending.id))
+
+    def wait(self, progress: Progress | None = None) -> JobResult:
+        """Waits for the job's end. Ctrl-C ends it early, and shows in the result."""
+        with self.on_spare_cpus():
+            try:
+                self._follow(progress)
+            except KeyboardInterrupt:
+                self._interrupted = True
+                self.stop()
+                self._follow(progress)
+        assert self._pending.last
+        report = parse(self._pending.last, protocol.Done).report
+        return JobResult.model_construct(**dict(report), interrupted=self._interrupted)
+
+    @contextmanager
+    def on_spare_cpus(self) -> Iterator[None]:
+        """Keeps this thread off the sender's core, where each of its wake-ups would be a stall."""
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, self._spare_cpus)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def _follow(self, progress: Progress | None) -> None:
+        is_remote = self._connection.host.has_own_files
+        limit_s = _REMOTE_PROGRESS_LIMIT_S if is_remote else ANSWER_LIMIT_S
+        totals = None
+
+        def has_news() -> bool:
+            return self.has_ended or self._pending.running is not totals
+
+        while not self.has_ended:
+            self._connection.wait_until(has_news, limit_s)
+            totals = self._pending.running
+            if progress and totals:
+                counts = [f"{totals[key]:,} {key}" for key in ("sent", "received") if totals[key]]
+                progress.update(", ".join(counts) or "no packets yet")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+        # Its queues are free again only once it has ended. A dead engine has none to free.
+        with suppress(GaplabError):
+            self._follow(None)
 
 
 class Engine:
@@ -31,153 +140,92 @@ class Engine:
 
     def __init__(self, host: Host = LOCAL) -> None:
         self.host = host
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
-        self._process = subprocess.Popen(
-            host.engine_command(),
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if os.environ.get("GAPLAB_LOG") else self._log,
-            # Ctrl-C must reach only us, so that we can still collect the results.
-            start_new_session=True,
-        )
-        assert self._process.stdin and self._process.stdout
-        self._commands, self._events = self._process.stdin, self._process.stdout
-        self._unread = b""
-        self._spoke = time.monotonic()
-        self._awaiting_answer = False
-        self.received = 0
-        """So far, in the running job."""
+        self._connection = Connection(host)
+        self.process = self._connection.process
 
-    def describe(self) -> HostFacts:
-        return HostFacts.model_validate(self.ask("host", "describe"))
+    def describe(self) -> protocol.HostFacts:
+        return self._connection.ask(protocol.Describe(), protocol.Described).host
+
+    def list_nics(self) -> list[protocol.Nic]:
+        return self._connection.ask(protocol.ListNics(), protocol.Listed).nics
+
+    def bind(self, request: protocol.BindRequest) -> protocol.PciFacts:
+        return self._connection.ask(protocol.Bind(request=request), protocol.Moved).pci
+
+    def unbind(self, nic: str) -> protocol.PciFacts:
+        return self._connection.ask(protocol.Unbind(nic=nic), protocol.Moved).pci
+
+    def borrow(self, request: protocol.BindRequest) -> protocol.PciFacts:
+        """As `bind`, until `give_back` or the engine's end."""
+        return self._connection.ask(protocol.Borrow(request=request), protocol.Moved).pci
+
+    def give_back(self) -> None:
+        self._connection.ask(protocol.GiveBack(), protocol.Accepted)
 
     def open(
-        self, ports: Sequence[Mapping[str, object]], simulation: Mapping[str, object] | None = None
-    ) -> list[PortInfo]:
-        opened = self.ask("opened", "open", ports=ports, simulation=simulation)
-        return [PortInfo.model_validate(port) for port in opened["ports"]]
-
-    def run(
-        self,
-        job: Mapping[str, object],
-        progress: Progress,
-        title: str,
-        forecast: Callable[[Event], str | None] = lambda ready: None,
-    ) -> Done:
-        """Runs a job to its end. Ctrl-C ends it early, and shows in the result."""
-        ready = self.ask("ready", "job", job=job)
-        if warning := forecast(ready):
-            progress.say(warning)
-        # Each of our wake-ups on the sender's core would be a stall.
-        allowed = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, allowed & set(ready["spare_cpus"]) or allowed)
-        try:
-            self._tell("start")
-            progress.begin(title)
-            return Done(**self._await("done", progress))
-        except KeyboardInterrupt:
-            self._tell("stop")
-            return Done(**self._await("done", progress), interrupted=True)
-        finally:
-            os.sched_setaffinity(0, allowed)
-
-    def stop(self) -> None:
-        """Ends the job that another thread runs."""
-        self._tell("stop")
-
-    def drain(self, sent: int) -> None:
-        """Tells the job that another thread runs that its sender has ended."""
-        self._tell("drain", sent=sent)
+        self, ports: Sequence[protocol.PortRequest], simulation: Mapping[str, Any] | None = None
+    ) -> list[protocol.PortInfo]:
+        """Closes any open ports first. Jobs name these by their place."""
+        command = protocol.Open(ports=list(ports), simulation=dict(simulation or {}))
+        return self._connection.ask(command, protocol.Opened).ports
 
     def registers(
         self,
         card: str,
         accesses: Sequence[tuple[int, int | None]],
-        if_killed: Sequence[tuple[int, int | None]] = (),
+        if_killed: Sequence[tuple[int, int]] = (),
     ) -> list[int]:
         """Writes each address that has a value, and returns what the others hold.
 
         The writes of `if_killed` put the card back if this call turns out to be the last.
         """
-        answer = self.ask("read", "registers", card=card, accesses=accesses, if_killed=if_killed)
-        values: list[int] = answer["values"]
-        return values
+        command = protocol.Registers(card=card, accesses=list(accesses), if_killed=list(if_killed))
+        return self._connection.ask(command, protocol.Read).values
 
-    def _tell(self, command: str, **arguments: object) -> None:
-        self._spoke = time.monotonic()
-        text = json.dumps({"command": command, **arguments}, ensure_ascii=False)
+    def submit(self, job: protocol.Job) -> JobHandle:
+        """Returns once the job has its queues, cores and files, and is ready to start."""
+        pending = self._connection.send(protocol.Submit(job=job))
         try:
-            line = memoryview(f"{text}\n".encode())
-        except UnicodeEncodeError:
-            raise InputError("A file's or a port's name is not UTF-8: rename it.") from None
-        # If the engine has died, reading its events says why.
-        with suppress(BrokenPipeError):
-            while line:
-                line = line[self._commands.write(line) :]
+            self._connection.wait_until(lambda: bool(pending.ready or pending.last))
+        except KeyboardInterrupt:
+            self._connection.send(protocol.Stop(job=pending.id))
+            raise
+        answer = pending.ready or pending.last
+        assert answer
+        return JobHandle(self._connection, pending, parse(answer, protocol.Ready))
 
-    def ask(self, answer: str, command: str, **arguments: object) -> Event:
-        """Gives a command, and waits for the event named `answer`."""
-        self._awaiting_answer = True
-        self._tell(command, **arguments)
-        event = self._await(answer)
-        self._awaiting_answer = False
-        return event
+    def run(
+        self,
+        job: protocol.Job,
+        progress: Progress,
+        title: str,
+        forecast: Callable[[protocol.Forecast], str | None] = lambda forecast: None,
+    ) -> JobResult:
+        """Runs a job to its end. `forecast` may give a warning to show before it starts."""
+        with self.submit(job) as handle:
+            warning = forecast(handle.forecast)
+            if warning:
+                progress.say(warning)
+            with handle.on_spare_cpus():
+                progress.begin(title)
+                handle.start()
+                return handle.wait(progress)
 
-    def _await(self, wanted: str, progress: Progress | None = None) -> Event:
-        limit_s = _PROGRESS_LIMIT_S if progress and self.host.has_own_files else _ANSWER_LIMIT_S
-        while (event := self._next_event(limit_s))["event"] != wanted:
-            if event["event"] == "refused":
-                raise InputError(event["message"])
-            if event["event"] == "failed":
-                raise GaplabError(event["message"])
-            if event["event"] == "progress" and progress:
-                counts = [f"{event[what]:,} {what}" for what in ("sent", "received") if event[what]]
-                self.received = event["received"]
-                progress.update(", ".join(counts) or "no packets yet")
-        return event
+    @property
+    def received(self) -> int:
+        """By the running jobs, as of their latest progress."""
+        return sum(job.running["received"] for job in self._connection.jobs() if job.running)
 
-    def _next_event(self, limit_s: float) -> Event:
-        silent_beats = 0
-        while b"\n" not in self._unread:
-            if time.monotonic() - self._spoke >= _HEARTBEAT_S:
-                self._tell("heartbeat")
-            if select.select([self._events], [], [], _HEARTBEAT_S)[0]:
-                if not (data := self._events.read(1 << 16)):
-                    raise self._death()
-                self._unread += data
-            elif (silent_beats := silent_beats + 1) * _HEARTBEAT_S > limit_s:
-                raise GaplabError(
-                    f"The engine on {self.host.name} has stopped answering, and stops sending by "
-                    "itself: check that host."
-                )
-        line, _, self._unread = self._unread.partition(b"\n")
-        event: Event = json.loads(line)
-        return event
-
-    def _death(self) -> GaplabError:
-        status = self._process.wait()
-        self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        where = f" on {self.host.name}" if self.host.has_own_files else ""
-        return GaplabError(": ".join([f"The engine{where} {how}", *said]).rstrip(".") + ".")
+    def stop(self) -> None:
+        """Ends all jobs early."""
+        for job in self._connection.jobs():
+            self._connection.send(protocol.Stop(job=job.id))
 
     def close(self) -> None:
-        self._tell("quit")
-        self._commands.close()
-        # One that is still opening a port sends nothing yet, and would keep the user waiting.
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.2 if self._awaiting_answer else _EXIT_LIMIT_S)
-        self._process.kill()
-        self._process.wait()
-        self._events.close()
-        self._log.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,37 +1,74 @@
-//! The job: all that the engine is to do between one `start` and its `done`.
+//! Jobs: all that an engine is to do between a `start` and its `done`.
 //!
-//! This is the one definition of its shape. Ports are named by their place in the `open` command.
+//! Ports are named by their place in the `open` command.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use gaplab_ratecontrol::{Load, LongDelay};
 use gaplab_timestamping::Time;
+use gaplab_timestamping::ethernet::MIN_SIZE;
 use gaplab_timestamping::probe::PtpForm;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Deserialize)]
+use crate::Mac;
+
+/// What the shortest filler may be, with the FCS. Intel's NICs send nothing below 17 bytes.
+pub const FILLER_SIZES: RangeInclusive<usize> = 17..=MIN_SIZE;
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Job {
+    #[schemars(title = "TrafficJob")]
+    Traffic(TrafficJob),
+    #[schemars(title = "ForwardJob")]
+    Forward(ForwardJob),
+    #[schemars(title = "CompareClocksJob")]
+    CompareClocks(CompareClocksJob),
+    #[schemars(title = "ResolveJob")]
+    Resolve(ResolveJob),
+    #[schemars(title = "InspectJob")]
+    Inspect(InspectJob),
+}
+
+/// Sends, receives, or both.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Job {
+pub struct TrafficJob {
+    /// All run at the same time, each on cores of its own.
+    pub directions: Vec<Direction>,
+    /// A port that sends back all that it receives, on the first direction's core.
+    pub reflect_port: Option<usize>,
+}
+
+/// Traffic from one port to another. Either end may be another job's, or nobody's.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Direction {
     pub send: Option<SendJob>,
     pub receive: Option<ReceiveJob>,
-    /// The other direction, at the same time and on cores of its own.
-    pub send_back: Option<SendJob>,
-    pub receive_back: Option<ReceiveJob>,
-    /// Beside the others, it shares their core and ends with them.
-    pub forward: Option<ForwardJob>,
-    /// In place of the others: for how long to compare the open ports' clocks and the system's.
-    pub compare_clocks_ns: Option<Time>,
-    /// In place of the others.
-    pub resolve: Option<ResolveJob>,
-    /// In place of the others: what a capture holds.
-    pub inspect: Option<Playlist>,
+}
+
+/// Compares the open ports' clocks, and the system's, with the cycle counter.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CompareClocksJob {
+    pub duration_ns: Time,
+}
+
+/// Finds out what a capture holds.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InspectJob {
+    pub playlist: Playlist,
 }
 
 /// Ends at whichever comes first. With neither, only `stop` ends it.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
     pub count: Option<u64>,
@@ -48,7 +85,8 @@ impl Limit {
     }
 }
 
-#[derive(Debug, Deserialize)]
+/// What one port sends.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SendJob {
     pub port: usize,
@@ -58,8 +96,12 @@ pub struct SendJob {
     /// The core of each queue after the first. Every queue sends an equal part of each flow.
     #[serde(default)]
     pub more_cpus: Vec<Option<usize>>,
-    /// The first queue's. The others count on from it.
+    /// Marks the first queue's packets. Each further queue has the next number.
     pub tag: u16,
+    /// The number of each queue's first packet. A sender whose receiver has outlived an earlier
+    /// one with this tag goes on from that one's last number.
+    #[serde(default)]
+    pub first_sequence: u64,
     pub seed: u64,
     pub flows: Vec<FlowJob>,
     pub script: Option<ScriptJob>,
@@ -71,7 +113,7 @@ pub struct SendJob {
     pub load: Option<Load>,
     pub limit: Limit,
     pub warm_up_ns: Time,
-    pub method: Method,
+    pub method: RateMethod,
     pub long_delay: Option<LongDelay>,
     /// Measures how far the actual gaps are from a random pattern's.
     #[serde(default)]
@@ -86,14 +128,14 @@ pub struct SendJob {
     pub record: Option<PathBuf>,
     /// Where to write the stalls and late frames.
     pub log: Option<PathBuf>,
-    /// For ports that were opened for hardware stamps, with a receiver in the same job.
+    /// For ports that were opened for hardware timestamps, with a receiver in the same job.
     pub probes: Option<ProbesJob>,
 }
 
 impl SendJob {
     /// Whether each frame has a time of its own.
     pub fn keeps_times(&self) -> bool {
-        self.load.is_some() && !matches!(self.method, Method::Hardware)
+        self.load.is_some() && !matches!(self.method, RateMethod::Hardware)
     }
 
     pub fn queues(&self) -> usize {
@@ -101,43 +143,44 @@ impl SendJob {
     }
 }
 
-/// Which frames the NICs are to stamp.
-#[derive(Debug, Deserialize)]
+/// Which frames the NICs are to timestamp.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ProbesJob {
     /// One frame, drawn at random, of every so many.
     pub every: NonZeroU64,
-    /// None where the receiving NIC stamps any frame.
+    /// None where the receiving NIC timestamps any frame.
     pub form: Option<PtpForm>,
-    /// Where to write each one's outcome and stamps.
+    /// Where to write each one's outcome and timestamps.
     pub path: Option<PathBuf>,
 }
 
 /// How to keep to the load. `catch_up` is the share of a gap that a delay may take from it.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(tag = "name", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Method {
+pub enum RateMethod {
+    /// The sender waits for each frame's time.
     Software {
         catch_up: f64,
         /// Frames whose time has passed may go to the port together.
         batches: bool,
     },
-    CrcGap(FillerJob),
+    /// Fillers keep the wire full, so that its bytes time the frames.
+    CrcGap {
+        kind: FillerKind,
+        /// The shortest filler's size, with the FCS.
+        shortest: usize,
+    },
+    /// The NIC's rate limiter spaces the frames.
     Hardware,
+    /// The port gets each frame early, with the time at which to send it.
     LaunchTime {
         catch_up: f64,
     },
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct FillerJob {
-    pub kind: FillerKind,
-    /// A size, with the FCS.
-    pub shortest: usize,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// Why the far end drops a filler.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FillerKind {
     BadFcs,
@@ -145,11 +188,13 @@ pub enum FillerKind {
     ForeignMac,
 }
 
-#[derive(Debug, Deserialize)]
+/// The frames of one flow.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FlowJob {
-    /// The start of each frame, with zeros for the probe. All that follows is zeros.
+    /// The start of each frame in hex, with zeros for the probe. All that follows is zeros.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub template: Vec<u8>,
     pub probe_at: Option<usize>,
     /// With the FCS.
@@ -163,21 +208,21 @@ pub struct FlowJob {
     pub load: Option<Load>,
 }
 
-/// So many numbers: those in the `list`, or else from `first` on, a `step` apart.
-#[derive(Debug, Deserialize)]
+/// A set of `count` numbers: the `listed` ones, or else `first`, `first + step` and so on.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Values {
     pub first: u64,
     pub count: u64,
     pub step: u64,
     #[serde(default)]
-    pub list: Vec<u64>,
-    /// Names the random numbers by which they are drawn. None takes them in turn.
+    pub listed: Vec<u64>,
+    /// Selects the random sequence by which they are drawn. None takes them in turn.
     pub stream: Option<u64>,
 }
 
-/// So many `bits`, above the lowest `shift` of a big-endian number of `width` bytes.
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+/// A field of `bits` bits, above the lowest `shift` bits of a big-endian number of `width` bytes.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Place {
     pub offset: usize,
@@ -186,23 +231,24 @@ pub struct Place {
     pub bits: u8,
 }
 
-#[derive(Debug, Deserialize)]
+/// A header field whose value varies.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FieldJob {
     pub place: Place,
     pub values: Values,
 }
 
-/// Two bytes at `offset` that count the frame's bytes `from` there on.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// Two bytes at `offset` that hold the number of bytes from `start` to the frame's end.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LengthJob {
     pub offset: usize,
-    pub from: usize,
+    pub start: usize,
 }
 
 /// An Internet checksum at `offset`, from `start` up to the `end` of an IPv4 header or of the frame.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChecksumJob {
     pub offset: usize,
@@ -212,7 +258,7 @@ pub struct ChecksumJob {
 }
 
 /// The two IP addresses lie from `start` up to `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PseudoHeader {
     pub start: usize,
@@ -220,7 +266,8 @@ pub struct PseudoHeader {
     pub protocol: u8,
 }
 
-#[derive(Debug, Deserialize)]
+/// A Lua script that changes each frame.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ScriptJob {
     pub name: String,
@@ -230,7 +277,8 @@ pub struct ScriptJob {
     pub flows: Vec<ScriptedFlow>,
 }
 
-#[derive(Debug, Deserialize)]
+/// What a script knows about a flow.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ScriptedFlow {
     pub name: String,
@@ -240,7 +288,7 @@ pub struct ScriptedFlow {
 }
 
 /// The frames of a capture that are of this interface, if one is named, and not over `largest`.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Playlist {
     pub path: PathBuf,
@@ -249,7 +297,8 @@ pub struct Playlist {
     pub largest: usize,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// Sends the frames of a capture.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReplayJob {
     pub playlist: Playlist,
@@ -257,11 +306,12 @@ pub struct ReplayJob {
     pub loops: Option<u64>,
     /// Scales the capture's own times. None: the job's load gives them.
     pub speed: Option<f64>,
-    pub to_mac: Option<[u8; 6]>,
-    pub from_mac: Option<[u8; 6]>,
+    pub to_mac: Option<Mac>,
+    pub from_mac: Option<Mac>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// IP addresses, with both ends included.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddressRange {
     pub first: IpAddr,
@@ -269,26 +319,30 @@ pub struct AddressRange {
 }
 
 /// Finds MAC addresses by ARP or neighbour discovery.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResolveJob {
     pub port: usize,
     pub questions: Vec<Question>,
+    /// Our own addresses, for which it answers meanwhile.
     pub answer: Vec<AddressRange>,
-    pub patience_ns: Time,
+    pub timeout_ns: Time,
 }
 
-#[derive(Debug, Deserialize)]
+/// Asks for the MAC of `target`, in the name of `source`.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
-    pub from: IpAddr,
-    pub to: IpAddr,
-    /// VLAN tags, as they lie in a frame.
+    pub source: IpAddr,
+    pub target: IpAddr,
+    /// VLAN tags, in hex as they lie in a frame.
     #[serde(with = "hex")]
+    #[schemars(with = "String")]
     pub tags: Vec<u8>,
 }
 
-#[derive(Debug, Deserialize)]
+/// What one port receives.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiveJob {
     pub port: usize,
@@ -308,25 +362,30 @@ pub struct ReceiveJob {
     pub quiet_ns: Option<Time>,
     /// In its place, while none of the sender's packets has come.
     pub first_quiet_ns: Option<Time>,
-    /// Another engine sends, and the `drain` command will say when it has ended.
+    /// Other jobs send, here or on another engine. `drain` will say when they have ended.
     #[serde(default)]
     pub awaits_drain: bool,
     /// Where to write its stalls, if this job has no sender with a log.
     pub log: Option<PathBuf>,
 }
 
-#[derive(Debug, Deserialize)]
+/// What a receiver does with frames.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(tag = "what", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Keep {
     /// Accounts for the probes with this tag, and stores their times if there is a path.
+    #[schemars(title = "KeepTrial")]
     Trial { tag: u16, queues: Option<u8>, flows: Option<u16>, samples: Option<PathBuf> },
     /// Stores the arrival of each UDP packet to this port, from a generator that has no probe.
+    #[schemars(title = "KeepArrivals")]
     Arrivals { udp_port: u16, samples: Option<PathBuf> },
     /// Stores every frame, cut to `snap` bytes.
+    #[schemars(title = "KeepFrames")]
     Frames { path: PathBuf, snap: usize },
 }
 
-#[derive(Debug, Deserialize)]
+/// Forwards frames unchanged, as a reference device.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ForwardJob {
     /// Two forward to each other, and one reflects.
