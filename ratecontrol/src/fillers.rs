@@ -3,7 +3,7 @@
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::WIRE_OVERHEAD;
 
-use crate::{Source, Timetable, Turn};
+use crate::{FrameSource, ScheduledFrame, Timetable};
 
 const OVERHEAD: i64 = WIRE_OVERHEAD as i64;
 /// A standard frame, which every receiver takes.
@@ -13,7 +13,7 @@ const LONGEST_FILLER: i64 = 1_518 + OVERHEAD;
 pub enum Piece {
     /// Of this size, with its FCS.
     Filler(usize),
-    Frame(Turn),
+    Frame(ScheduledFrame),
 }
 
 /// Every gap comes from a frame's absolute target, so no rounding can accumulate.
@@ -28,7 +28,7 @@ pub struct FillerPlanner<'a, S> {
     pub misplaced: u64,
 }
 
-impl<'a, S: Source> FillerPlanner<'a, S> {
+impl<'a, S: FrameSource> FillerPlanner<'a, S> {
     /// The shortest filler is at most 64 bytes, with its FCS.
     pub fn new(timetable: Timetable<'a, S>, link_bps: u64, shortest_filler: usize) -> Self {
         let mut planner = FillerPlanner {
@@ -44,7 +44,7 @@ impl<'a, S: Source> FillerPlanner<'a, S> {
     }
 
     #[inline]
-    pub fn upcoming_frame(&self) -> Option<Turn> {
+    pub fn upcoming_frame(&self) -> Option<ScheduledFrame> {
         self.timetable.upcoming()
     }
 
@@ -52,12 +52,20 @@ impl<'a, S: Source> FillerPlanner<'a, S> {
     pub fn forecast(mut self) -> f64 {
         const ENOUGH: u32 = 200_000;
         let mut frames = 0;
-        while let Some(turn) = self.upcoming_frame().filter(|_| frames < ENOUGH) {
+        while let Some(next) = self.upcoming_frame().filter(|_| frames < ENOUGH) {
             self.position = self.position.max(self.upcoming_start);
             self.next();
-            frames += u32::from(!turn.warm_up);
+            frames += u32::from(!next.warm_up);
         }
         self.misplaced as f64 / f64::from(frames.max(1))
+    }
+
+    /// As `Timetable::change_rates`, from the end of the pieces so far.
+    pub fn change_rates(&mut self, rates_pps: &[f64]) -> Option<(Time, u64)> {
+        let now = Time::from_ticks(8 * self.wire_position(), self.link_bps);
+        let changed = self.timetable.change_rates(&[], now, rates_pps)?;
+        self.aim_at_upcoming();
+        Some(changed)
     }
 
     /// The wire bytes of all pieces so far.
@@ -72,11 +80,11 @@ impl<'a, S: Source> FillerPlanner<'a, S> {
     }
 
     #[inline]
-    fn start_for(&mut self, turn: Turn) -> i64 {
+    fn start_for(&mut self, next: ScheduledFrame) -> i64 {
         // The idle time in half bytes, which is enough to round both ways exactly.
         const HALF_BYTE: i64 = 4_000_000_000;
         let so_far = Time::from_nanos(2 * HALF_BYTE) * self.position as u64;
-        let ahead = turn.departure.at * self.link_bps - so_far;
+        let ahead = next.departure.at * self.link_bps - so_far;
         let halves = match ahead.checked_nanos() {
             Some(nanos) => nanos.div_euclid(HALF_BYTE),
             None => ahead.steps_of(Time::from_nanos(HALF_BYTE)),
@@ -84,12 +92,12 @@ impl<'a, S: Source> FillerPlanner<'a, S> {
         let nearest = (halves + 1) >> 1;
         let idle =
             if halves >= self.shortest_filler { nearest.max(self.shortest_filler) } else { 0 };
-        self.misplaced += u64::from(((idle - nearest).abs() > 1) & !turn.warm_up);
+        self.misplaced += u64::from(((idle - nearest).abs() > 1) & !next.warm_up);
         self.position + idle
     }
 }
 
-impl<S: Source> Iterator for FillerPlanner<'_, S> {
+impl<S: FrameSource> Iterator for FillerPlanner<'_, S> {
     type Item = Piece;
 
     #[inline]
@@ -105,10 +113,10 @@ impl<S: Source> Iterator for FillerPlanner<'_, S> {
             self.position += bytes;
             return Some(Piece::Filler((bytes - OVERHEAD) as usize));
         }
-        let turn = self.timetable.next()?;
-        self.position += i64::from(turn.frame.size) + OVERHEAD;
+        let next = self.timetable.next()?;
+        self.position += i64::from(next.frame.size) + OVERHEAD;
         self.aim_at_upcoming();
-        Some(Piece::Frame(turn))
+        Some(Piece::Frame(next))
     }
 }
 
@@ -171,7 +179,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::timetable::tests::Sized;
+    use crate::timetable::tests::OneFlow;
     use crate::{Load, Pattern, WireTimes};
 
     fn any_pattern() -> impl Strategy<Value = Pattern> {
@@ -208,7 +216,7 @@ mod tests {
             let size = sizes.iter().map(|&size| usize::from(size)).sum::<usize>() / sizes.len();
             let rate_pps = load * 1e9 / (byte_ns * (size + 20) as f64);
             let wire_time = gaplab_timestamping::ethernet::wire_time(size, link_bps);
-            let mut source = Sized::new(&Load { pattern, rate_pps, seed }, wire_time, &sizes);
+            let mut source = OneFlow::new(&Load { pattern, rate_pps, seed }, wire_time, &sizes);
             let wire = WireTimes::new(Some(link_bps));
             let timetable = Timetable::new(&mut source, wire, Time::ZERO, 2_000, Time::NEVER);
             let (mut position, mut last_end, filler) = (0.0, 0.0, (shortest + 20) as f64);
@@ -218,11 +226,11 @@ mod tests {
                         prop_assert!((shortest..=1_518).contains(&bytes));
                         position += (bytes + 20) as f64;
                     }
-                    Piece::Frame(turn) => {
-                        let target = turn.departure.at.nanos_f64() / byte_ns;
+                    Piece::Frame(next) => {
+                        let target = next.departure.at.nanos_f64() / byte_ns;
                         let allowed = if target - last_end >= filler { 0.5 } else { filler / 2.0 };
                         prop_assert!((position - target).abs() <= allowed + 1e-4, "{position} {target}");
-                        position += f64::from(turn.frame.size + 20);
+                        position += f64::from(next.frame.size + 20);
                         last_end = position;
                     }
                 }
@@ -237,14 +245,16 @@ mod tests {
         let mut hand_over = |frames: std::ops::Range<u64>, micros: i64, full: bool| {
             let positions: Vec<_> = frames.map(|frame| 1_250 * (frame + 1)).collect();
             backlog.handed_over(&positions, Time::from_micros(micros));
-            full.then(|| backlog.found_full(Time::from_micros(micros)));
+            if full {
+                backlog.found_full(Time::from_micros(micros));
+            }
             backlog.dry_spells
         };
         assert_eq!(hand_over(0..100, 0, true), 0);
         // The NIC's clock is slow, so that it is still full long after the plain sum says otherwise.
-        (0..10_000).for_each(|n| {
-            assert_eq!(hand_over(100 + 10 * n..110 + 10 * n, 11 * n as i64, true), 0)
-        });
+        for n in 0..10_000 {
+            assert_eq!(hand_over(100 + 10 * n..110 + 10 * n, 11 * n as i64, true), 0);
+        }
         assert_eq!(hand_over(100_100..100_101, 110_080, false), 0);
         assert_eq!(hand_over(100_101..100_102, 110_100, false), 1);
     }

@@ -5,26 +5,30 @@
 use gaplab_timestamping::Time;
 
 /// A frame's number, and how late it left.
-pub type Point = (u64, Time);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LatenessPoint {
+    pub sequence: u64,
+    pub lateness: Time,
+}
 
 /// The straight stretch since the last point that was given out.
 #[derive(Clone, Copy)]
 struct Stretch {
-    from: Point,
-    latest: Point,
+    from: LatenessPoint,
+    latest: LatenessPoint,
     /// The slopes, in ns for each frame, that pass near all frames of the stretch.
     slopes: (f64, f64),
 }
 
 impl Stretch {
-    fn at(point: Point) -> Stretch {
+    fn at(point: LatenessPoint) -> Stretch {
         Stretch { from: point, latest: point, slopes: (f64::NEG_INFINITY, f64::INFINITY) }
     }
 
     /// None if the line to `point` would pass further than `tolerance` from an earlier frame.
-    fn extended(self, point: Point, tolerance: Time) -> Option<Stretch> {
-        let frames = (point.0 - self.from.0) as f64;
-        let slope = (point.1 - self.from.1).nanos_f64() / frames;
+    fn extended(self, point: LatenessPoint, tolerance: Time) -> Option<Stretch> {
+        let frames = (point.sequence - self.from.sequence) as f64;
+        let slope = (point.lateness - self.from.lateness).nanos_f64() / frames;
         let (play, (least, most)) = (tolerance.nanos_f64() / frames, self.slopes);
         let slopes = (least.max(slope - play), most.min(slope + play));
         (least..=most).contains(&slope).then_some(Stretch { latest: point, slopes, ..self })
@@ -49,22 +53,23 @@ impl LatenessCurve {
     #[cold]
     pub fn add(
         &mut self,
-        point: Point,
+        point: LatenessPoint,
         before: Time,
         threshold: Time,
-        mut give: impl FnMut(Point),
+        mut give: impl FnMut(LatenessPoint),
     ) {
-        let ((sequence, lateness), tolerance) = (point, threshold / 4);
+        let tolerance = threshold / 4;
         let Some(stretch) = self.stretch else {
-            if let Some(previous) = sequence.checked_sub(1) {
-                give((previous, if before > threshold { before } else { Time::ZERO }));
+            if let Some(previous) = point.sequence.checked_sub(1) {
+                let lateness = if before > threshold { before } else { Time::ZERO };
+                give(LatenessPoint { sequence: previous, lateness });
             }
             give(point);
             self.stretch = Some(Stretch::at(point));
             return;
         };
-        let has_ended = lateness <= tolerance;
-        let point = if has_ended { (sequence, Time::ZERO) } else { point };
+        let has_ended = point.lateness <= tolerance;
+        let point = if has_ended { LatenessPoint { lateness: Time::ZERO, ..point } } else { point };
         self.stretch = stretch.extended(point, tolerance).or_else(|| {
             give(stretch.latest);
             Stretch::at(stretch.latest).extended(point, tolerance)
@@ -75,7 +80,7 @@ impl LatenessCurve {
     }
 
     /// Gives the last point of an episode that is still going on.
-    pub fn finish(&mut self, mut give: impl FnMut(Point)) {
+    pub fn finish(&mut self, mut give: impl FnMut(LatenessPoint)) {
         if let Some(stretch) = self.stretch.take().filter(|last| last.latest != last.from) {
             give(stretch.latest);
         }
@@ -90,10 +95,10 @@ mod tests {
         let (mut curve, mut points) = (LatenessCurve::default(), Vec::new());
         let (threshold, mut before) = (Time::from_micros(4), Time::ZERO);
         let mut give =
-            |(sequence, lateness): Point| points.push((sequence, lateness.nanos() / 1000));
+            |LatenessPoint { sequence, lateness }| points.push((sequence, lateness.nanos() / 1000));
         for (sequence, lateness) in (0..).zip(lateness_us.into_iter().map(Time::from_micros)) {
             if curve.concerns(lateness, threshold) {
-                curve.add((sequence, lateness), before, threshold, &mut give);
+                curve.add(LatenessPoint { sequence, lateness }, before, threshold, &mut give);
             }
             before = lateness;
         }

@@ -13,12 +13,12 @@ mod self_similar;
 mod timetable;
 
 pub use fillers::{FillerPlanner, Piece, WireBacklog};
-pub use lateness::LatenessCurve;
+pub use lateness::{LatenessCurve, LatenessPoint};
 pub use limiter::{LimiterError, RateFactor};
-pub use merge::{Lane, MAX_FLOWS, Merge};
+pub use merge::{MAX_FLOWS, Merge, QueueShare};
 pub use offered::{BurstGaps, GapDistance};
 pub use pacer::{LongDelay, Pacer, Punctuality};
 pub use pattern::Pattern;
 pub use phase::quietest_phase;
-pub use schedule::{Departure, Intention, Load, LoadError, Schedule};
-pub use timetable::{Source, Ticket, Timetable, Turn, WireTimes};
+pub use schedule::{Departure, Intention, Load, LoadError, Schedule, mean_gap};
+pub use timetable::{FrameRef, FrameSource, ScheduledFrame, Timetable, WireTimes};

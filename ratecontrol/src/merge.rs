@@ -1,29 +1,34 @@
 //! Several flows' patterns as one series of departures, in order of time.
 
+use std::sync::Arc;
+
 use gaplab_timestamping::Time;
 
 use crate::pattern::Gaps;
-use crate::{Load, LoadError};
+use crate::schedule::mean_gap;
+use crate::{Load, LoadError, Pattern};
 
 const FLOW_BITS: u32 = 11;
 pub const MAX_FLOWS: usize = 1 << FLOW_BITS;
 
 /// One of several queues, which each send an equal part of every flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lane {
+pub struct QueueShare {
     pub index: usize,
-    pub of: usize,
+    /// How many queues there are.
+    pub count: usize,
 }
 
-impl Lane {
-    pub const ONLY: Lane = Lane { index: 0, of: 1 };
+impl QueueShare {
+    pub const ONLY: QueueShare = QueueShare { index: 0, count: 1 };
 
-    /// This lane's part of so many frames.
-    pub fn part_of(self, count: u64) -> u64 {
-        count / self.of as u64 + u64::from((self.index as u64) < count % self.of as u64)
+    /// This queue's part of so many frames.
+    pub fn part_of(self, frames: u64) -> u64 {
+        let queues = self.count as u64;
+        frames / queues + u64::from((self.index as u64) < frames % queues)
     }
 
-    /// A number of this lane's own, which for the first is `number` itself.
+    /// A different number for each queue. The first keeps `number` itself.
     pub fn vary(self, number: u64) -> u64 {
         number.wrapping_add(self.index as u64 * 0x9E_3779_B97F)
     }
@@ -45,6 +50,9 @@ pub struct Merge {
     /// The key of each flow's departure after next, so that no match waits for a gap to be drawn.
     later: Vec<u64>,
     origin: Time,
+    /// Each flow's pattern and mean wire time, for when its rate changes.
+    patterns: Arc<[(Pattern, Time)]>,
+    share: QueueShare,
 }
 
 /// Keys count nanoseconds from the origin, up to here, which is 52 days.
@@ -62,25 +70,69 @@ fn in_order(a: u64, b: u64) -> (u64, u64) {
 }
 
 impl Merge {
-    /// Each flow comes with its frames' mean wire time. The flows and lanes start in turn, spread
+    /// Each flow comes with its frames' mean wire time. The flows and queues start in turn, spread
     /// over a mean gap, so that equal CBR flows make one CBR.
-    pub fn new(loads: &[(&Load, Time)], lane: Lane) -> Result<Merge, LoadError> {
+    pub fn new(loads: &[(&Load, Time)], share: QueueShare) -> Result<Merge, LoadError> {
         let count = loads.len();
         if !(1..=MAX_FLOWS).contains(&count) {
             return Err(LoadError::Flows);
         }
         let flow = |(place, &(load, wire_time)): (usize, &(&Load, Time))| {
-            let mean = load.mean_gap()? * lane.of as u64;
-            let gaps = Gaps::new(&load.pattern, mean, wire_time, lane.vary(load.seed));
-            let wanted = mean * (lane.index * count + place) as u64 / (lane.of * count) as u64;
+            let mean = mean_gap(load.rate_pps)? * share.count as u64;
+            let gaps = Gaps::new(&load.pattern, mean, wire_time, share.vary(load.seed));
+            let wanted = mean * (share.index * count + place) as u64 / (share.count * count) as u64;
             let mut gaps = gaps.ok_or(LoadError::Pattern)?;
             Ok(Flow { wanted: [wanted, wanted + gaps.next()], gaps })
         };
         let flows = loads.iter().enumerate().map(flow).collect::<Result<_, _>>()?;
-        let mut merge =
-            Merge { flows, tree: vec![0; count], later: Vec::new(), origin: Time::ZERO };
+        let patterns = loads.iter().map(|&(load, wire_time)| (load.pattern.clone(), wire_time));
+        let mut merge = Merge {
+            flows,
+            tree: vec![0; count],
+            later: Vec::new(),
+            origin: Time::ZERO,
+            patterns: patterns.collect(),
+            share,
+        };
         merge.start_from_earliest();
         Ok(merge)
+    }
+
+    /// Takes back the `unsent` departures, each with its flow, and gives each flow its new rate
+    /// `from` a time on. A flow whose rate stays keeps all its times.
+    pub fn change_rates(
+        &mut self,
+        unsent: &[(Time, usize)],
+        from: Time,
+        rates_pps: &[f64],
+    ) -> Result<(), LoadError> {
+        let mut times_of = vec![Vec::new(); self.flows.len()];
+        for &(at, flow) in unsent {
+            times_of[flow].push(at);
+        }
+        for (place, mut times) in times_of.into_iter().enumerate() {
+            let flow = &mut self.flows[place];
+            times.extend(flow.wanted);
+            // A frame that queued for the wire may have been put behind the time of its successor.
+            for later in (1..times.len()).rev() {
+                times[later - 1] = times[later - 1].min(times[later]);
+            }
+            let mean = mean_gap(rates_pps[place])? * self.share.count as u64;
+            if mean == flow.gaps.mean() {
+                flow.wanted = [times[0], times[1]];
+                flow.gaps.put_back(times[1..].windows(2).map(|pair| pair[1] - pair[0]));
+                continue;
+            }
+            // What is left of the present gap stretches with the rate.
+            let stretch = mean.nanos_f64() / flow.gaps.mean().nanos_f64();
+            let left = (times[0] - from).max(Time::ZERO);
+            let next = from + Time::from_nanos_f64(left.nanos_f64() * stretch);
+            let (pattern, wire_time) = &self.patterns[place];
+            flow.gaps = flow.gaps.with_mean(pattern, mean, *wire_time).ok_or(LoadError::Pattern)?;
+            flow.wanted = [next, next + flow.gaps.next()];
+        }
+        self.start_from_earliest();
+        Ok(())
     }
 
     #[cold]
@@ -139,17 +191,17 @@ mod tests {
     use super::*;
     use crate::{Pattern, Schedule};
 
-    fn merge(loads: &[Load], lane: Lane) -> Merge {
-        Merge::new(&Vec::from_iter(loads.iter().map(|load| (load, Time::ZERO))), lane).unwrap()
+    fn merge(loads: &[Load], share: QueueShare) -> Merge {
+        Merge::new(&Vec::from_iter(loads.iter().map(|load| (load, Time::ZERO))), share).unwrap()
     }
 
     #[test]
-    fn equal_cbr_flows_on_two_lanes_make_one_cbr() {
+    fn equal_cbr_flows_on_two_queues_make_one_cbr() {
         let loads = vec![Load { pattern: Pattern::Cbr, rate_pps: 1e6, seed: 0 }; 5];
         let mut times = Vec::new();
         for index in 0..2 {
-            let mut lane = merge(&loads, Lane { index, of: 2 });
-            times.extend((0..50).map(|_| lane.advance().0.nanos()));
+            let mut queue = merge(&loads, QueueShare { index, count: 2 });
+            times.extend((0..50).map(|_| queue.advance().0.nanos()));
         }
         times.sort();
         assert_eq!(times, Vec::from_iter((0..100).map(|n| 200 * n)));
@@ -158,8 +210,31 @@ mod tests {
     #[test]
     fn the_order_holds_past_the_horizon() {
         let loads = vec![Load { pattern: Pattern::Cbr, rate_pps: 1e-3, seed: 0 }; 3];
-        let mut all = merge(&loads, Lane::ONLY);
-        assert!((0..90_000).all(|n| all.advance().1 == n % 3));
+        let mut all = merge(&loads, QueueShare::ONLY);
+        for number in 0..90_000 {
+            let (_, flow) = all.advance();
+            assert_eq!(flow, number % 3);
+        }
+    }
+
+    #[test]
+    fn a_new_rate_for_one_flow_leaves_the_times_of_another() {
+        let loads = [Pattern::Burst { frames: 3 }, Pattern::Poisson].map(|pattern| Load {
+            pattern,
+            rate_pps: 1e6,
+            seed: 1,
+        });
+        let times_of_first = |merge: &mut Merge| {
+            let departures = std::iter::repeat_with(|| merge.advance());
+            Vec::from_iter(departures.filter(|&(_, flow)| flow == 0).take(50))
+        };
+        let mut changed = merge(&loads, QueueShare::ONLY);
+        for rate_pps in [3e6, 2e5, 4e6] {
+            let unsent: Vec<_> = (0..11).map(|_| changed.advance()).collect();
+            changed.change_rates(&unsent, Time::ZERO, &[1e6, rate_pps]).unwrap();
+        }
+        let mut unchanged = merge(&loads, QueueShare::ONLY);
+        assert_eq!(times_of_first(&mut changed), times_of_first(&mut unchanged));
     }
 
     proptest! {
@@ -173,7 +248,7 @@ mod tests {
             let loads: Vec<_> = (0..).zip(&rates).map(load).collect();
             let mut alone: Vec<_> =
                 loads.iter().map(|load| (Schedule::new(load, Time::ZERO).unwrap(), None)).collect();
-            let (mut all, mut last) = (merge(&loads, Lane::ONLY), 0);
+            let (mut all, mut last) = (merge(&loads, QueueShare::ONLY), 0);
             for _ in 0..1_000 {
                 let (at, flow) = all.advance();
                 let (schedule, start) = &mut alone[flow];

@@ -2,7 +2,7 @@
 
 use gaplab_timestamping::Time;
 use schemars::JsonSchema;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 /// Each doubling of a gap has 2⁷ bins, so that none is wider than 0.8 %.
 const BIN_BITS: u32 = 7;
@@ -61,12 +61,6 @@ impl GapDistance {
             *ours += theirs;
         }
         GapDistance { gaps: self.gaps + other.gaps, ..self }
-    }
-}
-
-impl Serialize for GapDistance {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.distance().serialize(serializer)
     }
 }
 

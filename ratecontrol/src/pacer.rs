@@ -76,9 +76,15 @@ pub struct Punctuality {
     pub max_lateness_ns: Time,
     /// Gaps that were shortened to pay off a delay.
     pub caught_up: u64,
-    /// When the first frame and the last were due, and when they left.
+    /// The first frame and the last.
     #[serde(skip)]
-    ends: Option<[(Time, Time); 2]>,
+    ends: Option<[Sent; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Sent {
+    due: Time,
+    actual: Time,
 }
 
 impl Punctuality {
@@ -86,13 +92,14 @@ impl Punctuality {
     pub fn add(&mut self, due: Time, actual: Time, late_frames: u64) {
         self.late += late_frames;
         self.max_lateness_ns = self.max_lateness_ns.max(actual - due);
-        let [first, last] = self.ends.get_or_insert([(due, actual); 2]);
-        (*last, self.intended_ns) = ((due, actual), due - first.0);
+        let [first, last] = self.ends.get_or_insert([Sent { due, actual }; 2]);
+        *last = Sent { due, actual };
+        self.intended_ns = due - first.due;
     }
 
     /// From the first departure to the last, as they happened.
     pub fn elapsed(&self) -> Time {
-        self.ends.map_or(Time::ZERO, |[first, last]| last.1 - first.1)
+        self.ends.map_or(Time::ZERO, |[first, last]| last.actual - first.actual)
     }
 
     /// For two senders that shared one schedule.
@@ -100,7 +107,7 @@ impl Punctuality {
         let both = self.ends.zip(other.ends).map(|([a, b], [c, d])| [a.min(c), b.max(d)]);
         let ends = both.or(self.ends).or(other.ends);
         Punctuality {
-            intended_ns: ends.map_or(Time::ZERO, |[first, last]| last.0 - first.0),
+            intended_ns: ends.map_or(Time::ZERO, |[first, last]| last.due - first.due),
             late: self.late + other.late,
             max_lateness_ns: self.max_lateness_ns.max(other.max_lateness_ns),
             caught_up: self.caught_up + other.caught_up,

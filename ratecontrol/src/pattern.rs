@@ -1,5 +1,6 @@
 //! Patterns: the times between intended departures. Each has the asked mean, whatever its shape.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use gaplab_timestamping::Time;
@@ -65,16 +66,35 @@ impl Pattern {
 #[derive(Clone)]
 enum State {
     Even,
-    Exponential { least: f64 },
-    Burst { frames: u64, sent: u64 },
-    OnOff { on: Time, off: Time, spacing: Time, phase: Time },
+    Exponential {
+        least: f64,
+    },
+    Burst {
+        frames: u64,
+        sent: u64,
+    },
+    OnOff {
+        on: Time,
+        off: Time,
+        spacing: Time,
+        phase: Time,
+    },
     Uniform(f64),
     Normal(f64),
     Gamma(Gamma<f64>),
     Weibull(Weibull<f64>),
     Pareto(Pareto<f64>),
     SelfSimilar(Sources),
-    Listed { gaps: Arc<[f64]>, scale: f64, next: usize },
+    Listed {
+        gaps: Arc<[f64]>,
+        scale: f64,
+        next: usize,
+    },
+    /// Gaps that were drawn but not used. They come again, before the pattern goes on.
+    PutBack {
+        gaps: VecDeque<Time>,
+        then: Box<State>,
+    },
 }
 
 /// An endless, repeatable series of gaps.
@@ -118,11 +138,39 @@ impl Gaps {
             }
             Pattern::Gaps { ref gaps } => {
                 let scale = nanos * gaps.len() as f64 / gaps.iter().sum::<f64>();
-                let usable = scale.is_finite() && gaps.iter().all(|&gap| gap >= 0.0);
-                usable.then(|| State::Listed { gaps: Arc::clone(gaps), scale, next: 0 })?
+                if !scale.is_finite() || gaps.iter().any(|&gap| gap < 0.0) {
+                    return None;
+                }
+                State::Listed { gaps: Arc::clone(gaps), scale, next: 0 }
             }
         };
         Some(Gaps { state, mean, mean_ns: nanos, random })
+    }
+
+    pub(crate) fn mean(&self) -> Time {
+        self.mean
+    }
+
+    /// The same pattern with another mean, and random numbers that follow from these.
+    pub(crate) fn with_mean(
+        &mut self,
+        pattern: &Pattern,
+        mean: Time,
+        wire_time: Time,
+    ) -> Option<Gaps> {
+        Gaps::new(pattern, mean, wire_time, self.random.random())
+    }
+
+    /// Makes these the next gaps.
+    pub(crate) fn put_back(&mut self, unused: impl Iterator<Item = Time>) {
+        let mut gaps = VecDeque::from_iter(unused);
+        self.state = match std::mem::replace(&mut self.state, State::Even) {
+            State::PutBack { gaps: later, then } => {
+                gaps.extend(later);
+                State::PutBack { gaps, then }
+            }
+            state => State::PutBack { gaps, then: Box::new(state) },
+        };
     }
 
     /// The two usual patterns cost no call.
@@ -152,6 +200,15 @@ impl Gaps {
                 let ended = (*phase + *spacing + Time::from_picos(1)).steps_of(*on) as u64;
                 *phase = *phase + *spacing - *on * ended;
                 return *spacing + *off * ended;
+            }
+            State::PutBack { gaps, then } => {
+                return match gaps.pop_front() {
+                    Some(gap) => gap,
+                    None => {
+                        self.state = std::mem::replace(then, State::Even);
+                        self.next()
+                    }
+                };
             }
             State::SelfSimilar(sources) => return sources.next_gap(random),
             State::Uniform(spread) => mean * (1.0 + *spread * random.random_range(-1.0..1.0)),

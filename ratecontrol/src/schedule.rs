@@ -26,11 +26,12 @@ pub enum LoadError {
     Flows,
 }
 
-impl Load {
-    pub(crate) fn mean_gap(&self) -> Result<Time, LoadError> {
-        let gap = || Time::from_nanos_f64(1e9 / self.rate_pps);
-        RATES.contains(&self.rate_pps).then(gap).ok_or(LoadError::Rate(self.rate_pps))
+/// Fails for a rate that no schedule can have.
+pub fn mean_gap(rate_pps: f64) -> Result<Time, LoadError> {
+    if !RATES.contains(&rate_pps) {
+        return Err(LoadError::Rate(rate_pps));
     }
+    Ok(Time::from_nanos_f64(1e9 / rate_pps))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +55,7 @@ pub struct Schedule {
 impl Schedule {
     /// Frames that would overlap queue, each taking `wire_time`.
     pub fn new(load: &Load, wire_time: Time) -> Result<Schedule, LoadError> {
-        let mean_gap = load.mean_gap()?;
+        let mean_gap = mean_gap(load.rate_pps)?;
         Ok(Schedule {
             gaps: Gaps::new(&load.pattern, mean_gap, wire_time, load.seed)
                 .ok_or(LoadError::Pattern)?,
@@ -162,7 +163,9 @@ mod tests {
     #[test]
     fn fractions_of_a_nanosecond_are_carried() {
         let mut schedule = schedule(Pattern::Cbr, 3e6, 0);
-        (0..3_000_000).for_each(|_| _ = schedule.advance());
+        for _ in 0..3_000_000 {
+            schedule.advance();
+        }
         assert!((schedule.upcoming().at - Time::from_seconds(1)).abs() < Time::from_picos(2));
     }
 

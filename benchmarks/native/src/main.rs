@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use gaplab_driver::forward_batch;
 use gaplab_engine::background::Background;
-use gaplab_engine::send::{Seat, Sender};
-use gaplab_engine::signals::Signals;
+use gaplab_engine::state::JobState;
+use gaplab_engine::tx::{Sender, SenderSetup};
+use gaplab_protocol::job::Job;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::tsc::TscClock;
 use plain_nic::{PlainNic, RING, Sending};
-use serde_json::json;
+use serde_json::{from_value, json};
 
 fn main() {
     match std::env::args().nth(1).as_deref() {
@@ -77,7 +78,7 @@ fn fillers() {
         .flat_map(|name| [0.1, 1.0, 7.0, 14.0].map(|mpps| (name, mpps)))
     {
         let load = json!({ "pattern": { "name": pattern }, "rate_pps": mpps * 1e6, "seed": 1 });
-        let job = json!({
+        let send = json!({
             "port": 0, "tag": 1, "warm_up_ns": 0, "late_after_ns": 0, "batch": 128,
             "seed": 1, "mean_size": 64, "load": load,
             "flows": [{
@@ -92,13 +93,15 @@ fn fillers() {
             "limit": { "count": 2_000_000 },
             "method": { "name": "crc-gap", "kind": "bad-fcs", "shortest": 64 },
         });
-        let job = serde_json::from_value(job).unwrap();
+        let job = json!({ "kind": "traffic", "directions": [{ "send": send }] });
+        let (job, send): (Job, _) = (from_value(job).unwrap(), from_value(send).unwrap());
         let round = |_| {
-            let ((_nic, mut port), signals) = (PlainNic::open(Sending::AtOnce), Signals::default());
+            let ((_nic, mut port), state) = (PlainNic::open(Sending::AtOnce), JobState::new(&job));
             let sender =
-                Sender::new(&job, &port.info, &mut *port.tx[0], &signals, Seat::ONLY).unwrap();
+                Sender::new(&send, &port.info, &mut *port.tx[0], &state, SenderSetup::ONLY)
+                    .unwrap();
             let start = Instant::now();
-            let report = sender.run(&clock, &mut Nothing);
+            let report = sender.run(&clock, &mut Nothing).report;
             assert_eq!(report.sent, 2_000_000);
             (report.sent + report.fillers) as f64 / start.elapsed().as_micros() as f64
         };

@@ -1,28 +1,18 @@
-//! The process that sends, receives, captures and forwards. `docs/architecture.md` has its protocol.
+//! The process that sends, receives, captures and forwards. `docs/protocol.md` says how it is driven.
 //!
-//! What is public here is so for the benchmarks.
+//! `control` obeys commands and gives each job its queues and cores. The hot loops are in `tx` and
+//! `rx`. What is public here is so for the benchmarks.
 
-mod accounts;
 pub mod background;
-mod clocks;
-mod cpu;
+mod control;
 mod forward;
 mod frames;
-mod host;
-mod inventory;
-pub mod job;
-mod limiters;
 mod neighbours;
-mod playlist;
-mod protocol;
-mod receive;
-mod record;
-mod run;
-pub mod send;
-mod session;
-pub mod signals;
+mod rx;
 mod spool;
-mod stamps;
-mod workers;
+mod stall_log;
+pub mod state;
+mod timestamps;
+pub mod tx;
 
-pub use session::serve;
+pub use control::serve;

@@ -6,10 +6,14 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => gaplab_engine::serve(),
+        ["--schema"] => {
+            println!("{}", gaplab_protocol::schema::export());
+            Ok(())
+        }
         ["--write-dpdk-shim", path] => write_dpdk_shim(path),
         _ => {
             eprintln!("The `gaplab` command starts this program; you need not.");
-            eprintln!("usage: gaplab-engine [--write-dpdk-shim FILE]");
+            eprintln!("usage: gaplab-engine [--schema | --write-dpdk-shim FILE]");
             return ExitCode::from(2);
         }
     };

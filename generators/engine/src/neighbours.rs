@@ -3,15 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use gaplab_driver::{Result, RxQueue, TxQueue};
+use gaplab_protocol::Mac;
+use gaplab_protocol::job::{AddressRange, Question, ResolveJob};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::checksum::{fold, pseudo_header, sum_of};
 use gaplab_timestamping::clock::Clock;
 
 use crate::frames::SHORTEST;
-use crate::job::{AddressRange, Question, ResolveJob};
-use crate::signals::Signals;
-
-pub type Mac = [u8; 6];
+use crate::state::JobState;
 
 const ARP: [u8; 2] = [0x08, 0x06];
 const IPV6: [u8; 2] = [0x86, 0xDD];
@@ -55,7 +54,9 @@ impl Message<'_> {
             return Some(Message { is_request, tags, mac: field(body, 8)?, from: from?, to: to? });
         }
         // A hop limit of 255 shows that no router has forwarded it.
-        (field(frame, at)? == IPV6 && field(body, 6)? == [ICMPV6, 255]).then_some(())?;
+        if field(frame, at)? != IPV6 || field(body, 6)? != [ICMPV6, 255] {
+            return None;
+        }
         let [source, destination, target] =
             [8, 24, 48].map(|at| field::<16>(body, at).map(IpAddr::from));
         let (is_request, from, to) = match *body.get(40)? {
@@ -144,31 +145,39 @@ impl Neighbour<'_> {
         mut self,
         job: &ResolveJob,
         queues: &mut [Box<dyn RxQueue>],
-        signals: &Signals,
+        state: &JobState,
         clock: &impl Clock,
     ) -> Result<Vec<Option<Mac>>> {
         let mut found = vec![None; job.questions.len()];
-        let (mut ask_at, give_up) = (clock.now(), clock.now() + job.patience_ns);
-        while found.contains(&None) && clock.now() < give_up && !signals.is_stopped() {
+        let (mut ask_at, give_up) = (clock.now(), clock.now() + job.timeout_ns);
+        while found.contains(&None) && clock.now() < give_up && !state.is_stopped() {
             if clock.now() >= ask_at {
                 ask_at += ASK_AGAIN;
-                for (Question { from, to, tags }, _) in
-                    job.questions.iter().zip(&found).filter(|one| one.1.is_none())
+                for (question, _) in
+                    job.questions.iter().zip(&found).filter(|(_, mac)| mac.is_none())
                 {
-                    let request =
-                        Message { is_request: true, tags, mac: self.mac, from: *from, to: *to };
+                    let Question { source, target, tags } = question;
+                    let request = Message {
+                        is_request: true,
+                        tags,
+                        mac: self.mac,
+                        from: *source,
+                        to: *target,
+                    };
                     self.send(&request.write([0; 6]))?;
                 }
             }
             for queue in queues.iter_mut() {
                 for frame in queue.receive(gaplab_driver::MAX_BATCH)? {
                     self.answer(frame.data())?;
-                    let Some(reply) = Message::read(frame.data()).filter(|one| !one.is_request)
+                    let Some(reply) =
+                        Message::read(frame.data()).filter(|message| !message.is_request)
                     else {
                         continue;
                     };
                     for (question, mac) in job.questions.iter().zip(&mut found) {
-                        if question.to == reply.from && vlans(&question.tags).eq(vlans(reply.tags))
+                        if question.target == reply.from
+                            && vlans(&question.tags).eq(vlans(reply.tags))
                         {
                             *mac = Some(reply.mac);
                         }

@@ -141,6 +141,11 @@ impl SendJob {
     pub fn queues(&self) -> usize {
         1 + self.more_cpus.len()
     }
+
+    /// With the standby.
+    pub fn cores(&self) -> usize {
+        self.queues() + usize::from(self.standby_cpu.is_some())
+    }
 }
 
 /// Which frames the NICs are to timestamp.
@@ -174,9 +179,7 @@ pub enum RateMethod {
     /// The NIC's rate limiter spaces the frames.
     Hardware,
     /// The port gets each frame early, with the time at which to send it.
-    LaunchTime {
-        catch_up: f64,
-    },
+    LaunchTime { catch_up: f64 },
 }
 
 /// Why the far end drops a filler.

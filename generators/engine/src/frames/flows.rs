@@ -1,93 +1,89 @@
 //! Makes frames from templates: each flow's sizes and fields, then the script, then the checksums.
 
-use gaplab_driver::{Claimed, Error, MAX_BATCH, PortInfo, Result, refuse};
-use gaplab_ratecontrol::{Lane, Load, Merge, Pattern};
+use gaplab_driver::{Claimed, Context, Error, MAX_BATCH, PortInfo, Result, refuse};
+use gaplab_protocol::job::{ChecksumJob, FieldJob, FlowJob, SendJob};
+use gaplab_ratecontrol::{Load, Merge, Pattern, QueueShare};
+use gaplab_timestamping::Time;
 use gaplab_timestamping::checksum::settle_ipv4;
 use gaplab_timestamping::ethernet::{FCS_LEN, MAX_SIZE, MIN_SIZE};
 use gaplab_timestamping::probe::{self, Contents, Probe, Run};
 
 use super::script::Script;
-use super::{Maker, Rows, SHORTEST, Wish, mean_wire_time};
-use crate::job::{ChecksumJob, FieldJob, FlowJob, SendJob};
+use super::{Generator, Rows, SHORTEST, StagedFrame, checksum, mean_wire_time, values};
 
 const IPV4: std::ops::Range<usize> = 14..34;
 
-impl FlowJob {
-    /// Whether all that it names lies within its template, and that within its frames.
-    fn is_sound(&self) -> bool {
-        let fits = |offset: usize, len: usize| offset.saturating_add(len) <= self.template.len();
-        let field_fits = |FieldJob { place, values }: &FieldJob| {
-            matches!(place.width, 1 | 2 | 4 | 6 | 8)
-                && fits(place.offset, place.width)
-                && values.is_sound()
-        };
-        let checksum_fits = |sum: &ChecksumJob| {
-            (sum.start..sum.end.unwrap_or(self.template.len()).saturating_sub(1))
-                .contains(&sum.offset)
-                && fits(0, sum.end.unwrap_or(0))
-                && sum.pseudo.is_none_or(|ip| ip.start <= ip.end && fits(ip.end, 0))
-        };
-        let (smallest, largest) = self.sizes.bounds();
-        self.sizes.is_sound()
-            && self.template.len() >= SHORTEST
-            && (MIN_SIZE.max(self.template.len() + FCS_LEN) as u64..=MAX_SIZE as u64)
-                .contains(&smallest)
-            && largest <= MAX_SIZE as u64
-            && self.fields.iter().all(field_fits)
-            && self.checksums.iter().all(checksum_fits)
-            && self.lengths.iter().all(|length| fits(length.offset, 2) && fits(length.from, 0))
-            && self.probe_bytes().is_none_or(|probe| fits(probe.end, 0))
-    }
+/// Whether all that it names lies within its template, and that within its frames.
+fn is_sound(job: &FlowJob) -> bool {
+    let fits = |offset: usize, len: usize| offset.saturating_add(len) <= job.template.len();
+    let field_fits = |FieldJob { place, values: set }: &FieldJob| {
+        matches!(place.width, 1 | 2 | 4 | 6 | 8)
+            && fits(place.offset, place.width)
+            && values::is_sound(set)
+    };
+    let checksum_fits = |sum: &ChecksumJob| {
+        (sum.start..sum.end.unwrap_or(job.template.len()).saturating_sub(1)).contains(&sum.offset)
+            && fits(0, sum.end.unwrap_or(0))
+            && sum.pseudo.is_none_or(|ip| ip.start <= ip.end && fits(ip.end, 0))
+    };
+    let (smallest, largest) = values::bounds(&job.sizes);
+    values::is_sound(&job.sizes)
+        && job.template.len() >= SHORTEST
+        && (MIN_SIZE.max(job.template.len() + FCS_LEN) as u64..=MAX_SIZE as u64).contains(&smallest)
+        && largest <= MAX_SIZE as u64
+        && job.fields.iter().all(field_fits)
+        && job.checksums.iter().all(checksum_fits)
+        && job.lengths.iter().all(|length| fits(length.offset, 2) && fits(length.start, 0))
+        && probe_bytes(job).is_none_or(|probe| fits(probe.end, 0))
+}
 
-    pub(super) fn probe_bytes(&self) -> Option<std::ops::Range<usize>> {
-        let end = |at| if at == probe::START { probe::END } else { at + probe::MOVED_LEN };
-        self.probe_at.map(|at| at..end(at))
-    }
+pub(super) fn probe_bytes(job: &FlowJob) -> Option<std::ops::Range<usize>> {
+    let end = |at| if at == probe::START { probe::END } else { at + probe::MOVED_LEN };
+    job.probe_at.map(|at| at..end(at))
+}
 
-    /// The innermost checksum over the probe. It keeps its own layer's sum the same, and so the
-    /// outer ones need no change.
-    pub(super) fn probe_guard(&self) -> Option<ChecksumJob> {
-        self.checksums.iter().copied().find(|sum| sum.end.is_none())
-    }
+/// The innermost checksum over the probe. It keeps its own layer's sum the same, and so the
+/// outer ones need no change.
+pub(super) fn probe_guard(job: &FlowJob) -> Option<ChecksumJob> {
+    job.checksums.iter().copied().find(|sum| sum.end.is_none())
+}
 
-    /// What its probes say of their frames, unless a script changes that.
-    pub(super) fn contents(&self) -> Contents {
-        let Some(at) = self.probe_at else { return Contents::default() };
-        let (smallest, largest) = self.sizes.bounds();
-        let [small, large] = [smallest, largest].map(|size| {
-            let mut frame = self.template.clone();
-            frame.resize(size as usize - FCS_LEN, 0);
-            self.settle_alone(&mut frame, size);
-            Contents::of(&frame, at)
-        });
-        if small.is_irregular { small } else { large }
-    }
+/// What its probes say of their frames, unless a script changes that.
+pub(super) fn contents(job: &FlowJob) -> Contents {
+    let Some(at) = job.probe_at else { return Contents::default() };
+    let (smallest, largest) = values::bounds(&job.sizes);
+    let [small, large] = [smallest, largest].map(|size| {
+        let mut frame = job.template.clone();
+        frame.resize(size as usize - FCS_LEN, 0);
+        settle_alone(job, &mut frame, size);
+        Contents::of(&frame, at)
+    });
+    if small.is_irregular { small } else { large }
+}
 
-    /// `head` is all of a frame of this `size` that is not zeros.
-    fn settle_alone(&self, head: &mut [u8], size: u64) {
-        let mut wish = Wish::default();
-        wish.frame.size = size as u16;
-        let len = head.len();
-        let mut rows = Rows { bytes: head, stride: len, reach: len, are_irregular: false };
-        self.settle(&mut rows, &[wish], true);
-    }
+/// `head` is all of a frame of this `size` that is not zeros.
+fn settle_alone(job: &FlowJob, head: &mut [u8], size: u64) {
+    let mut entry = StagedFrame::default();
+    entry.frame.size = size as u16;
+    let len = head.len();
+    let mut rows = Rows { bytes: head, stride: len, reach: len, are_irregular: false };
+    settle(job, &mut rows, &[entry], true);
+}
 
-    /// Sets the lengths and checksums of frames with this flow's headers, each in one short loop.
-    #[inline(always)]
-    fn settle(&self, rows: &mut Rows, wishes: &[Wish], may_resize: bool) {
-        let lens = || wishes.iter().map(|wish| usize::from(wish.frame.size) - FCS_LEN);
-        for length in self.lengths.iter().filter(|_| may_resize) {
-            for (row, len) in rows.each().zip(lens()) {
-                row[length.offset..][..2]
-                    .copy_from_slice(&((len - length.from) as u16).to_be_bytes());
-            }
+/// Sets the lengths and checksums of frames with this flow's headers, each in one short loop.
+#[inline(always)]
+fn settle(job: &FlowJob, rows: &mut Rows, staged: &[StagedFrame], may_resize: bool) {
+    let lens = || staged.iter().map(|entry| usize::from(entry.frame.size) - FCS_LEN);
+    for length in job.lengths.iter().filter(|_| may_resize) {
+        for (row, len) in rows.each().zip(lens()) {
+            row[length.offset..][..2].copy_from_slice(&((len - length.start) as u16).to_be_bytes());
         }
-        for sum in &self.checksums {
-            if sum.end == Some(sum.start + IPV4.len()) {
-                rows.each().take(wishes.len()).for_each(|row| settle_ipv4(&mut row[sum.start..]));
-            } else {
-                rows.each().zip(lens()).for_each(|(row, len)| sum.settle(row, len));
-            }
+    }
+    for sum in &job.checksums {
+        if sum.end == Some(sum.start + IPV4.len()) {
+            rows.each().take(staged.len()).for_each(|row| settle_ipv4(&mut row[sum.start..]));
+        } else {
+            rows.each().zip(lens()).for_each(|(row, len)| checksum::settle(sum, row, len));
         }
     }
 }
@@ -102,33 +98,41 @@ struct Flow<'a> {
     number: u64,
 }
 
+fn smallest_size(job: &FlowJob) -> u64 {
+    let (smallest, _) = values::bounds(&job.sizes);
+    smallest
+}
+
 /// With the probe's fixed bytes, and settled for the smallest size.
 fn template_of(job: &FlowJob, len: usize, tag: u16) -> Vec<u8> {
     let mut template = job.template.clone();
     template.resize(len, 0);
-    if let Some(bytes) = job.probe_bytes() {
+    if let Some(bytes) = probe_bytes(job) {
         let fixed = &mut template[bytes][probe::CHANGING_LEN..];
         fixed.copy_from_slice(&Probe::fixed_bytes(tag)[..fixed.len()]);
     }
-    job.settle_alone(&mut template, job.sizes.bounds().0);
+    settle_alone(job, &mut template, smallest_size(job));
     template
 }
 
 impl Flow<'_> {
-    /// Gives its next frames their fields and sizes. `values` is scratch as long as `wishes`.
+    /// Gives its next frames their fields and sizes. `values` is scratch as long as `staged`.
     #[inline(always)]
-    fn vary(&mut self, rows: &mut Rows, wishes: &mut [Wish], values: &mut [u64], seed: u64) {
+    fn vary(&mut self, rows: &mut Rows, staged: &mut [StagedFrame], values: &mut [u64], seed: u64) {
         for field in self.fields {
-            field.values.fill(values, self.number, seed);
-            field.scatter(rows.each(), values);
+            values::fill(&field.values, values, self.number, seed);
+            values::scatter(field.place, rows.each(), values);
         }
         if let Some(size) = self.size {
-            wishes.iter_mut().for_each(|wish| wish.frame.size = size);
+            staged.iter_mut().for_each(|entry| entry.frame.size = size);
         } else {
-            self.job.sizes.fill(values, self.number, seed);
-            wishes.iter_mut().zip(&*values).for_each(|(wish, &size)| wish.frame.size = size as u16);
+            values::fill(&self.job.sizes, values, self.number, seed);
+            staged
+                .iter_mut()
+                .zip(&*values)
+                .for_each(|(entry, &size)| entry.frame.size = size as u16);
         }
-        self.number += wishes.len() as u64;
+        self.number += staged.len() as u64;
     }
 }
 
@@ -142,25 +146,30 @@ pub struct Flows<'a> {
     has_one_shape: bool,
     varies_fields: bool,
     varies_sizes: bool,
-    /// The present one, and one at its start.
-    merges: [Merge; 2],
+    merge: Merge,
+    merge_at_start: Merge,
     script: Option<Script>,
-    lane: Lane,
+    share: QueueShare,
     seed: u64,
     values: [u64; MAX_BATCH],
 }
 
 impl<'a> Flows<'a> {
-    pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane, tag: u16) -> Result<Flows<'a>> {
-        if !job.flows.iter().all(FlowJob::is_sound) {
+    pub fn new(
+        job: &'a SendJob,
+        port: &PortInfo,
+        share: QueueShare,
+        tag: u16,
+    ) -> Result<Flows<'a>> {
+        if !job.flows.iter().all(is_sound) {
             return refuse!("The job's frame has no room for its fields, checksums and probe.");
         }
         let wire = |flow: &FlowJob| mean_wire_time(flow.mean_size, port);
         let any = Load { pattern: Pattern::Cbr, rate_pps: 1e6, seed: 0 };
         let load = |flow: &'a FlowJob| flow.load.as_ref().or(job.load.as_ref()).unwrap_or(&any);
         let loads: Vec<_> = job.flows.iter().map(|flow| (load(flow), wire(flow))).collect();
-        let merge = Merge::new(&loads, lane).map_err(|error| Error::Refused(error.to_string()))?;
-        let script = job.script.as_ref().map(|script| Script::new(script, job, port, lane));
+        let merge = Merge::new(&loads, share).map_err(|error| Error::Refused(error.to_string()))?;
+        let script = job.script.as_ref().map(|script| Script::new(script, job, port, share));
         let shape = |flow: &FlowJob| {
             let is_alike = |other: &FlowJob| {
                 other.lengths == flow.lengths && other.checksums == flow.checksums
@@ -168,7 +177,7 @@ impl<'a> Flows<'a> {
             job.flows.iter().position(is_alike).unwrap_or(0) as u16
         };
         let flow = |job: &'a FlowJob| {
-            let size = (job.sizes.count == 1).then_some(job.sizes.bounds().0 as u16);
+            let size = (job.sizes.count == 1).then_some(smallest_size(job) as u16);
             Flow { job, fields: &job.fields, size, shape: shape(job), number: 0 }
         };
         let flows: Vec<_> = job.flows.iter().map(flow).collect();
@@ -185,9 +194,10 @@ impl<'a> Flows<'a> {
             varies_fields: flows.iter().any(|flow| !flow.fields.is_empty()),
             varies_sizes: flows.iter().any(|flow| flow.size.is_none()),
             flows,
-            merges: [merge.clone(), merge],
+            merge_at_start: merge.clone(),
+            merge,
             script: script.transpose()?,
-            lane,
+            share,
             seed: job.seed,
             values: [0; MAX_BATCH],
         };
@@ -196,10 +206,11 @@ impl<'a> Flows<'a> {
     }
 
     #[inline(always)]
-    fn copy_templates(&self, rows: &mut Rows, wishes: &[Wish]) {
+    fn copy_templates(&self, rows: &mut Rows, staged: &[StagedFrame]) {
         let len = self.template_len;
-        let templates =
-            wishes.iter().map(|wish| &self.templates[usize::from(wish.frame.flow) * len..][..len]);
+        let templates = staged
+            .iter()
+            .map(|entry| &self.templates[usize::from(entry.frame.flow) * len..][..len]);
         match (rows.reach, <[u8; SHORTEST]>::try_from(&self.templates[..])) {
             (SHORTEST, Ok(only)) => {
                 rows.each().for_each(|row| row[..SHORTEST].copy_from_slice(&only))
@@ -207,9 +218,9 @@ impl<'a> Flows<'a> {
             (SHORTEST, _) => rows
                 .each()
                 .zip(templates)
-                .for_each(|(row, one)| row[..SHORTEST].copy_from_slice(&one[..SHORTEST])),
-            (reach, _) => rows.each().zip(templates).for_each(|(row, one)| {
-                row[..len].copy_from_slice(one);
+                .for_each(|(row, template)| row[..SHORTEST].copy_from_slice(&template[..SHORTEST])),
+            (reach, _) => rows.each().zip(templates).for_each(|(row, template)| {
+                row[..len].copy_from_slice(template);
                 if reach > len {
                     row[len..].fill(0);
                 }
@@ -218,15 +229,15 @@ impl<'a> Flows<'a> {
     }
 
     /// The one flow's, if its frames can be written straight into a port's buffers.
-    pub fn plain(&self) -> Option<Plain<'a>> {
+    pub fn plain(&self) -> Option<PlainFlow<'a>> {
         let [Flow { job, size: Some(size), number, .. }] = &self.flows[..] else { return None };
         let template = &self.templates;
         let is_plain = self.script.is_none()
             && job.probe_at == Some(probe::START)
             && matches!(job.checksums[..], [sum] if (sum.start, sum.end) == (IPV4.start, Some(IPV4.end)));
-        is_plain.then(|| Plain {
+        is_plain.then(|| PlainFlow {
             fields: &job.fields,
-            contents: job.contents(),
+            contents: contents(job),
             template: [&template[..], &vec![0; usize::from(*size) - FCS_LEN - template.len()]]
                 .concat(),
             varies_ip: job.fields.iter().any(|field| IPV4.contains(&field.place.offset)),
@@ -237,48 +248,65 @@ impl<'a> Flows<'a> {
     }
 }
 
-impl Maker for Flows<'_> {
-    fn make(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<usize> {
-        let merge = &mut self.merges[0];
-        for wish in wishes.iter_mut().filter(|_| self.needs_schedule) {
-            let (at, flow) = merge.advance();
-            (wish.at, wish.frame.flow) = (at, flow as u16);
+impl Generator for Flows<'_> {
+    fn make(&mut self, rows: &mut Rows, staged: &mut [StagedFrame]) -> Result<usize> {
+        if self.needs_schedule {
+            for entry in staged.iter_mut() {
+                let (at, flow) = self.merge.advance();
+                (entry.at, entry.frame.flow) = (at, flow as u16);
+            }
         }
-        self.copy_templates(rows, wishes);
+        self.copy_templates(rows, staged);
         if let [flow] = &mut self.flows[..] {
-            flow.vary(rows, wishes, &mut self.values[..wishes.len()], self.seed);
+            flow.vary(rows, staged, &mut self.values[..staged.len()], self.seed);
         } else {
-            for (mut row, wish) in rows.apart().zip(wishes.iter_mut()) {
-                let flow = &mut self.flows[usize::from(wish.frame.flow)];
-                flow.vary(&mut row, std::slice::from_mut(wish), &mut [0], self.seed);
+            for (mut row, entry) in rows.apart().zip(staged.iter_mut()) {
+                let flow = &mut self.flows[usize::from(entry.frame.flow)];
+                flow.vary(&mut row, std::slice::from_mut(entry), &mut [0], self.seed);
             }
         }
         let are_alike = !self.needs_schedule && !self.varies_sizes;
         let scripted =
-            self.script.as_mut().map(|script| script.run(rows, wishes, are_alike)).transpose()?;
-        let may_resize = self.varies_sizes || scripted.is_some_and(|did| did.resize);
+            self.script.as_mut().map(|script| script.run(rows, staged, are_alike)).transpose()?;
+        let may_resize = self.varies_sizes || scripted.is_some_and(|effect| effect.sets_sizes);
         if !(may_resize || self.varies_fields || scripted.is_some()) {
-            return Ok(wishes.len());
+            return Ok(staged.len());
         }
         if self.has_one_shape {
-            self.flows[0].job.settle(rows, wishes, may_resize);
+            settle(self.flows[0].job, rows, staged, may_resize);
         } else {
-            for (mut row, wish) in rows.apart().zip(wishes.iter()) {
-                let shape = self.flows[usize::from(wish.frame.flow)].shape;
-                self.flows[usize::from(shape)].job.settle(
+            for (mut row, entry) in rows.apart().zip(staged.iter()) {
+                let shape = self.flows[usize::from(entry.frame.flow)].shape;
+                settle(
+                    self.flows[usize::from(shape)].job,
                     &mut row,
-                    std::slice::from_ref(wish),
+                    std::slice::from_ref(entry),
                     may_resize,
                 );
             }
         }
-        Ok(wishes.len())
+        Ok(staged.len())
     }
 
     fn restart(&mut self) -> Result<()> {
-        self.merges[0] = self.merges[1].clone();
-        self.flows.iter_mut().for_each(|flow| flow.number = self.lane.vary(0));
+        self.merge = self.merge_at_start.clone();
+        for flow in &mut self.flows {
+            flow.number = self.share.vary(0);
+        }
         self.script.as_mut().map_or(Ok(()), Script::restart)
+    }
+
+    fn change_rates(
+        &mut self,
+        unsent: &[(Time, usize)],
+        from: Time,
+        rates_pps: &[f64],
+    ) -> Result<()> {
+        // Fields and sizes follow from a frame's number, so these frames come again as they were.
+        for &(_, flow) in unsent {
+            self.flows[flow].number -= 1;
+        }
+        self.merge.change_rates(unsent, from, rates_pps).context("change the rate")
     }
 
     fn needs_rehearsal(&self) -> bool {
@@ -287,7 +315,7 @@ impl Maker for Flows<'_> {
 }
 
 /// The shortcut for one flow of one size over IPv4: all but the changing bytes stay in the buffers.
-pub struct Plain<'a> {
+pub struct PlainFlow<'a> {
     /// What every buffer must hold before `fill`.
     pub template: Vec<u8>,
     fields: &'a [FieldJob],
@@ -298,17 +326,22 @@ pub struct Plain<'a> {
     values: [u64; MAX_BATCH],
 }
 
-impl Plain<'_> {
-    /// Makes `batch` the frames from `sequence` on.
+impl PlainFlow<'_> {
+    /// Makes `batch` the frames from `sequence` on. `probe` has the number of the job's first.
     #[inline]
     pub fn fill(&mut self, batch: &mut Claimed, probe: Probe, sequence: u64) {
         let values = &mut self.values[..batch.len()];
         for field in self.fields {
-            field.values.fill(values, self.first_number + sequence, self.seed);
-            field.scatter(batch.heads::<SHORTEST>().map(|head| &mut head[..]), values);
+            values::fill(&field.values, values, self.first_number + sequence, self.seed);
+            values::scatter(
+                field.place,
+                batch.heads::<SHORTEST>().map(|head| &mut head[..]),
+                values,
+            );
         }
         let (mut left, tail_len) = (batch.len(), self.template.len() - probe::END);
-        let (mut heads, mut sequence) = (batch.heads::<SHORTEST>(), sequence as u32);
+        let (mut heads, mut sequence) =
+            (batch.heads::<SHORTEST>(), probe.sequence.wrapping_add(sequence as u32));
         while left > 0 {
             let (mut run, room) = Run::from(Probe { sequence, ..probe }, self.contents);
             let count = room.min(left);

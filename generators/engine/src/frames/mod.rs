@@ -1,26 +1,27 @@
-//! Where frames come from. A `Maker` prepares a few at a time in the rows of a stage, each with the
-//! time that it wishes for. When its turn comes, a frame is copied to the port and gets its probe.
+//! Where frames come from. A `Generator` prepares a few at a time in the rows of a stage, each with the
+//! time at which it is due. When that comes, a frame is copied to the port and gets its probe.
 //!
 //! So every way of sending serves every kind of traffic. Rows and the port's buffers hold zeros past
 //! the stage's `reach`, and only what lies before that is ever copied or summed.
 
 mod checksum;
 mod flows;
+pub mod playlist;
 mod replay;
 mod script;
 mod values;
 
 use gaplab_driver::{Claimed, Error, Marks, PortInfo, Result, refuse};
-use gaplab_ratecontrol::{Lane, Source, Ticket, WireTimes};
+use gaplab_protocol::job::{ChecksumJob, FlowJob, RateMethod, SendJob};
+use gaplab_ratecontrol::{FrameRef, FrameSource, QueueShare, WireTimes};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::checksum::settle_ipv4;
 use gaplab_timestamping::ethernet::{FCS_LEN, MIN_SIZE, wire_time};
 use gaplab_timestamping::probe::{self, Contents, PTP_UDP_LEN, Probe, PtpForm, Run};
 
-use crate::job::{ChecksumJob, FlowJob, Method, SendJob};
-use crate::stamps::{Gate, Sampling};
+use crate::timestamps::{LatchLock, Sampling};
 use flows::Flows;
-pub use flows::Plain;
+pub use flows::PlainFlow;
 use replay::Replay;
 pub use values::random_below;
 
@@ -33,18 +34,18 @@ const AT_A_TIME_WHEN_PACING: usize = 8;
 const REHEARSED_FRAMES: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default)]
-pub struct Wish {
+pub struct StagedFrame {
     at: Time,
-    frame: Ticket,
+    frame: FrameRef,
 }
 
 /// Room for some frames.
 pub struct Rows<'a> {
     bytes: &'a mut [u8],
     stride: usize,
-    /// A maker may raise it.
+    /// A generator may raise it.
     reach: usize,
-    /// Set by a maker that may have written anything into the headers.
+    /// Set by a generator that may have written anything into the headers.
     are_irregular: bool,
 }
 
@@ -68,11 +69,21 @@ impl Rows<'_> {
     }
 }
 
-trait Maker: Send {
+trait Generator: Send {
     /// Makes the next frames, one in each row, and returns how many. None is the end.
-    fn make(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<usize>;
+    fn make(&mut self, rows: &mut Rows, staged: &mut [StagedFrame]) -> Result<usize>;
 
     fn restart(&mut self) -> Result<()>;
+
+    /// Takes back the `unsent` frames, which are given by their times and flows.
+    fn change_rates(
+        &mut self,
+        _unsent: &[(Time, usize)],
+        _from: Time,
+        _rates_pps: &[f64],
+    ) -> Result<()> {
+        refuse!("These frames cannot be made again at another rate: start a new job.")
+    }
 
     /// Whether it is slow at first.
     fn needs_rehearsal(&self) -> bool {
@@ -104,7 +115,7 @@ impl ProbeSlot {
         let bytes = probe.changing(self.contents, tail, frame.len() - end);
         frame[self.at..][..bytes.len()].copy_from_slice(&bytes);
         if let Some(guard) = &self.guard {
-            guard.add(frame, &bytes);
+            checksum::add(guard, frame, &bytes);
         }
     }
 
@@ -115,28 +126,29 @@ impl ProbeSlot {
         *timing = new;
         if let Some(guard) = &self.guard {
             // Adding a number's complement takes it out of the sum.
-            guard.add(frame, [old.map(|byte| !byte), new].as_flattened());
+            checksum::add(guard, frame, [old.map(|byte| !byte), new].as_flattened());
         }
     }
 }
 
 pub struct Frames<'a> {
-    maker: Box<dyn Maker + 'a>,
+    generator: Box<dyn Generator + 'a>,
     /// Set if the sender may bypass the stage.
-    pub plain: Option<Plain<'a>>,
+    pub plain: Option<PlainFlow<'a>>,
     /// A ring of rows, long enough for all that a sender holds back.
     stage: Vec<u8>,
     rows: std::ops::Range<usize>,
     stride: usize,
     reach: usize,
     next_row: usize,
-    wishes: Vec<Wish>,
+    staged: Vec<StagedFrame>,
     untaken: std::ops::Range<usize>,
     slots: Vec<Option<ProbeSlot>>,
     /// What all probes say of their frames, if each is in its usual place and under no checksum.
     plain_contents: Option<Contents>,
     are_irregular: bool,
     sampling: Option<Sampling>,
+    /// That of the job's first frame.
     pub probe: Probe,
     /// The largest size that may come.
     pub largest: usize,
@@ -145,9 +157,12 @@ pub struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(job: &'a SendJob, port: &PortInfo, lane: Lane) -> Result<Frames<'a>> {
+    pub fn new(job: &'a SendJob, port: &PortInfo, share: QueueShare) -> Result<Frames<'a>> {
         let sampling = Sampling::of(job);
-        let sizes = job.flows.iter().map(|flow| flow.sizes.bounds().1 as usize);
+        let sizes = job.flows.iter().map(|flow| {
+            let (_, largest) = values::bounds(&flow.sizes);
+            largest as usize
+        });
         let replayed = job.replay.as_ref().map(|replay| replay.playlist.largest);
         let largest = sizes.chain(replayed).fold(MIN_SIZE, usize::max);
         if largest > port.max_size {
@@ -157,11 +172,11 @@ impl<'a> Frames<'a> {
                  raise the MTU."
             );
         }
-        let tag = job.tag.wrapping_add(lane.index as u16);
-        let (plain, maker): (_, Box<dyn Maker>) = match &job.replay {
+        let tag = job.tag.wrapping_add(share.index as u16);
+        let (plain, generator): (_, Box<dyn Generator>) = match &job.replay {
             Some(replay) => (None, Box::new(Replay::new(replay, job, port)?)),
             None => {
-                let flows = Flows::new(job, port, lane, tag)?;
+                let flows = Flows::new(job, port, share, tag)?;
                 (flows.plain().filter(|_| sampling.is_none()), Box::new(flows))
             }
         };
@@ -173,14 +188,14 @@ impl<'a> Frames<'a> {
         // An odd number of lines spreads the rows over the cache.
         let stride = (widest.max(reach).div_ceil(CACHE_LINE) | 1) * CACHE_LINE;
         let paces =
-            job.load.is_some() && matches!(job.method, Method::Software { batches: false, .. });
+            job.load.is_some() && matches!(job.method, RateMethod::Software { batches: false, .. });
         let at_a_time = if paces { AT_A_TIME_WHEN_PACING } else { AT_A_TIME };
         let len = (job.batch + 4 * at_a_time) * stride;
         let stage = vec![0; len + CACHE_LINE];
         let start = stage.as_ptr().align_offset(CACHE_LINE);
         let slot = |flow: &FlowJob| {
-            let (at, guard) = (flow.probe_at?, flow.probe_guard());
-            Some(ProbeSlot { at, guard, contents: flow.contents() })
+            let (at, guard) = (flow.probe_at?, flows::probe_guard(flow));
+            Some(ProbeSlot { at, guard, contents: flows::contents(flow) })
         };
         let slots: Vec<_> = job.flows.iter().map(slot).collect();
         let contents = slots.first().copied().flatten().map(|first| first.contents);
@@ -188,26 +203,33 @@ impl<'a> Frames<'a> {
             slot.at == probe::START && slot.guard.is_none() && Some(slot.contents) == contents
         };
         let mut frames = Frames {
-            maker,
+            generator,
             plain,
             stage,
             rows: start..start + len,
             stride,
             reach,
             next_row: start,
-            wishes: vec![Wish::default(); at_a_time],
+            staged: vec![StagedFrame::default(); at_a_time],
             untaken: 0..0,
             plain_contents: contents
                 .filter(|_| slots.iter().all(|slot| slot.is_some_and(is_plain))),
             slots,
             are_irregular: false,
             sampling,
-            probe: Probe { tag, source: port.source, ..Probe::default() },
+            probe: Probe {
+                tag,
+                sequence: job.first_sequence as u32,
+                source: port.source,
+                ..Probe::default()
+            },
             largest,
             failure: None,
         };
-        if frames.maker.needs_rehearsal() {
-            (0..REHEARSED_FRAMES / at_a_time).for_each(|_| frames.make_more());
+        if frames.generator.needs_rehearsal() {
+            for _ in 0..REHEARSED_FRAMES / at_a_time {
+                frames.make_more();
+            }
             frames.restart();
         }
         frames.failure.take().map_or(Ok(frames), Err)
@@ -215,7 +237,7 @@ impl<'a> Frames<'a> {
 
     #[inline(never)]
     fn make_more(&mut self) {
-        let len = self.wishes.len() * self.stride;
+        let len = self.staged.len() * self.stride;
         if self.next_row + len > self.rows.end {
             self.next_row = self.rows.start;
         }
@@ -224,7 +246,7 @@ impl<'a> Frames<'a> {
         let made = match self
             .failure
             .take()
-            .map_or_else(|| self.maker.make(&mut rows, &mut self.wishes), Err)
+            .map_or_else(|| self.generator.make(&mut rows, &mut self.staged), Err)
         {
             Ok(made) => made,
             Err(error) => return self.failure = Some(error),
@@ -235,27 +257,32 @@ impl<'a> Frames<'a> {
             let all = self.slots.iter_mut().flatten().map(|slot| &mut slot.contents);
             all.chain(&mut self.plain_contents).for_each(|contents| contents.is_irregular = true);
         }
-        for wish in &mut self.wishes[..made] {
-            wish.frame.row = self.next_row as u32;
+        for entry in &mut self.staged[..made] {
+            entry.frame.row = self.next_row as u32;
             self.next_row += self.stride;
         }
     }
 
     /// As `take` until there are so many `frames`, for a sender that needs no times.
     #[inline]
-    pub fn take_up_to(&mut self, count: usize, frames: &mut Vec<Ticket>) {
+    pub fn take_up_to(&mut self, count: usize, frames: &mut Vec<FrameRef>) {
         while frames.len() < count {
             if self.untaken.is_empty() {
                 self.make_more();
             }
-            let taken = &self.wishes[self.untaken.clone()];
+            let taken = &self.staged[self.untaken.clone()];
             let taken = &taken[..taken.len().min(count - frames.len())];
             if taken.is_empty() {
                 return;
             }
-            frames.extend(taken.iter().map(|wish| wish.frame));
+            frames.extend(taken.iter().map(|entry| entry.frame));
             self.untaken.start += taken.len();
         }
+    }
+
+    #[inline(always)]
+    fn number_in_probe(&self, sequence: u64) -> u32 {
+        self.probe.sequence.wrapping_add(sequence as u32)
     }
 
     /// Makes `batch` these frames, numbered from `sequence` on.
@@ -263,19 +290,19 @@ impl<'a> Frames<'a> {
     pub fn fill(
         &self,
         batch: &mut Claimed,
-        frames: &[Ticket],
+        frames: &[FrameRef],
         sequence: u64,
         sent: Option<Time>,
-        gate: &Gate,
+        latch_lock: &LatchLock,
     ) {
         let frames = &frames[..batch.len()];
         if let (SHORTEST, Some(contents)) = (self.reach, self.plain_contents) {
             // What `put` does then, with all its choices made once.
-            let len_of = |frame: &Ticket| usize::from(frame.size) - FCS_LEN;
+            let len_of = |frame: &FrameRef| usize::from(frame.size) - FCS_LEN;
             let mut heads = batch.resized_heads::<SHORTEST>(frames.iter().map(len_of));
             let mut done = 0;
             while done < frames.len() {
-                let sequence = (sequence + done as u64) as u32;
+                let sequence = self.number_in_probe(sequence + done as u64);
                 let (mut run, room) = Run::from(Probe { sequence, sent, ..self.probe }, contents);
                 for (frame, head) in
                     frames[done..frames.len().min(done + room)].iter().zip(&mut heads)
@@ -291,7 +318,7 @@ impl<'a> Frames<'a> {
                 self.put(batch, place, frame, sequence + place as u64, sent);
             }
         }
-        self.ask_for_stamps(batch, frames, sequence, |nth| nth, gate);
+        self.ask_for_stamps(batch, frames, sequence, |nth| nth, latch_lock);
     }
 
     #[inline(always)]
@@ -299,7 +326,7 @@ impl<'a> Frames<'a> {
         &self,
         batch: &mut Claimed,
         place: usize,
-        frame: Ticket,
+        frame: FrameRef,
         sequence: u64,
         sent: Option<Time>,
     ) {
@@ -311,7 +338,8 @@ impl<'a> Frames<'a> {
             buffer[rest.clone()].copy_from_slice(&row[rest]);
         }
         if let Some(Some(slot)) = self.slots.get(usize::from(frame.flow)) {
-            let probe = Probe { flow: frame.flow, sequence: sequence as u32, sent, ..self.probe };
+            let sequence = self.number_in_probe(sequence);
+            let probe = Probe { flow: frame.flow, sequence, sent, ..self.probe };
             slot.write(buffer, self.reach, probe);
         }
     }
@@ -332,7 +360,7 @@ impl<'a> Frames<'a> {
     pub fn stamp(
         &self,
         batch: &mut Claimed,
-        frames: &[Ticket],
+        frames: &[FrameRef],
         mut leaves: Time,
         wire: &WireTimes,
     ) {
@@ -354,14 +382,15 @@ impl<'a> Frames<'a> {
     pub fn ask_for_stamps(
         &self,
         batch: &mut Claimed,
-        frames: &[Ticket],
+        frames: &[FrameRef],
         first: u64,
         place_of: impl Fn(usize) -> usize,
-        gate: &Gate,
+        latch_lock: &LatchLock,
     ) {
         let Some(sampling) = self.sampling.filter(|_| !self.probe.warm_up) else { return };
-        for sequence in
-            sampling.among(first..first + frames.len() as u64).filter(|&one| gate.enter(one))
+        for sequence in sampling
+            .among(first..first + frames.len() as u64)
+            .filter(|&probe| latch_lock.try_lock(probe))
         {
             let nth = (sequence - first) as usize;
             let (place, slot) = (place_of(nth), self.slots.get(usize::from(frames[nth].flow)));
@@ -388,18 +417,27 @@ impl<'a> Frames<'a> {
     }
 }
 
-impl Source for Frames<'_> {
+impl FrameSource for Frames<'_> {
     #[inline(always)]
-    fn take(&mut self) -> Option<(Time, Ticket)> {
+    fn take(&mut self) -> Option<(Time, FrameRef)> {
         if self.untaken.is_empty() {
             self.make_more();
         }
-        self.untaken.next().map(|next| (self.wishes[next].at, self.wishes[next].frame))
+        self.untaken.next().map(|next| (self.staged[next].at, self.staged[next].frame))
     }
 
     fn restart(&mut self) {
         self.untaken = 0..0;
-        self.failure = self.failure.take().or(self.maker.restart().err());
+        self.failure = self.failure.take().or(self.generator.restart().err());
+    }
+
+    fn change_rates(&mut self, unsent: &[(Time, FrameRef)], from: Time, rates_pps: &[f64]) {
+        let untaken = &self.staged[std::mem::take(&mut self.untaken)];
+        let all = unsent.iter().copied().chain(untaken.iter().map(|entry| (entry.at, entry.frame)));
+        let all = Vec::from_iter(all.map(|(at, frame)| (at, usize::from(frame.flow))));
+        if let Err(error) = self.generator.change_rates(&all, from, rates_pps) {
+            self.failure = Some(error);
+        }
     }
 }
 

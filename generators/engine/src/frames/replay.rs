@@ -5,14 +5,14 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use gaplab_driver::{Error, PortInfo, Result};
-use gaplab_ratecontrol::{Lane, Merge};
+use gaplab_protocol::job::{ReplayJob, SendJob};
+use gaplab_ratecontrol::{Merge, QueueShare};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::FCS_LEN;
 use rtrb::{Consumer, Producer, RingBuffer};
 
-use super::{Maker, Rows, Wish, mean_wire_time};
-use crate::job::{ReplayJob, SendJob};
-use crate::playlist::Entry;
+use super::playlist::{self, Entry};
+use super::{Generator, Rows, StagedFrame, mean_wire_time};
 
 const AHEAD_BYTES: usize = 16 << 20;
 const AHEAD_FRAMES: usize = 1 << 17;
@@ -33,8 +33,9 @@ struct Reading {
 
 pub struct Replay<'a> {
     job: &'a ReplayJob,
-    /// The present one and one at its start, unless the capture's own times count.
-    merges: Option<[Merge; 2]>,
+    /// None if the capture's own times count.
+    merge: Option<Merge>,
+    merge_at_start: Option<Merge>,
     /// None after the last frame.
     reading: Option<Reading>,
 }
@@ -42,22 +43,23 @@ pub struct Replay<'a> {
 impl<'a> Replay<'a> {
     pub fn new(job: &'a ReplayJob, send: &SendJob, port: &PortInfo) -> Result<Replay<'a>> {
         let load = send.load.as_ref().filter(|_| job.speed.is_none());
-        let merge = load
-            .map(|load| Merge::new(&[(load, mean_wire_time(send.mean_size, port))], Lane::ONLY));
+        let merge = load.map(|load| {
+            Merge::new(&[(load, mean_wire_time(send.mean_size, port))], QueueShare::ONLY)
+        });
         let merge = merge.transpose().map_err(|error| Error::Refused(error.to_string()))?;
-        let mut replay = Replay { job, merges: merge.map(|one| [one.clone(), one]), reading: None };
+        let mut replay = Replay { job, merge_at_start: merge.clone(), merge, reading: None };
         replay.restart().map(|()| replay)
     }
 }
 
-impl Maker for Replay<'_> {
-    fn make(&mut self, rows: &mut Rows, wishes: &mut [Wish]) -> Result<usize> {
+impl Generator for Replay<'_> {
+    fn make(&mut self, rows: &mut Rows, staged: &mut [StagedFrame]) -> Result<usize> {
         let Some(Reading { labels, bytes, reader }) = &mut self.reading else { return Ok(0) };
         while labels.is_empty() && !reader.is_finished() {
             thread::sleep(PAUSE);
         }
         let mut made = 0;
-        for (row, wish) in rows.each().zip(wishes) {
+        for (row, entry) in rows.each().zip(staged) {
             let Ok(label) = labels.pop() else { break };
             let (captured, rest) =
                 row[..usize::from(label.size) - FCS_LEN].split_at_mut(label.captured.into());
@@ -65,10 +67,12 @@ impl Maker for Replay<'_> {
             rest.fill(0);
             for (address, mac) in row.chunks_exact_mut(6).zip([self.job.to_mac, self.job.from_mac])
             {
-                mac.inspect(|mac| address.copy_from_slice(mac));
+                if let Some(mac) = mac {
+                    address.copy_from_slice(&mac);
+                }
             }
-            wish.at = self.merges.as_mut().map_or(label.at, |merges| merges[0].advance().0);
-            wish.frame.size = label.size;
+            (entry.at, _) = self.merge.as_mut().map_or((label.at, 0), Merge::advance);
+            entry.frame.size = label.size;
             made += 1;
         }
         match self.reading.take_if(|_| made == 0) {
@@ -78,9 +82,7 @@ impl Maker for Replay<'_> {
     }
 
     fn restart(&mut self) -> Result<()> {
-        if let Some([present, first]) = &mut self.merges {
-            *present = first.clone();
-        }
+        self.merge.clone_from(&self.merge_at_start);
         let (labels_in, labels) = RingBuffer::new(AHEAD_FRAMES);
         let (bytes_in, bytes) = RingBuffer::new(AHEAD_BYTES);
         let (job, (is_ahead, wait)) = (self.job.clone(), sync_channel(0));
@@ -116,7 +118,7 @@ fn read_ahead(
                 Label { at: origin + scaled(at), captured: bytes.len() as u16, size: size as u16 };
             let _ = labels.push(label);
         };
-        let contents = job.playlist.read(pass_on, |_| is_wanted.get())?;
+        let contents = playlist::read(&job.playlist, pass_on, || is_wanted.get())?;
         if contents.frames == 0 {
             break;
         }

@@ -11,6 +11,12 @@ local batch = cast([[struct {
     bool sets_gaps, sets_sizes, writes_headers;
     struct { double gap_ns; int32_t size, flow; } packets[256];
 } *]], shared)
+assert(ffi.sizeof(batch[0]) == setup.layout.size, "the batch has another size in Rust")
+for struct, offsets in pairs({[batch[0]] = setup.layout.batch, [batch.packets[0]] = setup.layout.packet}) do
+    for name, offset in pairs(offsets) do
+        assert(ffi.offsetof(struct, name) == offset, name .. " has another offset in Rust")
+    end
+end
 local WORD, HALF, SIZE = ffi.typeof("int32_t *"), ffi.typeof("uint16_t *"), ffi.typeof("int64_t")
 local FCS, LONGEST_GAP_NS, MOST_STEPS = 4, 1e13, 2e8
 

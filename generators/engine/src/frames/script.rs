@@ -1,23 +1,26 @@
 //! Runs a user's Lua script over each batch. `script.lua` is all that the script can see.
 #![allow(unsafe_code)]
 
+use std::mem::offset_of;
+
 use gaplab_driver::{Context, Error, MAX_BATCH, PortInfo, Result, fail, refuse};
-use gaplab_ratecontrol::Lane;
+use gaplab_protocol::job::{FlowJob, Place, ScriptJob, ScriptedFlow, SendJob};
+use gaplab_ratecontrol::QueueShare;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::FCS_LEN;
 use mlua::{Function, LightUserData, Lua, LuaSerdeExt, SerializeOptions};
 use serde_json::json;
 
-use super::{Rows, Wish};
-use crate::job::{FlowJob, Place, ScriptJob, ScriptedFlow, SendJob};
+use super::flows::probe_bytes;
+use super::{Rows, StagedFrame};
 
 /// What a script has done to a batch.
 #[derive(Clone, Copy)]
-pub struct Did {
-    pub resize: bool,
+pub struct Effect {
+    pub sets_sizes: bool,
 }
 
-/// `script.lua` declares these two again.
+/// `script.lua` declares these two again, and checks that its layout is the same.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 struct Packet {
@@ -41,6 +44,24 @@ struct Batch {
     packets: [Packet; MAX_BATCH],
 }
 
+/// The size of a batch, and the offset of each of its fields.
+fn layout() -> serde_json::Value {
+    json!({
+        "size": size_of::<Batch>(),
+        "batch": {
+            "rows": offset_of!(Batch, rows), "random": offset_of!(Batch, random),
+            "index": offset_of!(Batch, index), "count": offset_of!(Batch, count),
+            "stride": offset_of!(Batch, stride), "reach": offset_of!(Batch, reach),
+            "sets_gaps": offset_of!(Batch, sets_gaps), "sets_sizes": offset_of!(Batch, sets_sizes),
+            "writes_headers": offset_of!(Batch, writes_headers), "packets": offset_of!(Batch, packets),
+        },
+        "packet": {
+            "gap_ns": offset_of!(Packet, gap_ns), "size": offset_of!(Packet, size),
+            "flow": offset_of!(Packet, flow),
+        },
+    })
+}
+
 pub struct Script {
     _lua: Lua,
     start: Function,
@@ -48,7 +69,8 @@ pub struct Script {
     /// From a box. Lua holds this pointer too, and uses it only within `start` and `run`.
     batch: *mut Batch,
     /// The last frame's time as the pattern had it, and as the script left it.
-    last: (Time, Time),
+    last_wanted: Time,
+    last_scripted: Time,
     has_gaps: bool,
 }
 
@@ -63,7 +85,12 @@ impl Drop for Script {
 }
 
 impl Script {
-    pub fn new(script: &ScriptJob, job: &SendJob, port: &PortInfo, lane: Lane) -> Result<Script> {
+    pub fn new(
+        script: &ScriptJob,
+        job: &SendJob,
+        port: &PortInfo,
+        share: QueueShare,
+    ) -> Result<Script> {
         let is_sound = |(flow, about): (&FlowJob, &ScriptedFlow)| {
             let fits =
                 |place: &Place| place.offset.saturating_add(place.width) <= flow.template.len();
@@ -73,7 +100,7 @@ impl Script {
             return refuse!("The job gives its script a field outside the frame.");
         }
         let flows = job.flows.iter().zip(&script.flows).map(|(flow, about)| {
-            let probe = flow.probe_bytes().unwrap_or_default();
+            let probe = probe_bytes(flow).unwrap_or_default();
             json!({
                 "name": about.name, "layout": about.layout, "smallest": flow.template.len() + FCS_LEN,
                 "payload": about.payload.max(probe.end), "probe_start": probe.start, "probe_end": probe.end,
@@ -82,9 +109,9 @@ impl Script {
         let has_gaps = job.keeps_times();
         let setup = json!({
             "name": script.name, "text": script.text, "layouts": script.layouts,
-            "flows": Vec::from_iter(flows), "largest": port.max_size, "seed": lane.vary(job.seed),
-            "queue": lane.index, "queues": lane.of,
-            "has_gaps": has_gaps,
+            "flows": Vec::from_iter(flows), "largest": port.max_size, "seed": share.vary(job.seed),
+            "queue": share.index, "queues": share.count,
+            "has_gaps": has_gaps, "layout": layout(),
         });
         let packets = [Packet::default(); MAX_BATCH];
         let empty = Batch {
@@ -108,42 +135,58 @@ impl Script {
             prelude.call((setup, LightUserData(batch.cast())))
         });
         let (start, run) = loaded.context("start LuaJIT")?;
-        Ok(Script { _lua: lua, start, run, batch, last: Default::default(), has_gaps })
+        Ok(Script {
+            _lua: lua,
+            start,
+            run,
+            batch,
+            last_wanted: Time::ZERO,
+            last_scripted: Time::ZERO,
+            has_gaps,
+        })
     }
 
     pub fn restart(&mut self) -> Result<()> {
-        self.last = Default::default();
+        (self.last_wanted, self.last_scripted) = (Time::ZERO, Time::ZERO);
         call(&self.start)
     }
 
     /// If all packets `are_alike` in size, flow and gap, the script need be told only once.
     #[inline]
-    pub fn run(&mut self, rows: &mut Rows, wishes: &mut [Wish], are_alike: bool) -> Result<Did> {
+    pub fn run(
+        &mut self,
+        rows: &mut Rows,
+        staged: &mut [StagedFrame],
+        are_alike: bool,
+    ) -> Result<Effect> {
         // SAFETY: no Lua code is running.
         let batch = unsafe { &mut *self.batch };
-        (batch.rows, batch.count) = (rows.bytes.as_mut_ptr(), wishes.len() as i32);
+        (batch.rows, batch.count) = (rows.bytes.as_mut_ptr(), staged.len() as i32);
         (batch.stride, batch.reach) = (rows.stride as i32, rows.reach as i32);
-        let mut before = self.last.0;
+        let mut before = self.last_wanted;
         let knows = are_alike && !batch.sets_sizes && batch.packets[0].size > 0;
-        for (packet, wish) in batch.packets.iter_mut().zip(if knows { &[][..] } else { &*wishes }) {
-            let gap = wish.at - std::mem::replace(&mut before, wish.at);
+        for (packet, entry) in batch.packets.iter_mut().zip(if knows { &[][..] } else { &*staged })
+        {
+            let gap = entry.at - std::mem::replace(&mut before, entry.at);
             let gap_ns = if self.has_gaps { gap.nanos_f64() } else { 0.0 };
-            *packet = Packet { gap_ns, size: wish.frame.size.into(), flow: wish.frame.flow.into() };
+            *packet =
+                Packet { gap_ns, size: entry.frame.size.into(), flow: entry.frame.flow.into() };
         }
         call(&self.run)?;
         // SAFETY: as above.
         let batch = unsafe { &*self.batch };
         (rows.reach, rows.are_irregular) = (batch.reach as usize, batch.writes_headers);
         if batch.sets_sizes || batch.sets_gaps {
-            let mut at = self.last.1;
-            for (packet, wish) in batch.packets.iter().zip(wishes.iter_mut()) {
+            let mut at = self.last_scripted;
+            for (packet, entry) in batch.packets.iter().zip(staged.iter_mut()) {
                 at += Time::from_nanos_f64(packet.gap_ns);
-                (wish.frame.size, wish.at) =
-                    (packet.size as u16, if batch.sets_gaps { at } else { wish.at });
+                (entry.frame.size, entry.at) =
+                    (packet.size as u16, if batch.sets_gaps { at } else { entry.at });
             }
         }
-        self.last = (before, wishes.last().map_or(before, |wish| wish.at));
-        Ok(Did { resize: batch.sets_sizes })
+        self.last_wanted = before;
+        self.last_scripted = staged.last().map_or(before, |entry| entry.at);
+        Ok(Effect { sets_sizes: batch.sets_sizes })
     }
 }
 

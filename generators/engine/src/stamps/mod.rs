@@ -1,9 +1,0 @@
-//! Stamps that do not travel in the frame: the kernel's on departure, and the NICs' on single probes.
-
-mod departures;
-mod prober;
-mod sampling;
-
-pub use departures::Departures;
-pub use prober::{HEADER as PROBES_HEADER, Prober, ProbesReport};
-pub use sampling::{Gate, Sampling};
