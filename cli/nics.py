@@ -12,7 +12,7 @@ from .output import conclude, print_table
 
 if TYPE_CHECKING:
     from ..generators.nics import Nic, Nics
-    from ..schema.host import PciFacts
+    from ..generators.protocol import PciFacts
 
 Card = Annotated[str, Argument(metavar="NIC", help="A PCI address, or an interface's name.")]
 

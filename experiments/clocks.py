@@ -8,8 +8,9 @@ import numpy as np
 from ..analysis.store.runs import require_unused
 from ..calibration.clocks import MIN_READINGS, ClockFit, allan_deviation, fit_clock
 from ..generators import judge
-from ..generators.events import Done
-from ..generators.process import Engine
+from ..generators.process import Engine, JobResult
+from ..generators.protocol import ClocksReport, CompareClocksJob, PortRequest
+from ..schema.enums import PathRole
 from ..schema.errors import GaplabError, InputError, Interrupted
 from ..schema.model import Record
 from ..schema.progress import Progress
@@ -51,26 +52,26 @@ class ClocksResult(Judged):
     def table(self) -> Table:
         rows = [
             [
-                one.name,
-                show_estimate(one.offset_ns),
-                f"{one.drift_ppm.value:+.4f} ± {one.drift_ppm.uncertainty:.4f} ppm",
-                f"{one.allan_deviation[-1]:.1e} over {one.averaging_s[-1]:.2g} s",
+                clock.name,
+                show_estimate(clock.offset_ns),
+                f"{clock.drift_ppm.value:+.4f} ± {clock.drift_ppm.uncertainty:.4f} ppm",
+                f"{clock.allan_deviation[-1]:.1e} over {clock.averaging_s[-1]:.2g} s",
             ]
-            for one in self.clocks
+            for clock in self.clocks
         ]
         title = f"Clocks against the cycle counter, with 95 % intervals ({self.source})"
         header = ["clock", "offset", "drift", "Allan deviation"]
         return Table(title, header, rows, [*map(str, self.reasons)])
 
 
-def _compare(testbed: Testbed, seconds: float, progress: Progress) -> tuple[list[str], Done]:
-    path = testbed.path("loopback")
+def _compare(testbed: Testbed, seconds: float, progress: Progress) -> tuple[list[str], JobResult]:
+    path = testbed.path(PathRole.LOOPBACK)
     names = [path.tx, path.rx] if path.tx and (path.simulation or path.tx != path.rx) else [path.rx]
     if path.tx_host != path.rx_host:
         raise InputError("The loopback's ports are on two hosts, whose clocks cannot be compared.")
     with Engine(path.tx_host or testbed.host) as engine:
-        engine.open([{"name": name} for name in names], path.simulation)
-        done = engine.run({"compare_clocks_ns": seconds * 1e9}, progress, "Comparing clocks")
+        engine.open([PortRequest(name=name) for name in names], path.simulation)
+        done = engine.run(CompareClocksJob(duration_ns=seconds * 1e9), progress, "Comparing clocks")
     return [f"port {place}, {name}" for place, name in enumerate(names)], done
 
 
@@ -88,16 +89,17 @@ def calibrate_clocks(
         require_unused(out)
     with Progress(quiet) as progress, open_testbed(testbed) as bed:
         ports, done = _compare(bed, seconds, progress)
-    if len(done.clocks[0].readings) < MIN_READINGS:
+    clocks = done.outcome_as(ClocksReport).clocks
+    if len(clocks[0].readings) < MIN_READINGS:
         raise GaplabError("The comparison ended before there was a result: let it run longer.")
     fits = {
-        "system" if one.port is None else ports[one.port]: fit_clock(*np.array(one.readings).T)
-        for one in done.clocks
+        "system" if clock.port is None else ports[clock.port]: fit_clock(*np.array(clock.readings).T)
+        for clock in clocks
     }
     result = ClocksResult(
         source=bed.source,
         clocks=[ClockResult.of(name, fit) for name, fit in fits.items()],
-        reasons=[*judge.broken_off(None, done), *judge.stepped_time(done.clock)],
+        reasons=[*judge.silence_reasons(done), *judge.step_reasons(done)],
     )
     if out is not None:
         from ..analysis.report.page import Section, write_page

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from ..generators.plan import SendPlan
+from ..generators.plan import SendPlan, one_way
 from ..generators.process import Engine
 from ..schema.errors import GaplabError
-from ..schema.host import HostFacts, PortInfo
+from ..generators.protocol import Feature, HostFacts, PortInfo, PortOptions, PortRequest
+from ..generators.reports import sending_of
 from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.quantities import show_bps, show_time
@@ -125,10 +126,9 @@ def _veth_check() -> Check:
 
 def _stall_check(engine: Engine, cpu: int) -> Check:
     """Paces frames into plain memory, and sees how often the core is taken away meanwhile."""
-    (port,) = engine.open([{"name": "memory:doctor,ring=64"}])
-    plan = SendPlan(Traffic(rate="500pps", duration=_LISTENING_S), port, Thresholds(), cpu=cpu)
-    sent = engine.run({"send": plan.job()}, Progress(quiet=True), "").send
-    assert sent
+    (port,) = engine.open([PortRequest(name="memory:doctor,ring=64")])
+    plan = SendPlan(Traffic(rate="500pps", duration=_LISTENING_S), port, Thresholds(), cpus=(cpu,))
+    sent = sending_of(engine.run(one_way(plan.job()), Progress(quiet=True), "")).report
     return _check(
         "stalls",
         sent.longest_stall_ns < _HARMLESS_NS,
@@ -140,7 +140,7 @@ def _stall_check(engine: Engine, cpu: int) -> Check:
 
 def _flow_control_check(port: PortInfo) -> Check:
     interface = port.name.partition(":")[2].partition(",")[0]
-    obeys = "obeys-pause" in port.features
+    obeys = Feature.OBEYS_PAUSE in port.features
     return _check(
         "flow control",
         not obeys,
@@ -173,7 +173,8 @@ def doctor(port: str | None = None, *, force: bool = False) -> Diagnosis:
     with Engine() as engine:
         host = engine.describe()
         stalls = _stall_check(engine, max(host.isolated_cpus or host.cpus))
-        info = engine.open([{"name": port, "options": {"force": force}}])[0] if port else None
+        options = PortOptions(force=force)
+        info = engine.open([PortRequest(name=port, options=options)])[0] if port else None
     checks = [
         *_host_checks(host),
         stalls,

@@ -1,35 +1,37 @@
 """Measures `gaplab forward` itself: the trial of the experiments on its driver and its memory."""
 
-import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..analysis.store.runs import Setup, write_json
+from ..analysis.store.runs import Setup
 from ..generators import judge
-from ..generators.events import Done
+from ..generators.hosts import Host
 from ..generators.plan import check_batch, limit
-from ..generators.process import Engine
-from ..schema.enums import ReasonCode
+from ..generators.process import Engine, JobResult
+from ..generators.protocol import ForwardJob, ForwardReport, PortInfo, PortOptions, PortRequest
+from ..schema.enums import Method, PathRole, Purpose, ReasonCode, TimestampSource
 from ..schema.errors import InputError
-from ..schema.host import PortInfo
-from ..schema.progress import Progress
 from ..schema.quantities import parse_duration, show_bytes
+from ..schema.rate_control import RateControl
 from ..schema.source import Source
+from ..schema.spec import TrialSpec
 from ..schema.traffic import Traffic
-from ..schema.trial import Accounting, RawTrial, Trial
+from ..schema.trial import Accounting, Conclusion, RawTrial, Trial
 from ..schema.verdict import Reason
 from .lab import Lab
 from .sweeps import across
 from .testbeds.testbed import Forwarder, Path
+from .trials.analyse import add_nothing
+from .trials.record import identity
 
-# They say that the feeder was outrun, or its receiver, and nothing about the forwarder.
-_BESIDE_THE_POINT = {"receiver-dropped"}
 # Our own forwarder holds no frame for long, and each flood overruns it.
 _DRAIN_S = 0.5
+_FLOOD = RateControl(method=Method.SOFTWARE)
+_TIMED_RESULTS = ["offered_pps", "forwarded_pps", "interrupts_per_s"]
+_SHOWN_RESULTS = ["confirmed", *_TIMED_RESULTS, "iotlb_misses_per_packet"]
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class Forwarding:
     def __init__(self, lab: Lab, duration: str, counts_misses: bool = False) -> None:
         self._counts_misses = counts_misses
         self._lab, self._duration, self._stack = lab, duration, ExitStack()
-        self._engines: dict[object, Engine] = {}
-        self._opened: dict[object, tuple[object, list[PortInfo]]] = {}
+        self._engines: dict[Host, Engine] = {}
+        self._opened: dict[Host, tuple[list[PortRequest], list[PortInfo]]] = {}
         self._results: dict[str, tuple[Setting, list[Trial] | str]] = {}
 
     def __enter__(self) -> "Forwarding":
@@ -75,207 +77,180 @@ class Forwarding:
             trial = self._fed(forwarder, setting) if forwarder else self._unfed(setting)
         except InputError as refusal:
             return self.impossible(setting, str(refusal))
-        if isinstance(trials := self._results.setdefault(repr(setting), (setting, []))[1], list):
+        _, trials = self._results.setdefault(repr(setting), (setting, []))
+        if isinstance(trials, list):
             trials.append(trial)
 
     def _open(self, forwarder: Forwarder | None, setting: Setting) -> tuple[Engine, list[PortInfo]]:
         host = forwarder.host if forwarder else self._lab.testbed.host
         if host not in self._engines:
             self._engines[host] = self._stack.enter_context(Engine(host))
-        options = {"max_size": max(setting.size, 1518)}
+        engine, options = self._engines[host], PortOptions(max_size=max(setting.size, 1518))
         names = [",".join([port, *setting.arguments]) for port in setting.ports]
-        requests = [{"name": name, "options": options} for name in names]
-        if self._opened.get(host, (None,))[0] != requests:
-            # One of these NICs may have been feeding.
-            if self._opened.pop(host, None) and forwarder:
-                self._engines[host].open([])
-            if forwarder and {port.name for port in self._lab.bench.ports} & set(setting.ports):
-                self._lab.bench.forget_ports()
-            self._opened[host] = (requests, self._engines[host].open(requests))
-        return self._engines[host], self._opened[host][1]
+        requests = [PortRequest(name=name, options=options) for name in names]
+        earlier_requests, ports = self._opened.pop(host, ([], []))
+        if earlier_requests != requests:
+            # One of these NICs may have been feeding, or the next feeder may be among the last.
+            if earlier_requests and forwarder:
+                engine.open([])
+            feeding = self._lab.opener.current
+            if forwarder and feeding and {port.name for port in feeding.ports} & set(setting.ports):
+                self._lab.opener.close_ports()
+            ports = engine.open(requests)
+        self._opened[host] = (requests, ports)
+        return engine, ports
 
-    def _job(self, setting: Setting, seconds: float | None) -> dict[str, Any]:
-        ports, batch = list(range(len(setting.ports))), check_batch(setting.batch)
-        return {
-            "forward": {
-                "ports": ports,
-                "cpu": setting.cpu,
-                "batch": batch,
-                "limit": limit(None, seconds),
-            }
-        }
+    def _spec(self, path: PathRole, setting: Setting, **labels: object) -> TrialSpec:
+        traffic = Traffic(rate="max", size=setting.size, duration=self._duration)
+        return replace(
+            self._lab.spec(path, traffic, _FLOOD),
+            purpose=Purpose.COUNTS,
+            labels={**setting.labels, **labels},
+            may_overrun_receiver=True,
+        )
 
     def _unfed(self, setting: Setting) -> Trial:
-        lab = self._lab
-        key, trial = lab.recall(lambda trial: None, setting, self._duration)
-        if trial:
-            return trial
+        lab, spec = self._lab, self._spec(PathRole.MEMORY, setting)
+        key = spec.key(setting)
+        if earlier := lab.recall(key, add_nothing):
+            return earlier
         engine, ports = self._open(None, setting)
-        job = self._job(setting, parse_duration(self._duration))
-        done = engine.run(job, lab.progress, f"Forwarding in memory, {' '.join(setting.arguments)}")
-        assert done.forward
-        number, counts = lab.run.begin_trial(), dict.fromkeys(Accounting.model_fields, 0)
-        write_json(lab.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
+        job = _job(setting, parse_duration(self._duration))
+        result = engine.run(job, lab.progress, f"Forwarding in memory, {' '.join(setting.arguments)}")
+        report, number = result.outcome_as(ForwardReport), lab.run.next_number()
+        asked = {"batch": setting.batch, "cpu": setting.cpu, "duration": self._duration}
+        lab.run.begin_trial(number, Setup(ports=[port.to_dict() for port in ports], asked=asked))
+        conclusion = _conclusion(setting, ports, result, report.elapsed_ns / 1e9, None)
+        counts = dict.fromkeys(Accounting.model_fields, 0)
         trial = Trial(
-            **{"number": number, "experiment": lab.experiment, "key": key, "repeat": lab.repeat},
-            **{
-                "source": ports[0].source,
-                "path": "memory",
-                "rate_control": "none",
-                "tx_stamps": "none",
-                "rx_stamps": "none",
-            },
-            **{
-                "pattern": "cbr",
-                "size": setting.size,
-                "seed": 0,
-                "link_bps": None,
-                "rate_pps": None,
-            },
-            packets=counts | {"sent": done.forward.sent, "received": done.forward.sent},
+            **identity(spec, number, key),
+            source=Source.least_real(port.source for port in ports),
+            rate_control=Method.NONE,
+            tx_stamps=TimestampSource.NONE,
+            rx_stamps=TimestampSource.NONE,
+            pattern=str(spec.traffic.pattern),
+            seed=0,
+            link_bps=None,
+            rate_pps=None,
+            packets=counts | {"sent": report.sent, "received": report.sent},
             epoch_ns=0,
-            **setting.labels,
+            results=conclusion.results,
+            reasons=conclusion.reasons,
         )
-        _add_results(trial, setting, ports, done, done.forward.elapsed_ns / 1e9)
-        return lab.store(RawTrial(trial=trial), done, lambda trial: None)
+        return lab.conclude_trial(RawTrial(trial=trial), add_nothing, result.interrupted)
 
     def _fed(self, forwarder: Forwarder, setting: Setting) -> Trial:
         lab, (engine, ports) = self._lab, self._open(forwarder, setting)
-        tx, rx = (forwarder.feeds[setting.ports[end]] for end in (0, -1))
+        tx, rx = forwarder.feeds[setting.ports[0]], forwarder.feeds[setting.ports[-1]]
         path = Path(tx, rx, tx_host=forwarder.feeder, rx_host=forwarder.feeder, drain_s=_DRAIN_S)
-        lab.testbed = replace(lab.testbed, paths={**lab.testbed.paths, "forwarder": path})
-        traffic = Traffic(rate="max", size=setting.size, duration=self._duration)
-        lab.prepare("forwarder", traffic, gaps=True)
+        names = [port.name for port in ports]
+        spec = self._spec(PathRole.FORWARDER, setting, batch=setting.batch, forwarder=names)
         is_mapped = ports[0].memory and ports[0].memory.iommu_page_size
         counting = forwarder.count_iotlb_misses if self._counts_misses and is_mapped else None
-        with ExitStack() as during:
+        with lab.with_path(spec.path, path), ExitStack() as during:
+            # Before the forwarder takes a core, and before any miss is counted.
+            lab.open(spec.path, setting.size, _FLOOD)
             misses = during.enter_context(counting() if counting else nullcontext(Counter[str]()))
-            result = during.enter_context(_running(engine, self._job(setting, None)))
+            forwarding = during.enter_context(engine.submit(_job(setting, None)))
+            forwarding.start()
 
-            def finish(trial: Trial) -> None:
+            def finish(trial: Trial) -> Conclusion:
                 during.close()
-                seconds = trial.packets.sent / (trial.achieved_rate_pps or float("inf"))
-                trial.reasons = [one for one in trial.reasons if one.code not in _BESIDE_THE_POINT]
-                _add_results(trial, setting, ports, result[0], seconds)
-                if counting and (forwarded := result[0].forward) and forwarded.received:
+                result, offered_pps = forwarding.wait(), trial.achieved_rate_pps
+                seconds = trial.packets.sent / offered_pps if offered_pps else 0
+                conclusion = _conclusion(setting, ports, result, seconds, offered_pps)
+                received = result.outcome_as(ForwardReport).received
+                if counting and received:
                     own = sum(misses[port.pci.address] for port in ports if port.pci)
-                    setattr(trial, "iotlb_misses_per_packet", own / forwarded.received)  # noqa: B010
+                    conclusion.results["iotlb_misses_per_packet"] = own / received
+                return conclusion
 
-            asked: dict[str, Any] = {**setting.labels, "forwarder": [port.name for port in ports]}
             # `finish` ends the forwarder, so there can be no second attempt.
-            return lab.measure(
-                "forwarder",
-                traffic,
-                counts_only=True,
-                attempts=1,
-                finish=finish,
-                labels={"batch": setting.batch} | asked,
-            )
+            return lab.run_trial(spec, finish, attempts=1)
 
     def conclude(self, title: str, x: str | None = None, series: Sequence[str] = ()) -> None:
-        rows, sources = [], {Source.MEASURED}
-        for setting, trials in self._results.values():
-            row = dict(setting.labels)
-            valid = [] if isinstance(trials, str) else [one for one in trials if one.valid]
-            if not valid:
-                row["not_done"] = trials if isinstance(trials, str) else str(trials[-1].reasons[0])
-            for name in _RESULTS:
-                if values := [
-                    value for one in valid if (value := getattr(one, name, None)) is not None
-                ]:
-                    row[name] = values[0] if isinstance(values[0], str) else across(values)
-            sources.update(trial.source for trial in valid)
-            if any(trial.source != Source.MEASURED for trial in valid):
-                for timed in ("forwarded_pps", "offered_pps", "interrupts_per_s"):
-                    row.pop(timed, None)
-            rows.append(row)
+        rows = [_row(setting, trials) for setting, trials in self._results.values()]
+        measured = [trials for _, trials in self._results.values() if isinstance(trials, list)]
+        sources = {trial.source for trials in measured for trial in trials if trial.valid}
         self._results.clear()
-        emulated = len(sources) > 1
-        remarks = [
-            "The ports are emulated, so nothing is said here about time or speed."
-        ] * emulated
+        is_emulated, remarks = bool(sources - {Source.MEASURED}), []
+        if is_emulated:
+            remarks.append("The ports are emulated, so nothing is said here about time or speed.")
         if any(_is_starved(row) for row in rows):
             remarks.append("Where all that was offered was forwarded, the feeder is the limit.")
-        y = "iotlb_misses_per_packet" if emulated else "forwarded_pps"
+        y = "iotlb_misses_per_packet" if is_emulated else "forwarded_pps"
         plot = {"x": x, "y": y, "series": series} if any(y in row for row in rows) else None
         if rows:
-            self._lab.conclude(
-                title,
-                rows,
-                *remarks,
-                plot=plot,
-                source=Source.least_real(sources)
-                if any("not_done" not in row for row in rows)
-                else None,
-            )
+            source = Source.least_real(sources) if sources else None
+            self._lab.conclude(title, rows, *remarks, plot=plot, source=source)
 
 
-_RESULTS = [
-    "confirmed",
-    "offered_pps",
-    "forwarded_pps",
-    "interrupts_per_s",
-    "iotlb_misses_per_packet",
-]
+def _job(setting: Setting, seconds: float | None) -> ForwardJob:
+    return ForwardJob(
+        ports=list(range(len(setting.ports))),
+        cpu=setting.cpu,
+        batch=check_batch(setting.batch),
+        limit=limit(None, seconds),
+    )
+
+
+def _row(setting: Setting, trials: list[Trial] | str) -> dict[str, Any]:
+    """In place of its `trials`, a setting may have why it could not be done."""
+    if isinstance(trials, str):
+        return {**setting.labels, "not_done": trials}
+    valid = [trial for trial in trials if trial.valid]
+    if not valid:
+        return {**setting.labels, "not_done": str(trials[-1].reasons[0])}
+    row, is_timed = dict(setting.labels), all(trial.source == Source.MEASURED for trial in valid)
+    for name in _SHOWN_RESULTS:
+        values: list[Any] = [trial.results.get(name) for trial in valid]
+        values = [value for value in values if value is not None]
+        if values and (is_timed or name not in _TIMED_RESULTS):
+            row[name] = values[0] if isinstance(values[0], str) else across(values)
+    return row
 
 
 def _is_starved(row: dict[str, Any]) -> bool:
     rates = [row.get(name) for name in ("offered_pps", "forwarded_pps")]
-    offered, forwarded = (one["value"] if isinstance(one, dict) else one for one in rates)
+    offered, forwarded = (rate["value"] if isinstance(rate, dict) else rate for rate in rates)
     return bool(offered and forwarded and forwarded > 0.99 * offered)
 
 
-@contextmanager
-def _running(engine: Engine, job: dict[str, Any]) -> Iterator[list[Done]]:
-    """The list gets the job's report when the block ends."""
-    ready, result = threading.Event(), list[Done]()
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(engine.run, job, Progress(True), "", lambda _: ready.set())
-        try:
-            while not ready.wait(0.05):
-                if running.done():
-                    running.result()
-            yield result
-        finally:
-            engine.stop()
-        result.append(running.result())
-
-
-def _add_results(
-    trial: Trial, setting: Setting, ports: list[PortInfo], done: Done, seconds: float
-) -> None:
-    assert done.forward
-    trial.reasons += judge.broken_off(done.forward.failure, done)
-    trial.source = Source.least_real([trial.source, *(port.source for port in ports)])
-    memory = [port.memory for port in ports if port.memory]
+def _conclusion(
+    setting: Setting,
+    ports: list[PortInfo],
+    result: JobResult,
+    seconds: float,
+    offered_pps: float | None,
+) -> Conclusion:
+    report, memories = result.outcome_as(ForwardReport), [port.memory for port in ports if port.memory]
+    iommu_page_size = min((memory.iommu_page_size or 0 for memory in memories), default=0)
     found = {
-        "page_size": min((one.page_size for one in memory), default=None),
-        "iommu_page_size": min((one.iommu_page_size or 0 for one in memory), default=0) or None,
-        "memory_nodes": sorted({node for one in memory for node in one.numa_nodes}),
+        "page_size": min((memory.page_size for memory in memories), default=None),
+        "iommu_page_size": iommu_page_size or None,
+        "memory_nodes": sorted({node for memory in memories for node in memory.numa_nodes}),
         "nic_nodes": [port.pci.numa_node for port in ports if port.pci],
-        "cpu": done.cpus[0],
+        "cpu": result.cpus[0],
     }
-    interrupts = sum(one.interrupts for one in done.counters)
+    interrupts = sum(counters.interrupts for counters in result.counters)
     results = found | {
         "confirmed": _in_words(found),
-        "offered_pps": trial.achieved_rate_pps,
-        "forwarded_pps": done.forward.sent / seconds if seconds else None,
+        "offered_pps": offered_pps,
+        "forwarded_pps": report.sent / seconds if seconds else None,
         "interrupts_per_s": interrupts / seconds if interrupts and seconds else None,
     }
-    for name, value in results.items():
-        setattr(trial, name, value)
+    reasons = [*judge.failure_reasons(report.failure), *judge.silence_reasons(result)]
     for argument in setting.arguments:
         name, _, wanted = argument.partition("=")
         if name == "node" and found["memory_nodes"] != [int(wanted)]:
             problem = f"The kernel does not confirm that the memory is on node {wanted}"
-            trial.reasons.append(
-                Reason(code=ReasonCode.PLACEMENT, problem=problem, remedy="free some there")
-            )
+            reasons.append(Reason(code=ReasonCode.PLACEMENT, problem=problem, remedy="free some there"))
+    return Conclusion(results=results, reasons=reasons)
 
 
 def _in_words(found: dict[str, Any]) -> str:
     def nodes(numbers: list[int | None]) -> str:
-        return " and ".join("?" if one is None else str(one) for one in numbers)
+        return " and ".join("?" if number is None else str(number) for number in numbers)
 
     facts = [
         found["page_size"] and f"{show_bytes(found['page_size'])} pages",

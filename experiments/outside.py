@@ -8,21 +8,31 @@ import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..analysis.store.runs import Setup, write_json
+from functools import partial
+
+from ..analysis.store.runs import Setup
+from ..generators import judge
 from ..generators.hosts import LOCAL
-from ..generators.plan import limit
-from ..schema.enums import ReasonCode
+from ..generators.plan import limit, one_way
+from ..generators.process import JobResult
+from ..generators.protocol import KeepArrivals, ReceiveJob
+from ..generators.reports import receiving_of
+from ..schema.enums import Method, PathRole, Purpose, ReasonCode
 from ..schema.errors import GaplabError, InputError, unknown
 from ..schema.quantities import FCS, show_pps
+from ..schema.rate_control import RateControl
 from ..schema.traffic import Traffic
-from ..schema.trial import RawTrial, Trial
+from ..schema.trial import Conclusion, RawTrial, Trial
 from ..schema.verdict import Reason
-from .lab import Lab
 from .testbeds.testbed import Outside
 from .trials.analyse import Finish
+from .trials.judge import arrival_reasons
+from .trials.pipeline import TrialRunner
+from .trials.ports import OpenPath
+from .trials.record import arrivals, identity
 
 _UDP_PORT = 11_111
 _HEADERS = 42
@@ -171,58 +181,96 @@ def running(
         yield log
 
 
-def measure_outside(
-    lab: Lab, generator: Generator, traffic: Traffic, finish: Finish, **parameters: object
-) -> Trial:
-    """Stores a trial of the generator's CBR."""
-    if not (outside := lab.testbed.outside):
-        raise InputError(f"The testbed {lab.testbed.name} cannot run {generator.name}: use veth.")
-    traffic = traffic.model_copy(update={"size": max(traffic.size, generator.smallest_size)})
-    ports, cpus = lab.ports("outside", traffic.size), lab.run.info.host.cpus
-    if not (pps := traffic.rate.pps(traffic.size, ports[0].link_bps)):
-        raise InputError(f"{generator.name} needs a rate: give one in place of max.")
-    duration_s = min(traffic.duration or math.inf, (traffic.count or math.inf) / pps)
-
-    def judge_rate(trial: Trial) -> None:
-        if trial.rate_error is not None:
-            trial.achieved_rate_pps = pps * (1 + trial.rate_error)
-            if abs(trial.rate_error) > lab.thresholds.rate_error:
-                problem = f"{generator.name} was {trial.rate_error:+.2%} off the rate"
-                trial.reasons.append(
-                    Reason(code=ReasonCode.RATE, problem=problem, remedy="lower the rate")
-                )
-        finish(trial)
-
-    key, earlier = lab.recall(judge_rate, generator, pps, traffic.size, duration_s, parameters)
-    if earlier:
-        return earlier
-    number, own_cpu = lab.run.begin_trial(), (lab.cpus or cpus[::-1])[0]
+def _listen(
+    lab: TrialRunner,
+    open_path: OpenPath,
+    generator: Generator,
+    outside: Outside,
+    pps: float,
+    size: int,
+    duration_s: float,
+    samples: Path,
+) -> JobResult:
+    """Runs the generator, and takes its frames once it has settled."""
+    cpus = lab.run.info.host.cpus
+    own_cpu = lab.cpus[0] if lab.cpus else cpus[-1]
     other_cpu = next((cpu for cpu in cpus if cpu != own_cpu), own_cpu)
 
-    def receive(count: int, within_s: float, samples: str | None) -> dict[str, object]:
-        keep = {"what": "arrivals", "udp_port": _UDP_PORT, "samples": samples}
-        return {"port": 0, "cpu": other_cpu, "keep": keep, "limit": limit(count, within_s)}
+    def receive(
+        within_s: float, count: int | None = None, file: str | None = None, title: str = ""
+    ) -> JobResult:
+        keep = KeepArrivals(udp_port=_UDP_PORT, samples=file)
+        job = ReceiveJob(port=0, cpu=other_cpu, keep=keep, limit=limit(count, within_s))
+        result = open_path.endpoints.receiver.run(one_way(receive=job), lab.progress, title)
+        if result.interrupted and not file:
+            raise KeyboardInterrupt
+        return result
 
     # What the last generator has left in the ring.
-    lab.bench.rig.receiver.run({"receive": receive(2**32, 0.02, None)}, lab.progress, "")
-    title = f"{generator.name} at {show_pps(pps)}, {traffic.size} B"
-    with running(generator, outside, pps, traffic.size, duration_s + 1.5, own_cpu) as log:
-        first = lab.bench.rig.receiver.run(
-            {"receive": receive(2, _START_LIMIT_S, None)}, lab.progress, title
-        )
-        if not first.interrupted and not (first.receive and first.receive.received):
+    receive(0.02)
+    with running(generator, outside, pps, size, duration_s + 1.5, own_cpu) as log:
+        title = f"{generator.name} at {show_pps(pps)}, {size} B"
+        if not receiving_of(receive(_START_LIMIT_S, 2, title=title)).report.received:
             said = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise GaplabError(f"{generator.name} sent nothing to UDP port {{port}}: {said}")
-        settled = lab.bench.rig.receiver.run(
-            {"receive": receive(2**32, _SETTLING_S, None)}, lab.progress, ""
-        )
-        if first.interrupted or settled.interrupted:
-            raise KeyboardInterrupt
-        samples = str(lab.run.samples_file(number))
-        job = {"receive": receive(2**32, duration_s, samples), "command": generator.command}
-        write_json(lab.run.folder(number) / "setup.json", Setup(ports=ports, job=job))
-        done = lab.bench.rig.receiver.run({"receive": job["receive"]}, lab.progress, "")
-    fields = {"generator": generator.name, "rate_control": "its own", "rate_pps": pps, "key": key}
-    trial = lab.new_trial(number, "outside", traffic, done, parameters | fields)
+        receive(_SETTLING_S)
+        return receive(duration_s, file=str(samples))
 
-    return lab.store(RawTrial(trial=trial), done, judge_rate)
+
+def _with_rate_verdict(finish: Finish, allowed_error: float, trial: Trial) -> Conclusion:
+    """Only its arrivals show how fast another program has sent."""
+    reasons = []
+    if trial.rate_error is not None and abs(trial.rate_error) > allowed_error:
+        problem = f"{trial.generator} was {trial.rate_error:+.2%} off the rate"
+        reasons.append(Reason(code=ReasonCode.RATE, problem=problem, remedy="lower the rate"))
+    own = finish(trial.model_copy(update={"reasons": [*trial.reasons, *reasons]})) or Conclusion()
+    return own.model_copy(update={"reasons": [*reasons, *own.reasons]})
+
+
+def measure_outside(
+    lab: TrialRunner, generator: Generator, traffic: Traffic, finish: Finish, searching: bool = False
+) -> Trial:
+    """Stores a trial of the generator's CBR."""
+    outside = lab.testbed.outside
+    if not outside:
+        raise InputError(f"The testbed {lab.testbed.name} cannot run {generator.name}: use veth.")
+    traffic = traffic.model_copy(update={"size": max(traffic.size, generator.smallest_size)})
+    spec = replace(
+        lab.spec(PathRole.OUTSIDE, traffic, RateControl(method=Method.SOFTWARE)),
+        purpose=Purpose.GAPS,
+        generator=generator.name,
+        searching=searching,
+    )
+    open_path = lab.open(spec.path, traffic.size, spec.control)
+    pps = traffic.rate.pps(traffic.size, open_path.rx.link_bps)
+    if not pps:
+        raise InputError(f"{generator.name} needs a rate: give one in place of max.")
+    key = spec.key(generator)
+    finish = partial(_with_rate_verdict, finish, lab.thresholds.rate_error)
+    if earlier := lab.recall(key, finish):
+        return earlier
+    duration_s = min(traffic.duration or math.inf, (traffic.count or math.inf) / pps)
+    number = lab.run.next_number()
+    asked = {"command": generator.command, "duration_s": duration_s}
+    setup = Setup(ports=[open_path.rx.to_dict()], asked=asked, pattern=traffic.pattern.shape)
+    lab.run.begin_trial(number, setup)
+    samples = lab.run.samples_file(number)
+    result = _listen(lab, open_path, generator, outside, pps, traffic.size, duration_s, samples)
+    receiving = receiving_of(result)
+    # It does not say how many it has sent.
+    counted = arrivals(spec, open_path, lab.testbed.source, receiving, receiving.report.received)
+    trial = Trial(
+        **identity(spec, number, key),
+        **counted,
+        rate_control=Method.FOREIGN,
+        pattern=str(traffic.pattern),
+        seed=traffic.seed,
+        rate_pps=pps,
+        achieved_rate_pps=counted.get("arrival_rate_pps"),
+        reasons=[
+            *judge.silence_reasons(result),
+            *arrival_reasons(receiving),
+            *judge.step_reasons(result),
+        ],
+    )
+    return lab.conclude_trial(RawTrial(trial=trial), finish, result.interrupted)

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from typing import Any
 
 from MLRsearch import Config, MeasurementResult, MultipleLossRatioSearch, SearchGoal
 
-from ..generators.methods import RateControl
-from ..schema.enums import ReasonCode
+from ..schema.rate_control import AUTO, RateControl
+from ..schema.enums import Method, PathRole, ReasonCode
 from ..schema.errors import GaplabError
 from ..schema.quantities import show_time, wire_bits
 from ..schema.traffic import Traffic
-from ..schema.trial import Trial
+from ..schema.trial import Conclusion, Trial
 from ..schema.verdict import Reason
 from .lab import Lab
-from .trials.analyse import Finish
+from .trials.analyse import Finish, add_nothing
 from .trials.interference import STALL_REMEDY
 
 _FIRST_LOOK_S = 0.05
@@ -32,13 +33,24 @@ _SOFTWARE_PPS = 2e6
 _SLACK_SHARE = 0.05
 
 
+class Limit(StrEnum):
+    """What has kept a search from going higher."""
+
+    DEVICE = "the device"
+    LINE = "the line"
+    GENERATOR = "the generator"
+    RECEIVER = "the receiver"
+    TESTER = "the tester"
+    LENGTH = "the trial's length"
+
+
 class _TooFast(Exception):
     pass
 
 
 def _is_spoilt(trial: Trial) -> bool:
     """That nothing comes back is a result here."""
-    return any(reason.code != "no-packets" for reason in trial.reasons)
+    return any(reason.code != ReasonCode.NO_PACKETS for reason in trial.reasons)
 
 
 def _load(bound: Any) -> float | None:
@@ -66,6 +78,10 @@ def _backlog(trial: Trial, grace_s: float) -> int:
     return max(0, math.floor(sent - 1 - forwarded_pps * (sent / trial.achieved_rate_pps + grace_s)))
 
 
+def _stalled(problem: str) -> Conclusion:
+    return Conclusion(reasons=[Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)])
+
+
 class Searches:
     """`grace_s` is how much longer than the trial a device may take for its frames."""
 
@@ -82,26 +98,27 @@ class Searches:
             )
         has_line_rate = self._flood_pps > 0.99 * self._line_pps
         self._ceiling_pps = self._line_pps if has_line_rate else self._flood_pps
-        self.ceiling = "the line" if has_line_rate else "the generator"
+        self.ceiling = Limit.LINE if has_line_rate else Limit.GENERATOR
         """What keeps the searches from going higher."""
         self._through_pps = _forwarded_pps(flood) or flood.packets.received / _FIRST_LOOK_S
 
     def control_for(self, pps: float | None) -> RateControl:
-        is_slow = self._control.method == "auto" and (pps or 0) <= _SOFTWARE_PPS
-        method = "software" if is_slow or not pps else self._control.method
+        is_slow = self._control.method == AUTO and (pps or 0) <= _SOFTWARE_PPS
+        method = Method.SOFTWARE if is_slow or not pps else self._control.method
         return RateControl(method=method, catch_up=_CATCH_UP)
 
-    def _count(self, traffic: Traffic, part: str, finish: Finish = lambda trial: None) -> Trial:
+    def _count(self, traffic: Traffic, part: str, finish: Finish = add_nothing) -> Trial:
         control = self.control_for(traffic.rate.pps(self._size, None))
         for _ in range(_ATTEMPTS):
             trial = self._lab.measure(
-                "device",
+                PathRole.DEVICE,
                 traffic,
                 control=control,
                 counts_only=True,
                 attempts=1,
                 finish=finish,
-                labels={"searching": True, "part": part},
+                searching=True,
+labels={"part": part},
             )
             if not _is_spoilt(trial):
                 break
@@ -110,7 +127,7 @@ class Searches:
     def _traffic(self, pps: float, seconds: float) -> Traffic:
         return Traffic(rate=pps, size=self._size, count=max(2, round(pps * seconds)))
 
-    def _judge_backlog(self, trial: Trial) -> None:
+    def _judge_backlog(self, trial: Trial) -> Conclusion | None:
         """A device near its limit does not work off what a long stall has heaped up."""
         behind_s, grace_s = trial.max_lateness_ns / 1e9, self._grace_s
         with_stall, without = _backlog(trial, grace_s), _backlog(trial, grace_s + behind_s)
@@ -119,11 +136,10 @@ class Searches:
                 f"The tester fell {show_time(trial.max_lateness_ns, 3)} behind, and its catch-up "
                 "may be why the device still had frames waiting at the end"
             )
-            trial.reasons.append(
-                Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
-            )
+            return _stalled(problem)
+        return None
 
-    def _judge_burst(self, trial: Trial) -> None:
+    def _judge_burst(self, trial: Trial) -> Conclusion | None:
         """A pause in a burst lets the device's buffer empty, which then seems larger."""
         sent, is_slower = trial.packets.sent, self._through_pps < 0.9 * self._flood_pps
         added_s = sent / (trial.achieved_rate_pps or math.inf) - sent / self._flood_pps
@@ -133,9 +149,8 @@ class Searches:
             and added_s * self._through_pps > 1 + _SLACK_SHARE * sent
         ):
             problem = f"The burst took {show_time(added_s * 1e9, 3)} longer than at full rate"
-            trial.reasons.append(
-                Reason(code=ReasonCode.STALL, problem=problem, remedy=STALL_REMEDY)
-            )
+            return _stalled(problem)
+        return None
 
     def measure(self, intended_duration: float, intended_load: float) -> Any:
         """What MLRsearch calls."""
@@ -143,8 +158,8 @@ class Searches:
         trial = self._count(traffic, "throughput", self._judge_backlog)
         if _is_spoilt(trial):
             self._ceiling_pps = _BACK_OFF * intended_load
-            is_overrun = trial.reasons[0].code == "receiver-dropped"
-            self.ceiling = "the receiver" if is_overrun else "the generator"
+            is_overrun = trial.reasons[0].code == ReasonCode.RECEIVER_DROPPED
+            self.ceiling = Limit.RECEIVER if is_overrun else Limit.GENERATOR
             raise _TooFast(trial.reasons[0])
         # A buffer that is still filling would pass for throughput.
         loss_count = max(failed(trial), _backlog(trial, self._grace_s))
@@ -173,8 +188,8 @@ class Searches:
                 reason = error
                 continue
             found = {
-                goal.loss_ratio: (_load(one.relevant_lower_bound), _load(one.relevant_upper_bound))
-                for goal, one in results.items()
+                goal.loss_ratio: (_load(bounds.relevant_lower_bound), _load(bounds.relevant_upper_bound))
+                for goal, bounds in results.items()
             }
             if highest == self._ceiling_pps or all(above for _, above in found.values()):
                 return found
@@ -191,7 +206,7 @@ class Searches:
                 if (clean := 0 if failed(trial) else clean + 1) == 2:
                     return
 
-    def back_to_back(self, longest_s: float) -> tuple[int, str]:
+    def back_to_back(self, longest_s: float) -> tuple[int, Limit]:
         """The longest burst at full rate that loses nothing, to 1 %, and what ended the search."""
         good, bad, most = 0, None, round(self._flood_pps * longest_s)
         while good < most and (bad is None or bad - good > max(1, good // 100)):
@@ -199,9 +214,9 @@ class Searches:
             burst = Traffic(rate="max", size=self._size, count=count)
             trial = self._count(burst, "back-to-back", self._judge_burst)
             if _is_spoilt(trial):
-                return good, "the tester"
+                return good, Limit.TESTER
             good, bad = (good, count) if failed(trial) else (count, bad)
-        return good, "the trial's length" if bad is None else "the device"
+        return good, Limit.LENGTH if bad is None else Limit.DEVICE
 
     @property
     def burst_rate_pps(self) -> float:

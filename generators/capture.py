@@ -10,11 +10,16 @@ from ..schema.quantities import parse_count, parse_duration
 from ..schema.source import Source
 from ..schema.traffic import MAX_SIZE, parse_size
 from ..schema.verdict import Judged
-from .judge import batched_stamps, receiver_reasons
+from ..schema.enums import TimestampSource
+from ..schema.timestamps import Timestamping
+from . import judge
+from .cpus import Cpus, one_cpu
 from .neighbours import answered
-from .plan import DEFAULT_DURATION_S, Cpus, limit, one_cpu
+from .plan import DEFAULT_DURATION_S, limit, one_way
 from .process import Engine
-from .stamps import Stamps
+from .protocol import KeepFrames, PortOptions, PortRequest, ReceiveJob
+from .reports import receiving_of
+from .timestamps import rx_origin, source_of
 
 
 class CaptureResult(Judged):
@@ -24,7 +29,7 @@ class CaptureResult(Judged):
     packets: int
     dropped: int
     """By our own receiver or for lack of disk speed."""
-    stamps: str
+    stamps: TimestampSource
 
 
 def capture(
@@ -51,30 +56,38 @@ def capture(
     if duration is None and count is None:
         duration = DEFAULT_DURATION_S
     path = Path(out).absolute()
-    job = {
-        "port": 0,
-        "cpu": one_cpu(cpu),
-        "answer": (addresses := answered(as_text(answer))),
-        "keep": {"what": "frames", "path": str(path), "snap": min(snap, 65_535)},
-        "limit": limit(
+    addresses, asked = answered(as_text(answer)), Timestamping.parse(stamps)
+    job = ReceiveJob(
+        port=0,
+        cpu=one_cpu(cpu),
+        answer=addresses,
+        keep=KeepFrames(path=str(path), snap=min(snap, 65_535)),
+        limit=limit(
             None if count is None else parse_count(count),
             None if duration is None else parse_duration(duration),
         ),
-        "quiet_ns": DEFAULT_DURATION_S * 1e9 if duration is None else None,
-    }
-    options: dict[str, object] = {"max_size": parse_size(max_size), "force": force}
-    options |= {"tx_queues": int(bool(addresses)), "neighbours": bool(addresses)}
-    options["all_frames"] = True
-    if asked := Stamps.parse(stamps):
-        options["rx_stamps"] = asked.into
+        quiet_ns=DEFAULT_DURATION_S * 1e9 if duration is None else None,
+    )
+    options = PortOptions(
+        max_size=parse_size(max_size),
+        force=force,
+        tx_queues=1 if addresses else 0,
+        neighbours=bool(addresses),
+        all_frames=True,
+        rx_stamps=rx_origin(asked) if asked else None,
+    )
     with Engine() as engine, Progress(quiet) as progress:
         progress.begin(f"Opening {port}")
-        (info,) = engine.open([{"name": port, "options": options}])
-        done = engine.run({"receive": job}, progress, f"Capturing on {info.name}")
-    received, counters = done.receive, done.counters[0]
-    assert received
-    reasons = list(receiver_reasons(received, done, counters))
-    notes = [str(batched)] if (batched := batched_stamps(received)) else []
+        (info,) = engine.open([PortRequest(name=port, options=options)])
+        done = engine.run(one_way(receive=job), progress, f"Capturing on {info.name}")
+    receiving = receiving_of(done)
+    received, counters = receiving.report, receiving.counters
+    reasons = [
+        *judge.silence_reasons(done),
+        *judge.receiver_reasons(receiving),
+        *judge.step_reasons(done),
+    ]
+    notes = [str(reason) for reason in judge.batched_stamp_reasons(received)]
     if not received.received:
         notes.append("Nothing arrived: check the port, and start the load after the capture.")
     result = CaptureResult(
@@ -85,7 +98,7 @@ def capture(
         file=path,
         packets=received.received - received.unrecorded - received.unstamped,
         dropped=counters.missed + received.unrecorded,
-        stamps=info.rx_stamps,
+        stamps=source_of(info.rx_stamps),
     )
     if done.interrupted:
         raise Interrupted(result)

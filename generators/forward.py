@@ -6,9 +6,11 @@ from ..schema.quantities import parse_count, parse_duration
 from ..schema.source import Source
 from ..schema.traffic import parse_size
 from ..schema.verdict import Judged
-from .judge import broken_off
-from .plan import DEFAULT_DURATION_S, Cpus, check_batch, limit, one_cpu
+from .cpus import Cpus, one_cpu
+from .judge import failure_reasons, silence_reasons
+from .plan import DEFAULT_DURATION_S, check_batch, limit
 from .process import Engine
+from .protocol import ForwardJob, ForwardReport, PortOptions, PortRequest
 
 
 class ForwardResult(Judged):
@@ -39,21 +41,20 @@ def forward(
     """Forwards frames unchanged between two ports, or reflects them on one with swapped MACs."""
     if not 1 <= len(ports) <= 2 or len(set(ports)) < len(ports):
         raise InputError("Give two different ports to forward between, or one to reflect on.")
-    job = {
-        "ports": list(range(len(ports))),
-        "cpu": one_cpu(cpu),
-        "batch": check_batch(batch),
-        "limit": limit(None if count is None else parse_count(count), parse_duration(duration)),
-    }
-    options = {"max_size": parse_size(max_size), "force": force}
+    job = ForwardJob(
+        ports=list(range(len(ports))),
+        cpu=one_cpu(cpu),
+        batch=check_batch(batch),
+        limit=limit(None if count is None else parse_count(count), parse_duration(duration)),
+    )
+    options = PortOptions(max_size=parse_size(max_size), force=force)
     with Engine() as engine, Progress(quiet) as progress:
         progress.begin(f"Opening {' and '.join(ports)}")
-        infos = engine.open([{"name": port, "options": options} for port in ports])
-        done = engine.run({"forward": job}, progress, "Forwarding")
-    moved = done.forward
-    assert moved
+        infos = engine.open([PortRequest(name=port, options=options) for port in ports])
+        done = engine.run(job, progress, "Forwarding")
+    moved = done.outcome_as(ForwardReport)
     result = ForwardResult(
-        reasons=list(broken_off(moved.failure, done)),
+        reasons=[*failure_reasons(moved.failure), *silence_reasons(done)],
         source=Source.least_real(info.source for info in infos),
         ports=list(ports),
         received=moved.received,

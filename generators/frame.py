@@ -8,7 +8,9 @@ from ..schema.fields import Values
 from ..schema.flow import Stream
 from ..schema.headers import HEADERS, Place
 from ..schema.quantities import FCS
-from ..schema.template import PROBE_AT, Layer
+from ..schema.template import Layer
+from ..schema.constants import PROBE_AT
+from . import protocol
 
 _HALF = 2**64
 # Where a layer's length lies in its header, and from which of its bytes on it counts.
@@ -16,9 +18,9 @@ _LENGTHS = {"ipv4": (2, 0), "ipv6": (4, 40), "udp": (4, 0)}
 _STREAMS_IN_A_FLOW = 1024
 
 
-def describe_flow(
+def flow_job(
     stream: Stream, number: int, defaults: Mapping[str, Values], has_script: bool
-) -> dict[str, object]:
+) -> protocol.FlowJob:
     """`defaults` are for the fields that the flow leaves open."""
     template = stream.template
     frame = bytearray(template.data.ljust(template.smallest(stream.probe) - FCS, b"\0"))
@@ -29,21 +31,40 @@ def describe_flow(
         draws += values.count > 1
         for place, part in _halves(name, template.fields[name], values):
             if part.count > 1:
-                varied.append({"place": place.job(), "values": part.job(draws)})
+                varied.append(protocol.FieldJob(place=place_job(place), values=_values_job(part, draws)))
     is_resized = stream.sizes.largest > template.smallest(False)
     # Bytes that nothing changes go out as they were given, right or wrong.
     is_ours = template.is_named or stream.probe or stream.fields or is_resized or has_script
     layers = template.layers if is_ours else []
-    lengths = [(layer, *_LENGTHS[layer.kind]) for layer in layers if layer.kind in _LENGTHS]
-    return {
-        "template": frame.hex(),
-        "probe_at": template.probe_at if stream.probe else None,
-        "sizes": stream.sizes.values.job(number * _STREAMS_IN_A_FLOW),
-        "mean_size": stream.sizes.mean,
-        "fields": varied,
-        "lengths": [{"offset": one.start + at, "from": one.start + by} for one, at, by in lengths],
-        "checksums": list(_checksums(stream, layers))[::-1],
-    }
+    return protocol.FlowJob(
+        template=frame.hex(),
+        probe_at=template.probe_at if stream.probe else None,
+        sizes=_values_job(stream.sizes.values, number * _STREAMS_IN_A_FLOW),
+        mean_size=stream.sizes.mean,
+        fields=varied,
+        lengths=[_length_job(layer) for layer in layers if layer.kind in _LENGTHS],
+        checksums=list(_checksums(stream, layers))[::-1],
+    )
+
+
+def place_job(place: Place) -> protocol.Place:
+    return protocol.Place(offset=place.offset, width=place.width, shift=place.shift, bits=place.bits)
+
+
+def _values_job(values: Values, stream: int) -> protocol.Values:
+    """`stream` names the random numbers, if it needs any."""
+    return protocol.Values(
+        first=values.first,
+        count=values.count,
+        step=values.step,
+        listed=values.listed,
+        stream=stream if values.order == "random" else None,
+    )
+
+
+def _length_job(layer: Layer) -> protocol.LengthJob:
+    offset, start = _LENGTHS[layer.kind]
+    return protocol.LengthJob(offset=layer.start + offset, start=layer.start + start)
 
 
 def is_plain(stream: Stream) -> bool:
@@ -56,7 +77,7 @@ def is_plain(stream: Stream) -> bool:
     )
 
 
-def _checksums(stream: Stream, layers: list[Layer]) -> Iterator[dict[str, object]]:
+def _checksums(stream: Stream, layers: list[Layer]) -> Iterator[protocol.ChecksumJob]:
     for below, layer in zip([*layers[:1], *layers], layers, strict=False):
         if (header := HEADERS[layer.kind]).checksum is None:
             continue
@@ -68,9 +89,9 @@ def _checksums(stream: Stream, layers: list[Layer]) -> Iterator[dict[str, object
         if layer.kind in ("udp", "tcp", "icmpv6"):
             source = HEADERS[below.kind].fields["src"].moved(below.start)
             end = source.offset + 2 * source.width
-            pseudo = {"start": source.offset, "end": end, "protocol": header.code}
+            pseudo = protocol.PseudoHeader(start=source.offset, end=end, protocol=header.code)
         header_end = layer.end if layer.kind == "ipv4" else None
-        yield {"offset": at, "start": layer.start, "end": header_end, "pseudo": pseudo}
+        yield protocol.ChecksumJob(offset=at, start=layer.start, end=header_end, pseudo=pseudo)
 
 
 def _halves(name: str, place: Place, values: Values) -> list[tuple[Place, Values]]:
@@ -79,7 +100,7 @@ def _halves(name: str, place: Place, values: Values) -> list[tuple[Place, Values
         return [(place, values)]
     (high, low), (last_high, last_low) = divmod(values.first, _HALF), divmod(values[-1], _HALF)
     if values.listed:
-        lists = zip(*(divmod(one, _HALF) for one in values.listed), strict=True)
+        lists = zip(*(divmod(value, _HALF) for value in values.listed), strict=True)
         parts = [replace(values, first=0, listed=listed) for listed in lists]
     elif high == last_high:
         parts = [Values(high), replace(values, first=low, count=min(values.count, _HALF - 1))]

@@ -7,9 +7,9 @@ from ..schema.errors import GaplabError
 from ..schema.fields import Values, parse_values
 from ..schema.flow import Address, Stream
 from ..schema.headers import HEADERS
-from .events import Done
+from . import protocol
+from .process import JobResult
 
-Ranges = list[dict[str, str]]
 Gateway = tuple[Address, bytes, bool]
 """With the VLAN tags behind which it is, and whether it is at the far port."""
 _PATIENCE_S = 3
@@ -21,7 +21,7 @@ def _ranges(values: Values, is_ipv6: bool) -> Iterable[tuple[str, str]]:
     return [(str(address(first)), str(address(last))) for first, last in values.spans]
 
 
-def answered(given: str, streams: Iterable[tuple[Stream, str]] = ()) -> Ranges:
+def answered(given: str, streams: Iterable[tuple[Stream, str]] = ()) -> list[protocol.AddressRange]:
     """Those `given` as text, and those in the named field of each stream."""
     ranges: list[tuple[str, str]] = []
     for text in filter(str.strip, given.split(",")):
@@ -30,7 +30,7 @@ def answered(given: str, streams: Iterable[tuple[Stream, str]] = ()) -> Ranges:
     for stream, field in streams:
         if place_in_flow := stream.template.fields.get(field):
             ranges += _ranges(stream.values(field), place_in_flow.notation == "ipv6")
-    return [{"first": first, "last": last} for first, last in dict.fromkeys(ranges)]
+    return [protocol.AddressRange(first=first, last=last) for first, last in dict.fromkeys(ranges)]
 
 
 def gateway_of(stream: Stream) -> Gateway | None:
@@ -44,28 +44,34 @@ def gateway_of(stream: Stream) -> Gateway | None:
 
 
 def resolve(
-    streams: Sequence[Stream], port: int, name: str, run: Callable[[Mapping[str, object]], Done]
+    streams: Sequence[Stream], port: int, name: str, run: Callable[[protocol.Job], JobResult]
 ) -> dict[Gateway, int]:
     """The MAC of each gateway of `streams`, which leave by that port."""
     askers = {gateway: stream for stream in streams if (gateway := gateway_of(stream))}
     if not askers:
         return {}
-    questions = []
-    for (address, tags, _), stream in askers.items():
-        sources = stream.values("ip.src")
-        # The first of a range may be its network's address, which routers do not answer.
-        source = next((one for n in (1, 2, 0) if (one := sources[n]) != int(address)), sources[0])
-        questions.append(
-            {"from": str(type(address)(source)), "to": str(address), "tags": tags.hex()}
-        )
+    questions = [_question(gateway, stream) for gateway, stream in askers.items()]
     own = answered("", [(stream, "ip.src") for stream in streams])
-    job = {"port": port, "questions": questions, "answer": own, "patience_ns": _PATIENCE_S * 1e9}
-    if (done := run({"resolve": job})).interrupted:
+    result = run(
+        protocol.ResolveJob(port=port, questions=questions, answer=own, timeout_ns=_PATIENCE_S * 1e9)
+    )
+    if result.interrupted:
         raise KeyboardInterrupt
-    for question, mac in zip(questions, done.resolved, strict=True):
+    found, macs = {}, result.outcome_as(protocol.ResolveReport).macs
+    for gateway, question, mac in zip(askers, questions, macs, strict=True):
         if not mac:
             raise GaplabError(
-                f"The gateway {question['to']} has not answered {question['from']} on {name} in "
+                f"The gateway {question.target} has not answered {question.source} on {name} in "
                 f"{_PATIENCE_S} s: check both addresses and the cable, or set eth.dst."
             )
-    return {one: int.from_bytes(mac or []) for one, mac in zip(askers, done.resolved, strict=True)}
+        found[gateway] = int.from_bytes(mac)
+    return found
+
+
+def _question(gateway: Gateway, stream: Stream) -> protocol.Question:
+    address, tags, _ = gateway
+    sources = stream.values("ip.src")
+    # The first of a range may be its network's address, which routers do not answer.
+    candidates = [sources[1], sources[2], sources[0]]
+    source = next((other for other in candidates if other != int(address)), sources[0])
+    return protocol.Question(source=str(type(address)(source)), target=str(address), tags=tags.hex())

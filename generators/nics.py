@@ -2,29 +2,14 @@
 
 import os
 import pwd
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..schema.errors import InputError
-from ..schema.host import PciFacts
 from ..schema.model import Record
 from .hosts import LOCAL, Host
 from .process import Engine
-
-
-class Nic(Record):
-    ports: list[str]
-    """The names under which it can be used as it is now."""
-    pci: PciFacts | None
-    driver: str | None
-    up: bool | None
-    link_bps: int | None
-    chip: str | None
-    """Set if one of gaplab's own drivers knows it."""
-    features: list[str]
-    """Of that driver."""
-    protected: bool
-    """It carries a default route or the SSH login."""
+from .protocol import BindRequest, Nic, PciFacts
 
 
 class Nics(Record):
@@ -34,7 +19,7 @@ class Nics(Record):
 def ports(*, host: Host = LOCAL) -> Nics:
     """The machine's NICs, then its other Ethernet interfaces."""
     with Engine(host) as engine:
-        return Nics.model_validate(engine.ask("listed", "list"))
+        return Nics(nics=engine.list_nics())
 
 
 def _user_id(user: str | int | None) -> int | None:
@@ -57,33 +42,33 @@ def bind(
 
     Afterwards `user` may use it without root; by default that is whoever called sudo.
     """
-    request = {"nic": nic, "owner": _user_id(user), "force": force, "no_iommu": no_iommu}
+    request = BindRequest(nic=nic, owner=_user_id(user), force=force, no_iommu=no_iommu)
     with Engine(host) as engine:
-        return PciFacts.model_validate(engine.ask("moved", "bind", request=request))
+        return engine.bind(request)
 
 
 def unbind(nic: str, *, host: Host = LOCAL) -> PciFacts:
     """Gives a NIC back to the kernel, with its name, MTU, addresses and routes. Needs root."""
     with Engine(host) as engine:
-        return PciFacts.model_validate(engine.ask("moved", "unbind", nic=nic))
+        return engine.unbind(nic)
 
 
 @contextmanager
 def borrowed(address: str, host: Host, no_iommu: bool) -> Iterator[None]:
     """Binds a NIC for the block, and gives it back however we end. One that was bound stays so."""
-    request = {"nic": address, "owner": _user_id(None), "force": False, "no_iommu": no_iommu}
+    request = BindRequest(nic=address, owner=_user_id(None), force=False, no_iommu=no_iommu)
     with Engine(host) as keeper:
-        keeper.ask("moved", "borrow", request=request)
+        keeper.borrow(request)
         try:
             yield
         finally:
-            keeper.ask("returned", "return")
+            keeper.give_back()
 
 
-def node_of(names: list[str], engine: Engine) -> dict[str, int | None]:
+def node_of(names: Sequence[str], engine: Engine) -> dict[str, int | None]:
     """The NUMA node of each port's NIC. One with no PCI device has none."""
-    nics = [nic.pci for nic in Nics.model_validate(engine.ask("listed", "list")).nics if nic.pci]
+    nics = [nic.pci for nic in engine.list_nics() if nic.pci]
     # The kernel gives no node where there is only one.
     known = {name: pci.numa_node or 0 for pci in nics for name in (pci.address, *pci.interfaces)}
     devices = {name: name.partition(":")[2].partition(",")[0] for name in names}
-    return {name: known.get(one, known.get(f"0000:{one}")) for name, one in devices.items()}
+    return {name: known.get(nic, known.get(f"0000:{nic}")) for name, nic in devices.items()}

@@ -1,52 +1,38 @@
-"""How given traffic is to be sent on a given port."""
+"""How given traffic is to be sent on a given port. Making a plan sends nothing."""
 
 import math
-import re
 import secrets
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from ..schema.constants import MAX_BATCH
+from ..schema.enums import Method
 from ..schema.errors import InputError
 from ..schema.fields import Values, parse_values
 from ..schema.flow import Stream
-from ..schema.host import PortInfo
 from ..schema.patterns import Pattern
 from ..schema.quantities import show_bps, show_pps, show_time, wire_bits
+from ..schema.rate_control import AUTO, RateControl
 from ..schema.source import Source
 from ..schema.traffic import OWN_RATES, Traffic
 from ..schema.verdict import Thresholds
-from .frame import describe_flow
-from .methods import RateControl
+from . import protocol
+from .cpus import place_senders
+from .frame import flow_job
+from .methods import choose_method, long_delay, method_job
 from .neighbours import Gateway, gateway_of
-from .script import describe_script
-from .stamps import probe_spacing
-
-Cpus = int | str | Sequence[int] | None
+from .protocol import PortInfo
+from .script import script_job
+from .timestamps import probe_spacing
 
 DEFAULT_DURATION_S = 10
 """Of the commands that only receive."""
-MAX_BATCH, _DEFAULT_BATCH = 256, 128
+_DEFAULT_BATCH = 128
 # Keeps the seeds of flows apart from those that users count through.
 _SEED_STEP = 0x9E3779B97F4A7C15
-
-
-def parse_cpus(given: Cpus) -> list[int]:
-    if given is None:
-        return []
-    text = str(given) if isinstance(given, int | str) else ",".join(map(str, given))
-    if not re.fullmatch(r"\s*\d{1,4}(\s*,\s*\d{1,4})*\s*", text):
-        raise InputError(f"'{text}' names no CPU: give its number, as in --cpu 1.")
-    return [int(cpu) for cpu in text.split(",")]
-
-
-def one_cpu(given: Cpus) -> int | None:
-    if len(cpus := parse_cpus(given)) > 1:
-        raise InputError(f"This runs on one CPU: give --cpu {cpus[0]} alone.")
-    return cpus[0] if cpus else None
 
 
 def check_batch(batch: int) -> int:
@@ -55,9 +41,14 @@ def check_batch(batch: int) -> int:
     return batch
 
 
-def limit(count: int | None, duration_s: float | None) -> dict[str, float | None]:
-    unlimited = duration_s is None or duration_s == math.inf
-    return {"count": count, "duration_ns": None if unlimited else (duration_s or 0) * 1e9}
+def limit(count: int | None, duration_s: float | None) -> protocol.Limit:
+    if duration_s is None or duration_s == math.inf:
+        return protocol.Limit(count=count)
+    return protocol.Limit(count=count, duration_ns=duration_s * 1e9)
+
+
+def _load(pattern: Pattern, rate_pps: float, seed: int) -> protocol.Load:
+    return protocol.Load.model_validate(pattern.load(rate_pps, seed))
 
 
 @dataclass(frozen=True)
@@ -66,12 +57,13 @@ class SendPlan:
     port: PortInfo
     thresholds: Thresholds
     control: RateControl = field(default_factory=RateControl)
-    cpu: Cpus = None
+    cpus: tuple[int, ...] = ()
     warm_up_s: float = 0
     batch: int | None = None
     """Only if it is given may software pacing send overdue frames together."""
     record: Path | None = None
-    fillers_vanish: Callable[[], bool] = field(default=lambda: False)
+    fillers_vanish: bool = False
+    """A try has shown that they do not reach the far end."""
     reverse: bool = False
     """It is for the flows that leave by the far port."""
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -87,20 +79,21 @@ class SendPlan:
     """The device's for these frames, if it is known."""
 
     def __post_init__(self) -> None:
-        line = self.line_rate_pps
+        line_pps, asked_pps = self.line_rate_pps, self._asked_pps or 0
         # The line rate is commonly written to four or five digits, and may be rounded up.
-        if line and (self._asked_pps or 0) > line * (1 + 1e-4):
+        if line_pps and asked_pps > line_pps * (1 + 1e-4):
             raise InputError(
-                f"{show_pps(self._asked_pps or 0)} is above the line rate of {self.port.name} "
-                f"({show_bps(self.port.link_bps or 0)}): give at most {show_pps(line)} with "
+                f"{show_pps(asked_pps)} is above the line rate of {self.port.name} "
+                f"({show_bps(self.port.link_bps or 0)}): give at most {show_pps(line_pps)} with "
                 f"{self.mean_size:.6g}-byte frames."
             )
 
     @cached_property
     def tag(self) -> int:
         """Tells this trial's probes from any other's. A simulation must repeat even that."""
-        repeats = self.port.source == Source.SIMULATED
-        return zlib.crc32(b"%d" % self.traffic.seed) >> 16 if repeats else secrets.randbits(16)
+        if self.port.source == Source.SIMULATED:
+            return zlib.crc32(b"%d" % self.traffic.seed) >> 16
+        return secrets.randbits(16)
 
     @cached_property
     def streams(self) -> list[Stream]:
@@ -109,8 +102,10 @@ class SendPlan:
     @cached_property
     def _own_pps(self) -> list[float]:
         """Flows with no rate of their own get equal parts."""
-        link_bps = self.port.link_bps
-        return [(one.rate and one.rate.pps(one.sizes.mean, link_bps)) or 1 for one in self.streams]
+        return [
+            (stream.rate and stream.rate.pps(stream.sizes.mean, self.port.link_bps)) or 1
+            for stream in self.streams
+        ]
 
     @cached_property
     def rates_pps(self) -> list[float]:
@@ -120,13 +115,14 @@ class SendPlan:
 
     @cached_property
     def mean_size(self) -> float:
-        pairs = zip(self.streams, self._own_pps, strict=True)
-        return round(sum(one.sizes.mean * pps for one, pps in pairs) / sum(self._own_pps), 9)
+        flows = zip(self.streams, self._own_pps, strict=True)
+        return round(sum(stream.sizes.mean * pps for stream, pps in flows) / sum(self._own_pps), 9)
 
     @property
     def pattern(self) -> Pattern:
         """The first that is not CBR, if there is one."""
-        return min((stream.pattern for stream in self.streams), key=lambda one: one.name == "cbr")
+        patterns = [stream.pattern for stream in self.streams]
+        return next((pattern for pattern in patterns if pattern.name != "cbr"), patterns[0])
 
     @property
     def pattern_names(self) -> str:
@@ -177,47 +173,55 @@ class SendPlan:
         return self._asked_pps and min(self._asked_pps, self.line_rate_pps or math.inf)
 
     @cached_property
-    def method(self) -> str:
+    def method(self) -> Method:
+        control = self.control
         if not self.rate_pps:
-            if self.control.method not in ("auto", "software"):
-                raise InputError(f"{self.control.method} needs a rate: give one in place of max.")
-            return "none"
-        wants_standby = self.control.method == "auto" and self._has_standby
-        if wants_standby:
-            return "software"
-        return self.control.choose(
-            self.port, self.pattern, self.rate_pps, self.fillers_vanish, self._barred()
+            if control.method not in (AUTO, Method.SOFTWARE):
+                raise InputError(f"{control.method} needs a rate: give one in place of max.")
+            return Method.NONE
+        has_standby = self.cores == 1 and len(self.cpus) > 1
+        if control.method == AUTO and has_standby:
+            return Method.SOFTWARE
+        return choose_method(
+            control, self.port, self.pattern, self.rate_pps, self.fillers_vanish, self._barred()
         )
 
-    def _barred(self) -> dict[str, str]:
+    @property
+    def settled_control(self) -> RateControl:
+        """Asks for the method that this plan has, in place of `auto`."""
+        method = self.method if self.rate_pps else Method.SOFTWARE
+        return self.control.model_copy(update={"method": method})
+
+    def _barred(self) -> dict[Method, str]:
         """The methods that this traffic cannot have, and why."""
         barred = {}
         if self.traffic.queues > 1:
-            barred["crc-gap"] = "has to fill the wire from one queue"
+            barred[Method.CRC_GAP] = "has to fill the wire from one queue"
         if self.traffic.script:
-            barred["hardware"] = "cannot follow a script's sizes and gaps"
+            barred[Method.HARDWARE] = "cannot follow a script's sizes and gaps"
         return barred
-
-    def sending(self, traffic: Traffic, /, **changes: Any) -> "SendPlan":
-        """For other traffic, by the method that this plan has settled on."""
-        method = self.method if self.rate_pps else "software"
-        control = self.control.model_copy(update={"method": method})
-        return replace(self, traffic=traffic, control=control, **changes)
 
     @cached_property
     def back(self) -> "SendPlan | None":
         if not self.far:
             return None
-        return self.sending(self.traffic, port=self.far, far=None, reverse=True, headers={})
+        control = self.settled_control
+        return replace(self, control=control, port=self.far, far=None, reverse=True, headers={})
 
     @property
-    def first_cpu(self) -> Cpus:
-        return parse_cpus(self.cpu)[: self._cores] or None
+    def directions(self) -> list["SendPlan"]:
+        return [self, self.back] if self.back else [self]
+
+    @property
+    def cores(self) -> int:
+        """How many both directions need, without a standby."""
+        return self.traffic.queues * (2 if self.far or self.reverse else 1)
 
     @property
     def knows_departures(self) -> bool:
         """Whether a frame leaves when it is handed to the port."""
-        return self.method == "software" or (self.method == "none" and not self.port.has_wire)
+        is_virtual_flood = self.method == Method.NONE and not self.port.has_wire
+        return self.method == Method.SOFTWARE or is_virtual_flood
 
     @property
     def probe_spacing(self) -> int:
@@ -226,38 +230,11 @@ class SendPlan:
         spacing = probe_spacing(self.method, pps, frames) * self.probe_thinning
         # Whole bursts make a block, so that no probe follows another within one.
         burst = traffic.pattern.burst_frames
-        return -(-spacing // burst) * burst
+        return math.ceil(spacing / burst) * burst
 
-    @property
-    def _has_standby(self) -> bool:
-        return self._cores == 1 and len(parse_cpus(self.cpu)) > 1
-
-    @property
-    def _cores(self) -> int:
-        return self.traffic.queues * (2 if self.far or self.reverse else 1)
-
-    def _cpus(self) -> dict[str, object]:
-        if (cores := self._cores) > 1:
-            cpus: list[int | None] = [*parse_cpus(self.cpu)]
-            if len(cpus := cpus or [None for _ in range(cores)]) != cores:
-                raise InputError(
-                    f"Each queue and direction has a core of its own: give --cpu {cores} cores."
-                )
-            queues = self.traffic.queues
-            cpu, *more = cpus[queues:] if self.reverse else cpus[:queues]
-            return {"cpu": cpu, "more_cpus": more}
-        first, standby, *more = [*parse_cpus(self.cpu), None, None]
-        if any(cpu is not None for cpu in more) or (standby is not None and standby == first):
-            raise InputError("--cpu takes one core, and another as its standby: write it like 1,0.")
-        if standby is not None and (self.method != "software" or self.port.source == "simulated"):
-            raise InputError(
-                "A standby core serves only software pacing in real time: give one CPU."
-            )
-        return {"cpu": first, "standby_cpu": standby}
-
-    def forecast(self, ready: Mapping[str, Any]) -> str | None:
+    def forecast(self, forecast: protocol.Forecast) -> str | None:
         """What the engine has found that it will not be able to do."""
-        return self.misplacement(ready["misplaced_share"] or 0)
+        return self.misplacement(forecast.misplaced_share or 0)
 
     def misplacement(self, share: float) -> str | None:
         if not share or not self.port.link_bps:
@@ -278,51 +255,61 @@ class SendPlan:
         return self.traffic.seed + (self.reverse << 53)
 
     def _defaults(self, stream: Stream) -> dict[str, Values]:
+        """For the header fields that a flow leaves open."""
         fields = stream.template.fields
         own = {"eth.src": Values(int.from_bytes(self.port.mac))} if stream.template.is_named else {}
         for name, text in self.headers.items():
             is_ipv6 = name in fields and fields[name].notation == "ipv6"
             if name in fields and (":" in text or not is_ipv6):
                 own[name] = parse_values(name, fields[name], text)
-        if mac := self.gateways.get(gateway) if (gateway := gateway_of(stream)) else None:
-            own["eth.dst"] = Values(mac)
+        gateway = gateway_of(stream)
+        if gateway and gateway in self.gateways:
+            own["eth.dst"] = Values(self.gateways[gateway])
         return own
 
-    def _frames(self) -> dict[str, object]:
-        script, flows = self.traffic.script, []
+    def _flows(self) -> list[protocol.FlowJob]:
+        flows = []
         for number, (stream, pps) in enumerate(zip(self.streams, self.rates_pps, strict=True)):
-            flow = describe_flow(stream, number, self._defaults(stream), bool(script))
+            flow = flow_job(stream, number, self._defaults(stream), bool(self.traffic.script))
             if len(self.streams) > 1:
-                seed = (self._seed + number * _SEED_STEP) % 2**64
-                flow["load"] = stream.pattern.load(pps, seed)
+                flow.load = _load(stream.pattern, pps, (self._seed + number * _SEED_STEP) % 2**64)
             flows.append(flow)
-        return {"flows": flows, "script": script and describe_script(script, self.streams)}
+        return flows
 
-    def job(self, log: str | None = None) -> dict[str, object]:
-        traffic = self.traffic
-        return {
-            "port": int(self.reverse),
-            **self._cpus(),
-            "log": log,
-            "tag": self.tag,
-            "seed": self._seed,
-            **self._frames(),
-            "mean_size": self.mean_size,
-            "load": self.rate_pps and self.pattern.load(self.rate_pps, self._seed),
-            "limit": limit(traffic.count, traffic.duration),
-            "warm_up_ns": self.warm_up_s * 1e9,
-            "method": self.control.job(
-                self.method if self.rate_pps else "software",
-                self.pattern,
-                self.rate_pps or 0,
-                self.batch is not None,
-            ),
-            "long_delay": self.control.long_delay(self.pattern, self.rate_pps or 0)
-            if self.through_device
-            else None,
-            "measures_distance": self.is_random and self.method != "none",
-            "burst_gap_ns": self.burst_gap_ns,
-            "late_after_ns": self.late_after_ns,
-            "batch": check_batch(_DEFAULT_BATCH if self.batch is None else self.batch),
-            "record": self.record and str(self.record.absolute()),
-        }
+    def job(self, log: str | None = None) -> protocol.SendJob:
+        traffic, pattern, pps = self.traffic, self.pattern, self.rate_pps or 0
+        directions = self.cores // traffic.queues
+        placement = place_senders(self.cpus, traffic.queues, directions, int(self.reverse))
+        is_real_pacing = self.method == Method.SOFTWARE and self.port.source != Source.SIMULATED
+        if placement.standby is not None and not is_real_pacing:
+            raise InputError(
+                "A standby core serves only software pacing in real time: give one CPU."
+            )
+        return protocol.SendJob(
+            port=int(self.reverse),
+            cpu=placement.first,
+            standby_cpu=placement.standby,
+            more_cpus=placement.further_queues,
+            log=log,
+            tag=self.tag,
+            seed=self._seed,
+            flows=self._flows(),
+            script=script_job(traffic.script, self.streams) if traffic.script else None,
+            mean_size=self.mean_size,
+            load=_load(pattern, pps, self._seed) if pps else None,
+            limit=limit(traffic.count, traffic.duration),
+            warm_up_ns=self.warm_up_s * 1e9,
+            method=method_job(self.method, self.control, pattern, pps, self.batch is not None),
+            long_delay=long_delay(self.control, pattern, pps) if self.through_device else None,
+            measures_distance=self.is_random and self.method != Method.NONE,
+            burst_gap_ns=self.burst_gap_ns,
+            late_after_ns=self.late_after_ns,
+            batch=check_batch(_DEFAULT_BATCH if self.batch is None else self.batch),
+            record=str(self.record.absolute()) if self.record else None,
+        )
+
+
+def one_way(
+    send: protocol.SendJob | None = None, receive: protocol.ReceiveJob | None = None
+) -> protocol.TrafficJob:
+    return protocol.TrafficJob(directions=[protocol.Direction(send=send, receive=receive)])

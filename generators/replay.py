@@ -13,22 +13,24 @@ from ..schema.progress import Progress
 from ..schema.quantities import parse_count
 from ..schema.traffic import MAX_SIZE, Traffic, parse_size
 from ..schema.verdict import Thresholds
-from .events import Contents
-from .methods import RateControl
-from .plan import Cpus, SendPlan
+from ..schema.enums import Method
+from ..schema.rate_control import RateControl
+from .cpus import Cpus, parse_cpus
+from .plan import SendPlan
 from .process import Engine
-from .send import SendResult, carry_out, sending_options
+from .protocol import FlowJob, InspectJob, InspectReport, Playlist, ReplayJob, SendJob
+from .send import SendResult, carry_out, sending_port
 
 _MACS = {"eth.dst": "to_mac", "eth.src": "from_mac"}
 _SPEEDS = (1e-6, 1e9)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReplayPlan(SendPlan):
     """Its traffic says only how fast and how long, and the largest size."""
 
-    replay: Mapping[str, object] = field(default_factory=dict)
-    size: float = 0
+    replay: ReplayJob
+    size: float
 
     @cached_property
     def mean_size(self) -> float:
@@ -36,18 +38,21 @@ class ReplayPlan(SendPlan):
 
     @property
     def pattern_names(self) -> str:
-        return "as captured" if self.replay["speed"] else super().pattern_names
+        return "as captured" if self.replay.speed else super().pattern_names
 
     @property
     def is_random(self) -> bool:
-        return not self.replay["speed"] and super().is_random
+        return not self.replay.speed and super().is_random
 
-    def _barred(self) -> dict[str, str]:
-        uneven = {"hardware": "needs --rate, since it cannot keep a capture's own gaps"}
-        return uneven if self.replay["speed"] else {}
+    def _barred(self) -> dict[Method, str]:
+        uneven = {Method.HARDWARE: "needs --rate, since it cannot keep a capture's own gaps"}
+        return uneven if self.replay.speed else {}
 
-    def _frames(self) -> dict[str, object]:
-        return {"flows": [], "replay": self.replay}
+    def _flows(self) -> list[FlowJob]:
+        return []
+
+    def job(self, log: str | None = None) -> SendJob:
+        return super().job(log).model_copy(update={"replay": self.replay})
 
 
 def replay(
@@ -94,11 +99,12 @@ def replay(
         method=rate_control, filler=filler.lower(), min_filler=min_filler, catch_up=catch_up
     )
     largest = MAX_SIZE if max_size is None else parse_size(max_size)
-    playlist = {"path": str(Path(file).absolute()), "interface": interface, "largest": largest}
+    playlist = Playlist(path=str(Path(file).absolute()), interface=interface, largest=largest)
     with Engine() as engine, Progress(quiet) as progress:
-        done = engine.run({"inspect": playlist}, progress, f"Reading {file}")
-        if done.interrupted or not (found := done.contents):
+        done = engine.run(InspectJob(playlist=playlist), progress, f"Reading {file}")
+        if done.interrupted:
             raise KeyboardInterrupt
+        found = done.outcome_as(InspectReport)
         if has_own_times and found.frames * (loops or 2) == 1:
             has_own_times, rate = False, "max"
         _check(file, found, has_own_times, skips_oversize=max_size is not None)
@@ -117,24 +123,25 @@ def replay(
                 2**62,
             ),
         )
-        options = sending_options(traffic, control, cpu) | {"force": force}
-        (info,) = engine.open([{"name": port, "options": options}], {"seed": traffic.seed})
+        cpus = tuple(parse_cpus(cpu))
+        request = sending_port(port, traffic, control, cpus, force)
+        (info,) = engine.open([request], {"seed": traffic.seed})
         if found.largest > info.max_size:
             raise InputError(
                 f"{file} has frames of {found.largest} bytes, and {port} sends at most "
                 f"{info.max_size}: raise its MTU, or leave them out with --max-size {info.max_size}."
             )
         own_speed = (speed or 1) if has_own_times else None
-        playlist["largest"] = found.largest
+        playlist.largest = found.largest
         plan = ReplayPlan(
             traffic,
             info,
             thresholds or Thresholds(),
             control,
-            cpu=cpu,
+            cpus=cpus,
             batch=batch,
             record=None if record is None else Path(record),
-            replay={"playlist": playlist, "loops": loops, "speed": own_speed, **macs},
+            replay=ReplayJob(playlist=playlist, loops=loops, speed=own_speed, **macs),
             size=found.bytes / found.frames,
         )
         return carry_out(plan, engine, progress, log, _notes(found, has_own_times))
@@ -150,7 +157,7 @@ def _macs(given: Mapping[str, object] | Iterable[str] | None) -> dict[str, list[
     return macs
 
 
-def _check(file: str | Path, found: Contents, has_own_times: bool, skips_oversize: bool) -> None:
+def _check(file: str | Path, found: InspectReport, has_own_times: bool, skips_oversize: bool) -> None:
     if found.oversize and not skips_oversize:
         raise InputError(
             f"{file} has {found.oversize:,} frames over {MAX_SIZE} bytes, as offloads make them: "
@@ -163,11 +170,10 @@ def _check(file: str | Path, found: Contents, has_own_times: bool, skips_oversiz
         raise InputError(f"{file} has no times to keep: give --rate.")
 
 
-def _notes(found: Contents, has_own_times: bool) -> Iterator[str]:
+def _notes(found: InspectReport, has_own_times: bool) -> Iterator[str]:
     facts = {
         "were captured in part, and are filled up with zeros": found.snapped,
-        "are earlier than one before them, and follow that at once": found.out_of_order
-        * has_own_times,
+        "are earlier than one before them, and follow that at once": found.out_of_order if has_own_times else 0,
         "are fillers or have a bad FCS, and are left out": found.bad,
         "are over --max-size, and are left out": found.oversize,
         "are not Ethernet, and are left out": found.not_ethernet,

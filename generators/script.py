@@ -7,6 +7,8 @@ from ..schema.errors import InputError
 from ..schema.files import read_text
 from ..schema.flow import Stream
 from ..schema.text import printable
+from . import protocol
+from .frame import place_job
 
 EXAMPLES = Path(__file__).with_name("scripts")
 
@@ -24,19 +26,21 @@ def _read(path: Path) -> str:
     return f"--{text}" if text.startswith("#!") else text
 
 
-def describe_script(path: Path, streams: Sequence[Stream]) -> dict[str, object]:
+def script_job(path: Path, streams: Sequence[Stream]) -> protocol.ScriptJob:
     layouts = {stream.template.text: stream.template.fields for stream in streams}
     numbers = {text: number for number, text in enumerate(layouts)}
-    return {
-        "name": printable(path.name),
-        "text": _read(path),
-        "layouts": [{name: one.job() for name, one in all.items()} for all in layouts.values()],
-        "flows": [
-            {
-                "name": stream.name,
-                "layout": numbers[stream.template.text],
-                "payload": stream.template.layers[-1].end,
-            }
+    return protocol.ScriptJob(
+        name=printable(path.name),
+        text=_read(path),
+        layouts=[
+            {name: place_job(place) for name, place in fields.items()} for fields in layouts.values()
+        ],
+        flows=[
+            protocol.ScriptedFlow(
+                name=stream.name,
+                layout=numbers[stream.template.text],
+                payload=stream.template.layers[-1].end,
+            )
             for stream in streams
         ],
-    }
+    )

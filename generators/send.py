@@ -12,11 +12,16 @@ from ..schema.quantities import wire_bits
 from ..schema.source import Source
 from ..schema.traffic import Traffic, settings_of
 from ..schema.verdict import Judged, Thresholds
-from .judge import burst_rate_pps, sender_notes, sender_reasons
-from .methods import RateControl
+from ..schema.enums import Method
+from ..schema.rate_control import RateControl
+from . import judge
+from .cpus import Cpus, parse_cpus
+from .methods import with_method_options
 from .neighbours import ASKING, resolve
-from .plan import Cpus, SendPlan, parse_cpus
+from .plan import SendPlan, one_way
 from .process import Engine
+from .protocol import PortOptions, PortRequest
+from .reports import offered_pps, sending_of, sent_bytes, span_ns
 
 # A simulation harms nobody, so it may have a default. This makes a recording of 12 MB at 10 Gbit/s.
 _SIMULATED_DURATION = "10ms"
@@ -33,7 +38,7 @@ class SentFlow(Record):
 class SendResult(Judged):
     source: Source
     port: str
-    rate_control: str
+    rate_control: Method
     sent: int
     rate_pps: float | None
     """Achieved. One packet has no rate."""
@@ -126,17 +131,16 @@ def send(
     control = RateControl(
         method=rate_control, filler=filler.lower(), min_filler=min_filler, catch_up=catch_up
     )
-    asks = any(stream.gateways[0] for stream in streams)
-    options = sending_options(traffic, control, cpu) | {"rx_queues": int(asks), "neighbours": asks}
+    cpus, asks = tuple(parse_cpus(cpu)), any(stream.gateways[0] for stream in streams)
+    request = sending_port(port, traffic, control, cpus, force, asks)
     with Engine() as engine, Progress(quiet) as progress:
-        request = {"name": port, "options": options | {"force": force}}
         (info,) = engine.open([request], {"seed": traffic.seed})
         plan = SendPlan(
             traffic,
             info,
             thresholds or Thresholds(),
             control,
-            cpu=cpu,
+            cpus=cpus,
             batch=batch,
             record=None if record is None else Path(record),
             gateways=resolve(streams, 0, port, lambda job: engine.run(job, progress, ASKING)),
@@ -144,9 +148,23 @@ def send(
         return carry_out(plan, engine, progress, log)
 
 
-def sending_options(traffic: Traffic, control: RateControl, cpu: Cpus) -> dict[str, object]:
-    queues = max(traffic.queues, min(2, len(parse_cpus(cpu))))
-    return {"tx_queues": queues, "rx_queues": 0, "max_size": traffic.size} | control.port_options()
+def sending_port(
+    name: str,
+    traffic: Traffic,
+    control: RateControl,
+    cpus: Sequence[int],
+    force: bool,
+    asks_for_gateways: bool = False,
+) -> PortRequest:
+    options = PortOptions(
+        # A second CPU is a standby, with a queue of its own.
+        tx_queues=max(traffic.queues, min(2, len(cpus))),
+        rx_queues=1 if asks_for_gateways else 0,
+        neighbours=asks_for_gateways,
+        max_size=traffic.size,
+        force=force,
+    )
+    return PortRequest(name=name, options=with_method_options(options, control))
 
 
 def carry_out(
@@ -156,21 +174,25 @@ def carry_out(
     log: str | Path | None,
     notes: Iterable[str] = (),
 ) -> SendResult:
-    job = {"send": plan.job(None if log is None else str(Path(log).absolute()))}
+    job = one_way(plan.job(None if log is None else str(Path(log).absolute())))
     info, traffic = plan.port, plan.traffic
     done = engine.run(job, progress, f"Sending on {info.name}", plan.forecast)
-    sent = done.send
-    assert sent
-    mean_size = sum(flow.bytes for flow in sent.flows) / max(1, sent.sent)
+    sending = sending_of(done)
+    sent = sending.report
+    mean_size, rate_pps = sent_bytes(sent) / max(1, sent.sent), offered_pps(sent)
     flows = [
         SentFlow(name=stream.name, asked_rate_pps=plan.rate_pps and pps, **flow.model_dump())
         for stream, pps, flow in zip(plan.streams, plan.rates_pps, sent.flows, strict=True)
     ]
     result = SendResult(
-        reasons=list(sender_reasons(plan, done, done.counters[0])),
-        notes=[*notes, *sender_notes(plan, sent, done.counters[0])],
+        reasons=[
+            *judge.silence_reasons(done),
+            *judge.sender_reasons(plan, sending, done.fell_silent),
+            *judge.drift_reasons(done.clock),
+        ],
+        notes=[*notes, *judge.sender_notes(plan, sending)],
         fillers=sent.fillers,
-        pauses=done.counters[0].pauses_received,
+        pauses=sending.counters.pauses_received,
         stalls=sent.stalls,
         longest_stall_ns=sent.longest_stall_ns,
         covered=sent.covered,
@@ -178,13 +200,13 @@ def carry_out(
         port=info.name,
         rate_control=plan.method,
         sent=sent.sent,
-        rate_pps=sent.rate_pps,
-        rate_bps=sent.rate_pps and sent.rate_pps * wire_bits(mean_size),
+        rate_pps=rate_pps,
+        rate_bps=rate_pps and rate_pps * wire_bits(mean_size),
         offered_distance=sent.distance,
-        burst_rate_pps=burst_rate_pps(plan, sent),
+        burst_rate_pps=judge.burst_rate_pps(plan, sent),
         asked_rate_pps=plan.rate_pps,
         line_rate_pps=plan.line_rate_pps,
-        duration_s=sent.span_ns / 1e9,
+        duration_s=span_ns(sent) / 1e9,
         size=traffic.size,
         mean_size=mean_size,
         flows=flows,

@@ -27,6 +27,22 @@ class TimestampSource(StrEnum):
     NONE = "none"
 
 
+class PtpForm(StrEnum):
+    """Where a frame has the PTP header that makes a NIC timestamp it."""
+
+    UDP = "udp"
+    LAYER_2 = "layer-2"
+
+
+class Purpose(StrEnum):
+    """What a trial measures, beside its counts."""
+
+    LATENCY = "latency"
+    GAPS = "gaps"
+    COUNTS = "counts"
+    """Nothing else: it has no samples, and no warm-up."""
+
+
 class PathRole(StrEnum):
     """The names of a testbed's paths that mean something to gaplab. It may have others."""
 

@@ -59,11 +59,6 @@ class Values:
         """Ranges that hold them all, each with its first and its last."""
         return [(one, one) for one in sorted(set(self.listed))] or [(self.first, self[-1])]
 
-    def job(self, stream: int) -> dict[str, object]:
-        """`stream` names the random numbers, if it needs any."""
-        numbers = {"first": self.first, "count": self.count, "step": self.step, "list": self.listed}
-        return {**numbers, "stream": stream if self.order == "random" else None}
-
 
 def read_values(given: str, read: Callable[[str], int]) -> Values:
     """Raises ValueError."""

@@ -28,9 +28,6 @@ class Place:
         change = (self.read(frame) ^ value) << self.shift
         frame[span] = (int.from_bytes(frame[span]) ^ change).to_bytes(self.width)
 
-    def job(self) -> dict[str, int]:
-        return {"offset": self.offset, "width": self.width, "shift": self.shift, "bits": self.bits}
-
 
 def _whole(offset: int, width: int, notation: Notation = "number") -> Place:
     return Place(offset, width, 0, 8 * width, notation)

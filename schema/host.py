@@ -1,7 +1,6 @@
-"""What an engine reports about its machine and its ports."""
+"""What a stored run keeps about its machine, whatever becomes of the engine's protocol."""
 
 from .model import Record
-from .source import Source
 
 
 class HostFacts(Record):
@@ -24,36 +23,3 @@ class HostFacts(Record):
     isolated_cpus: list[int] = []
     irq_cpus: dict[int, int] = {}
     """How many interrupts each CPU may be given."""
-
-
-class PciFacts(Record):
-    address: str
-    vendor: int
-    device: int
-    kernel_driver: str | None
-    numa_node: int | None
-    iommu_group: int | None
-    interfaces: list[str]
-
-
-class MemoryFacts(Record):
-    """What a port's memory turned out to be, whatever was asked for."""
-
-    page_size: int
-    iommu_page_size: int | None
-    numa_nodes: list[int]
-
-
-class PortInfo(Record):
-    name: str
-    driver: str
-    source: Source
-    mac: list[int]
-    link_bps: int | None
-    has_wire: bool
-    max_size: int
-    tx_stamps: str
-    rx_stamps: str
-    features: list[str]
-    pci: PciFacts | None
-    memory: MemoryFacts | None

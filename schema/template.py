@@ -7,13 +7,14 @@ from functools import cached_property
 from itertools import pairwise
 from typing import SupportsBytes
 
+from .constants import MOVED_PROBE_LEN, PROBE_AT, PROBE_LEN
 from .errors import InputError, unknown
 from .headers import FOLLOWERS, HEADERS, SERVICE_TAG, Place
 from .quantities import FCS
 from .sizes import MAX_SIZE, MIN_SIZE
 
-# These mirror timestamping/src/probe.rs. OSNT overwrites the bytes just before a moved probe.
-PROBE_AT, _PROBE_LEN, _FIRST_MOVED, _MOVED_LEN = 42, 18, 56, 20
+# OSNT overwrites the bytes just before this.
+_FIRST_MOVED = 56
 _ALIASES = {"ethernet": "eth", "ether": "eth", "dot1q": "vlan", "ip": "ipv4", "ip4": "ipv4"}
 _ALIASES |= {"ip6": "ipv6", "icmp6": "icmpv6"}
 _BENEATH = {"ipv4": "eth", "ipv6": "eth", "vlan": "eth", "icmpv6": "ipv6", "vxlan": "udp"}
@@ -95,7 +96,7 @@ class Template:
         return max(_FIRST_MOVED, inner + PROBE_AT, len(self.data) + len(self.data) % 2)
 
     def smallest(self, has_probe: bool) -> int:
-        probe_end = self.probe_at + (_PROBE_LEN if self.probe_at == PROBE_AT else _MOVED_LEN)
+        probe_end = self.probe_at + (PROBE_LEN if self.probe_at == PROBE_AT else MOVED_PROBE_LEN)
         return max(MIN_SIZE, FCS + (probe_end if has_probe else len(self.data)))
 
     def opposite(self, name: str) -> str:

@@ -1,13 +1,13 @@
 """One load offered to one path, and what came of it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ConfigDict, JsonValue, computed_field
+from pydantic import ConfigDict, JsonValue, SerializerFunctionWrapHandler, computed_field, model_serializer
 
-from .enums import TimestampSource
+from .enums import Method, PtpForm, Purpose, ReasonCode, TimestampSource
 from .model import Record
 from .source import Source
-from .statistics import Distribution, Estimate, TrialStatistics
+from .statistics import Distribution, Estimate, FlowStatistics, TrialStatistics
 from .verdict import Judged, Reason
 
 
@@ -33,47 +33,47 @@ class Probes(Record):
 
     outcomes: dict[str, int]
     """`probes.csv` has each one's."""
+    form: PtpForm | None = None
+    """How they pass for PTP, if they have to."""
     difference: str
     """How they differ from the other frames."""
     clock_bound_ns: float = 0
     """How far the two ends' clocks can lie from where they were found. A calibration removes it."""
 
 
-class FlowResult(Record):
+class FlowResult(FlowStatistics):
     name: str
     reverse: bool
     rate_pps: float | None
     """As asked; None for `max`."""
     sent_bytes: int
     packets: Accounting
-    offset_ns: Estimate | None = None
-    """What calibration took off its latency."""
-    latency_ns: Distribution | None = None
-    least_ns: Distribution | None = None
-    """As a trial's `tail` has it."""
 
 
 class Trial(Judged, TrialStatistics):
-    """An experiment may add parameters and results of its own."""
+    """Its experiment's `labels` and `results` are also its attributes, and keys of its JSON."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(frozen=True)
 
     number: int
     experiment: str
     source: Source
     path: str
     """Which of the testbed's paths the load took."""
+    purpose: Purpose = Purpose.LATENCY
+    is_calibration: bool = False
+    """It measures the tester's offset."""
     key: str = ""
     """The same for trials that were asked the same, by which a resumed run knows them."""
     repeat: int = 1
     is_concluded: bool = True
     """False until its experiment has seen it analysed, and has added its own results."""
     labels: dict[str, JsonValue] = {}
-    """What the experiment calls this point, such as its load. Each is also a key of the trial."""
+    """What the experiment calls this point, such as its load."""
     traffic_key: str = ""
     """The same for trials with the same frames, flows and patterns, whatever their seed or length."""
     generator: str = "gaplab"
-    rate_control: str
+    rate_control: Method
     tx_stamps: TimestampSource
     rx_stamps: TimestampSource
     pattern: str
@@ -115,7 +115,6 @@ class Trial(Judged, TrialStatistics):
     epoch_ns: int
     """The date from which the samples' times count."""
 
-    precise: bool | None = None
     searching: bool = False
     """A step in a search, and not one of the loads that were asked for."""
 
@@ -123,17 +122,14 @@ class Trial(Judged, TrialStatistics):
     calibration: str | None = None
     """Which one applied, or why none did."""
     results: dict[str, JsonValue] = {}
-    """What its experiment has added. Each is also a key of the trial."""
+    """What its experiment has added."""
 
-    noise_ns: float | None = None
-    """A loopback's standard deviation, without its outliers."""
-    cable_m: float | None = None
-    """A loopback's own."""
-    load: float | None = None
-    service_time_ns: float | None = None
-    idle_latency_ns: float = 0
-    theory_ns: float | None = None
-    """The mean latency that queueing theory predicts."""
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def offset_ns(self) -> Estimate | None:
+        """The offset that a loopback has found, or else the one that was taken off the latency."""
+        found = self.results.get("offset_ns")
+        return Estimate.model_validate(found) if found else self.correction_ns
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -142,6 +138,24 @@ class Trial(Judged, TrialStatistics):
         if self.tx_stamps == TimestampSource.NONE:
             return "none"
         return f"{self.tx_stamps} out, {self.rx_stamps} in"
+
+    def has_reason(self, *codes: ReasonCode) -> bool:
+        return any(reason.code in codes for reason in self.reasons)
+
+    @model_serializer(mode="wrap")
+    def _with_own_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        keys: dict[str, Any] = serialize(self)
+        return keys.get("labels", {}) | keys.get("results", {}) | keys
+
+    # Out of a type checker's sight, which would else accept any misspelt field.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            fields = self.__dict__
+            for own in (fields.get("results", {}), fields.get("labels", {})):
+                if name in own:
+                    return own[name]
+            return super().__getattr__(name)
 
 
 class Conclusion(Record):
@@ -164,9 +178,8 @@ class RawTrial(Record):
     """A trial as its engines left it. With its samples and logs, this is all that analysis needs."""
 
     trial: Trial
-    offset_ns: Estimate | None = None
+    correction_ns: Estimate | None = None
     """To take off its latency."""
-    judges_latency: bool = False
     shares_clock: bool = True
     """Whether a departure's stamp and an arrival's can be subtracted."""
     clocks: list[list[tuple[float, float, float]]] | None = None

@@ -22,18 +22,17 @@ from ... import _native
 from ...schema.enums import ReasonCode
 from ...schema.errors import InputError
 from ...schema.files import reading_json, write_anew
-from ...schema.host import HostFacts, PortInfo
+from ...schema.host import HostFacts
 from ...schema.model import Record
 from ...schema.patterns import Pattern
 from ...schema.source import Source
 from ...schema.trial import RawTrial, Trial
 from ...schema.verdict import Reason
-from ..statistics.histogram import Floats
-from ..statistics.survey import Survey, survey
+from . import format_1
 from .expected import Expected
 from .summaries import Summary, summary_from
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])
 _UNKNOWN = -(2**63)
 _DEFAULT_PARENT = Path("gaplab-runs")
@@ -66,10 +65,12 @@ class RunInfo(Record):
 
 
 class Setup(Record):
-    """All that the engine was given for a trial."""
+    """What a trial was asked, and what its ports turned out to be."""
 
-    ports: list[PortInfo]
-    job: dict[str, Any]
+    ports: list[dict[str, Any]]
+    asked: dict[str, Any]
+    pattern: dict[str, Any] | None = None
+    """Its name and parameters, with any listed gaps: their file may have gone since."""
 
 
 def write_json(path: Path, record: Record) -> None:
@@ -114,9 +115,11 @@ class Run:
 
     @property
     def valid(self) -> bool:
-        """Whether any trial is that was asked for, as an automatic calibration's are not."""
-        asked = {trial.experiment for trial in self.trials} - {"loopback"} | {self.info.name}
-        return any(trial.valid and trial.experiment in asked for trial in self.trials)
+        """Whether any trial is that was asked for, as those of a calibration on the way were not."""
+        return any(
+            trial.valid and (trial.experiment == self.info.name or not trial.is_calibration)
+            for trial in self.trials
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -159,34 +162,26 @@ class Run:
         rows = _mapped(self.latency_file(trial))
         return rows if (known := rows["sent_ps"] != _UNKNOWN).all() else rows[known]
 
-    def raw_latencies_ns(self, trial: Trial) -> Floats:
+    def raw_latencies_ns(self, trial: Trial) -> NDArray[np.float64]:
         samples = self.stamped(trial)
-        latencies: Floats = (samples["received_ps"] - samples["sent_ps"]) / 1e3
+        latencies: NDArray[np.float64] = (samples["received_ps"] - samples["sent_ps"]) / 1e3
         return latencies
 
     def expected(self, trial: Trial) -> Expected | None:
         if not trial.rate_pps or not trial.has_known_gaps:
             return None
-        # The job has the pattern whole, whatever has become of a file that it named.
-        with reading_json(self.folder(trial.number) / "setup.json") as setup:
-            job = setup["job"]
-            shape = {**job["send"]["load"]["pattern"]} if "send" in job else {"name": "cbr"}
+        with reading_json(self.folder(trial.number) / "setup.json") as stored:
+            shape = {**format_1.setup(stored)["pattern"]}
             shape["name"] = str(shape["name"])
         pattern = Pattern(trial.pattern, shape)
         return Expected(pattern, trial.rate_pps, "pps", trial.seed, trial.link_bps, trial.size)
 
-    def survey(self, trial: Trial) -> Survey:
-        """For the gaps."""
-        return survey(self.samples_file(trial.number), self.expected(trial))
+    def next_number(self) -> int:
+        return next(n for n in count(len(self.trials) + 1) if not self.folder(n).exists())
 
-    def latency_survey(self, trial: Trial, offset_ns: float = 0) -> Survey:
-        return survey(self.latency_file(trial), offset_ns=offset_ns)
-
-    def begin_trial(self) -> int:
-        """Makes the next trial's folder, and returns its number."""
-        number = next(n for n in count(len(self.trials) + 1) if not self.folder(n).exists())
+    def begin_trial(self, number: int, setup: Setup) -> None:
         self.folder(number).mkdir(parents=True)
-        return number
+        write_json(self.folder(number) / "setup.json", setup)
 
     def add_raw(self, raw: RawTrial) -> None:
         """From here on the trial is safe, whatever becomes of its analysis."""
@@ -195,7 +190,7 @@ class Run:
 
     def raw(self, number: int) -> RawTrial:
         with reading_json(self.folder(number) / "raw.json") as stored:
-            return RawTrial.model_validate(stored | {"trial": _trial_from(stored["trial"])})
+            return RawTrial.model_validate(stored)
 
     def unanalysed(self) -> list[RawTrial]:
         numbers = [trial.number for trial in self.trials]
@@ -218,10 +213,6 @@ class Run:
         write_json(self.path / "summaries" / f"{place + 1:04}.json", summary)
         self.summaries[place : place + 1] = [summary]
 
-    def forget_departures(self, number: int) -> None:
-        """For samples whose two stamps are on different clocks."""
-        _native.forget_departures(self.samples_file(number))
-
     def discard(self) -> None:
         """Takes back what `create_run` made, for a run that never finished a trial."""
         assert not self.trials
@@ -242,19 +233,16 @@ class Run:
             "summaries": [summary.to_dict() for summary in self.summaries],
         }
 
-    def _repr_html_(self) -> str:
-        from ..report.results import as_html
 
-        return as_html(self)
-
-
-def _trial_from(stored: dict[str, Any]) -> Trial:
-    # The verdict follows from the reasons.
-    del stored["valid"]
-    words = stored.pop("stamps").replace(",", "").split()
-    stored.setdefault("tx_stamps", words[0])
-    stored.setdefault("rx_stamps", words[-2:][0])
-    return Trial.model_validate(stored)
+def _read_trial(file: Path) -> Trial:
+    with reading_json(file) as stored:
+        if not format_1.is_trial(stored):
+            return Trial.model_validate(stored)
+        setup = {}
+        # Such a run has always opened without it.
+        with suppress(InputError), reading_json(file.with_name("setup.json")) as found:
+            setup = dict(found)
+        return Trial.model_validate(format_1.trial(stored, setup))
 
 
 def _not_analysed(raw: RawTrial, run_folder: Path) -> Trial:
@@ -342,8 +330,7 @@ def open_run(folder: str | Path) -> Run:
             raise InputError(f"{path} was stored by a later gaplab: upgrade to open it.")
         run = Run(path, RunInfo.model_validate(stored))
     for file in (path / "trials").glob("*/trial.json"):
-        with reading_json(file) as stored:
-            run.trials.append(trial := _trial_from(stored))
+        run.trials.append(trial := _read_trial(file))
         if run.folder(trial.number) != file.parent:
             raise InputError(
                 f"{file} is that of trial {trial.number}: restore it, or move it away."
@@ -364,7 +351,7 @@ def _differences(run: Run, request: Request, seed: int | None) -> Iterator[str]:
         yield f"--seed {run.info.seed}"
     stored = run.info.request
     # The first format has the device only among some trials' labels.
-    devices = [stored.device] if stored else [getattr(t, "device", None) for t in run.trials]
+    devices = [stored.device] if stored else [t.labels.get("device") for t in run.trials]
     if other := next((name for name in devices if name not in (None, request.device)), None):
         yield f"--device {other}"
     if not stored:

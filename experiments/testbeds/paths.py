@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ...generators.hosts import Host
 from ...schema.cable import Cable
 from ...schema.errors import InputError
-from ..osnt.rigs import card_ports
+from ..osnt.endpoints import card_ports
 from .description import Description, Device, Route
 from .testbed import Path
 

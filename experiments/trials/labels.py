@@ -3,19 +3,18 @@
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 
-from ...generators.methods import RateControl
 from ...schema.errors import InputError
+from ...schema.rate_control import RateControl
 from ...schema.traffic import Traffic
 from ...schema.trial import Trial
 
-# The fields of a trial that are its experiment's to give.
-_GIVEN = {"load", "generator", "searching", "service_time_ns", "idle_latency_ns", "theory_ns"}
-_ELSEWHERE = {
+_BELONGS_TO = {
     **dict.fromkeys(["cpu", "calibration", "thresholds", "repeats"], "the run"),
     **dict.fromkeys(RateControl.model_fields, "control=RateControl(...)"),
     **dict.fromkeys(Traffic.model_fields, "the Traffic"),
     **dict.fromkeys(["batch", "log", "record"], "`gaplab send`"),
 }
+# From this likeness on, a keyword is taken for a misspelt one.
 _LIKENESS = 0.85
 
 
@@ -24,14 +23,16 @@ def checked_labels(
 ) -> dict[str, object]:
     """Further `keywords` are labels too, unless they could be taken for a setting."""
     for name in keywords:
-        as_label = f"or labels={{'{name}': ...}} if it only names the trial"
-        if name in _ELSEWHERE:
+        if name in _BELONGS_TO:
             raise InputError(
-                f"measure() has no keyword '{name}': give it to {_ELSEWHERE[name]} instead."
+                f"measure() has no keyword '{name}': give it to {_BELONGS_TO[name]} instead."
             )
-        if close := get_close_matches(name, own_keywords, 1, _LIKENESS):
-            raise InputError(f"measure() has no keyword '{name}': write '{close[0]}', {as_label}.")
-    for name in {*labels, *keywords} - _GIVEN:
-        if name in Trial.model_fields or name == "valid":
-            raise InputError(f"'{name}' is one of a trial's results: give the label another name.")
+        for meant in get_close_matches(name, own_keywords, 1, _LIKENESS):
+            raise InputError(
+                f"measure() has no keyword '{name}': write '{meant}', or labels={{'{name}': ...}} "
+                "if it only names the trial."
+            )
+    for name in [*labels, *keywords]:
+        if name in Trial.model_fields or name in Trial.model_computed_fields:
+            raise InputError(f"'{name}' is one of a trial's own keys: give the label another name.")
     return {**labels, **keywords}
