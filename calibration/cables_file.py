@@ -6,10 +6,11 @@ import numpy as np
 
 from .._native import Column
 from ..analysis.statistics.histogram import Floats
-from ..analysis.store.runs import require_unused
+from ..analysis.store.charts import Chart
+from ..analysis.store.runs import Run, require_unused
 from ..schema.enums import ReasonCode
 from ..schema.errors import InputError
-from ..schema.files import read_columns
+from ..schema.files import read_columns, reading_json
 from ..schema.model import Record
 from ..schema.quantities import LONGEST_M, METRES, TIME_UNITS, parse_time
 from ..schema.source import Source
@@ -17,6 +18,7 @@ from ..schema.statistics import Estimate
 from ..schema.table import Table, show_estimate
 from ..schema.verdict import Judged, Reason
 from .cables import CableFit, fit_cables
+from .cables_chart import cables_chart
 from .record import Calibration
 
 _LENGTH, _LATENCY = ["length", "distance"], ["latency", "delay"]
@@ -42,6 +44,10 @@ class CablesResult(Judged):
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()
 
+    def chart(self) -> Chart:
+        readings = [(cable.length_m, cable.latency_ns) for cable in self.cables]
+        return cables_chart(readings, self.offset_ns.value, self.velocity_factor.value, self.source)
+
     def table(self) -> Table:
         rows = [[f"{cable.length_m:g} m", show_estimate(cable.latency_ns)] for cable in self.cables]
         speed = self.velocity_factor
@@ -52,6 +58,15 @@ class CablesResult(Judged):
         ]
         title = f"Cable calibration, with 95 % intervals ({self.source})"
         return Table(title, ["length", "latency"], rows, remarks)
+
+
+def stored_cable_fit(run: Run) -> CablesResult | None:
+    """None if the run ended before its fit."""
+    file = run.path / "cables.json"
+    if not file.exists():
+        return None
+    with reading_json(file) as stored:
+        return CablesResult.model_validate(stored)
 
 
 def _choose(columns: list[Column], words: list[str], units: dict[str, float]) -> list[Column]:
@@ -111,10 +126,10 @@ def fit_file(
     granularity_ns = check_errors(granularity, tolerance)
     result = result_of(fit_cables(*read_cables(file), granularity_ns, tolerance), Source.MEASURED)
     if out is not None:
-        from ..analysis.report.cables import draw
-        from ..analysis.report.page import Section, write_page
+        from ..analysis.report.page import write_page
+        from ..analysis.store.presentations import Section
 
         require_unused(out)
-        section = Section(result.table(), figures=[draw(result.to_dict())])
+        section = Section(result.table(), figures=[result.chart()])
         write_page(Path(out), file.name, [[section]])
     return result

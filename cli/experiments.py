@@ -1,7 +1,7 @@
 """The commands that build a lab or look at one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
@@ -9,46 +9,36 @@ import gaplab
 
 from ..schema.errors import InputError
 from ..schema.quantities import parse_number
-from .options import Cpu, Force, Json, Quiet, ReportFolder, RunFolder, Seed, Stamps, Testbed
+from .options import Cpu, Force, Help, Json, Quiet, ReportFolder, RunFolder, Seed, Stamps, Testbed
 from .output import conclude, print_json, print_table
+from .parameters import parse_parameters, print_experiments, print_parameters
 
 if TYPE_CHECKING:
     from ..analysis.store.runs import Run
     from ..calibration.cables_file import CablesResult
     from ..experiments.calibrate import LoopbackResult
     from ..experiments.doctor import Diagnosis
-    from ..schema.trial import Trial
 
 
-def _show_trials(trials: "list[Trial]", folder: Path, run: "Run | None" = None) -> None:
+def _show_run(run: "Run") -> None:
     from ..analysis.report.folder import page_in
     from ..analysis.report.summaries import summary_table
-    from ..analysis.report.tables import trial_tables
-    from ..analysis.statistics.names import by_experiment
+    from ..experiments.reports import presentation_of
 
-    summaries = run.summaries if run else []
     # Where an experiment draws its own conclusions, its many trials are left to the report.
-    told = {one.experiment for one in summaries if one.title != "Across repeats"}
-    groups = [own for name, own in by_experiment(trials).items() if name not in told]
-    tables = [table for own in groups for table in trial_tables(own)]
-    for table in [*tables, *(summary_table(one) for one in summaries)]:
+    concluded = {summary.experiment for summary in run.summaries if not summary.is_across_repeats}
+    tables = [
+        section.table
+        for name, sections in presentation_of(run).items()
+        if name not in concluded
+        for section in sections
+    ]
+    for table in [*tables, *map(summary_table, run.summaries)]:
         print_table(table, left=any(len(cell) > 30 for row in table.rows for cell in row))
         print()
-    if (page := page_in(folder)).exists():
+    page = page_in(run.path)
+    if page.exists():
         print(f"Report: {page}")
-
-
-def _parameters(context: Context) -> dict[str, Any]:
-    """An experiment's own options, written `--name value` or `--name=value`."""
-    words, parameters = iter(context.args), {}
-    for word in words:
-        name, equals, value = word.removeprefix("--").partition("=")
-        if not word.startswith("--") or not (value := value if equals else next(words, "")):
-            raise InputError(f"'{word}' is no parameter: write it like --loads 0.3,0.5.")
-        if value.startswith("--") and not equals:
-            raise InputError(f"{word} has no value: give it one before {value}.")
-        parameters[name.replace("-", "_")] = value
-    return parameters
 
 
 def demo(
@@ -61,7 +51,7 @@ def demo(
     """Calibrate a private lab, and load a real queue with CBR and Poisson. Needs no NIC."""
     conclude(
         lambda: gaplab.demo(out=out, cpu=cpu, stamps=stamps, quiet=quiet),
-        lambda stored: _show_trials(stored.trials, stored.path, stored),
+        _show_run,
         as_json,
     )
 
@@ -69,8 +59,8 @@ def demo(
 def run(
     context: Context,
     experiment: Annotated[
-        str, Argument(metavar="EXPERIMENT", help="One of those above, or FILE.py.")
-    ],
+        str | None, Argument(metavar="EXPERIMENT", help="A built-in one, or FILE.py.")
+    ] = None,
     testbed: Testbed = "veth",
     device: Annotated[str | None, Option(metavar="NAME", help="One of the testbed's.")] = None,
     out: RunFolder = None,
@@ -89,29 +79,24 @@ def run(
     ] = False,
     as_json: Json = False,
     quiet: Quiet = False,
+    wants_help: Help = False,
 ) -> None:
-    """Run an experiment. Further options are its parameters.
+    """Run an experiment. Further options are its parameters."""
+    from ..experiments.catalogue import built_in_files, find_experiment
 
-    \b
-    precision  --rates 10kpps,100kpps --patterns cbr,poisson --methods software,crc-gap
-               --generators gaplab,sockperf,tcpreplay,trafgen,iperf3,d-itg --command TEMPLATE
-               --size 64 --duration 1.5s --filler bad-fcs --min-filler 64 --search no
-    patterns   --loads 0.3,0.5,0.7 --patterns cbr,poisson,burst:32 --size N --duration 3s
-               --rate-control software; --rates 5kpps,8kpps in place of the loads
-    throughput --sizes 64,1518 --losses 0,0.01 --parts throughput,latency,loss,back-to-back
-               --duration 2s --width 0.005 --rate-control auto
-    driver     --batches 1,32 --rings 64,4096 --interrupts 0us,50us --size 64 --duration 1s
-    pages      --pages 4K,2M,1G --sizes 64,1518 --batches 8,32 --ring 4096 --duration 1s
-    numa       --nodes 0,1 --size 64 --batch 32 --duration 1s
-    flows      --traffic FILE.toml --path device --rate RATE --duration TIME --both-ways no
-    qos        --loads 0,0.5,0.85 --foreground-load 0.05 --pattern poisson --duration 3s
-    validate   --rate 100kpps --frames 20000
-    timestamps --methods hardware,kernel,software --rates 5kpps,100kpps --duration 1s
-               --size 64
-    """
-    conclude(
-        lambda: gaplab.run(
-            experiment,
+    if wants_help:
+        if experiment:
+            print_parameters(context, find_experiment(experiment), experiment)
+        else:
+            print_experiments(context)
+        return
+    if not experiment:
+        raise InputError(f"Name an experiment: {', '.join(built_in_files())} or FILE.py.")
+
+    def measure() -> "Run":
+        found = find_experiment(experiment)
+        return gaplab.run(
+            found,
             testbed=testbed,
             device=device,
             repeats=repeats,
@@ -123,11 +108,10 @@ def run(
             calibration=calibration,
             keep_samples=keep_samples,
             quiet=quiet,
-            **_parameters(context),
-        ),
-        lambda stored: _show_trials(stored.trials, stored.path, stored),
-        as_json,
-    )
+            **parse_parameters(context, found),
+        )
+
+    conclude(measure, _show_run, as_json)
 
 
 def _show_calibration(result: "LoopbackResult | CablesResult") -> None:
@@ -145,18 +129,24 @@ def loopback(
     stamps: Stamps = "auto",
     as_json: Json = False,
     quiet: Quiet = False,
+    wants_help: Help = False,
 ) -> None:
-    """Measure the offset and the noise floor with no device in the path.
+    """Measure the offset and the noise floor with no device in the path."""
+    from ..experiments.catalogue import find_experiment
 
-    Further options: --sizes 64,1518 --rate 5kpps,20kpps --duration 2s --cable 2m
-    --rate-control software
-    """
+    if wants_help:
+        print_parameters(context, find_experiment("loopback"))
+        return
 
-    def show(result: "LoopbackResult") -> None:
-        _show_trials(result.trials, result.path)
-        _show_calibration(result)
-        for note in result.notes:
-            print(note)
+    def show(result: "LoopbackResult | Run") -> None:
+        from ..analysis.store.runs import Run
+
+        _show_run(gaplab.open_run(result.path))
+        # After Ctrl-C there is only the run.
+        if not isinstance(result, Run):
+            _show_calibration(result)
+            for note in result.notes:
+                print(note)
 
     conclude(
         lambda: gaplab.calibrate_loopback(
@@ -166,7 +156,7 @@ def loopback(
             cpu=cpu,
             stamps=stamps,
             quiet=quiet,
-            **_parameters(context),
+            **parse_parameters(context, find_experiment("loopback")),
         ),
         show,
         as_json,
@@ -199,9 +189,15 @@ def cables(
 ) -> None:
     """Fit the tester's offset and the cables' speed to latencies over several lengths."""
 
-    def show(result: "CablesResult") -> None:
-        print_table(result.table())
-        _show_calibration(result)
+    def show(result: "CablesResult | Run") -> None:
+        from ..analysis.store.runs import Run
+
+        # After Ctrl-C there is only the run.
+        if isinstance(result, Run):
+            _show_run(result)
+        else:
+            print_table(result.table())
+            _show_calibration(result)
 
     conclude(
         lambda: gaplab.calibrate_cables(
@@ -268,4 +264,7 @@ def init(
 ) -> None:
     """Write a commented testbed to start from."""
     written = gaplab.init(path, example=example, experiment=experiment, docker=docker)
-    print_json({"file": str(written)}) if as_json else print(f"Wrote {written}")
+    if as_json:
+        print_json({"file": str(written)})
+    else:
+        print(f"Wrote {written}")

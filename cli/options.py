@@ -12,6 +12,8 @@ _PORTS = (
 Port = Annotated[str, Option("--port", metavar="PORT", help=f"{_PORTS}.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Help = Annotated[bool, Option("--help", "-h", help="Show this message and exit.")]
+"""For a command whose help depends on its other arguments."""
 Force = Annotated[
     bool, Option("--force", help="Use the port even if it carries a default route or your login.")
 ]

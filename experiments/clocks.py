@@ -102,7 +102,8 @@ def calibrate_clocks(
         reasons=[*judge.silence_reasons(done), *judge.step_reasons(done)],
     )
     if out is not None:
-        from ..analysis.report.page import Section, write_page
+        from ..analysis.report.page import write_page
+        from ..analysis.store.presentations import Section
         from ..calibration.clocks_report import clocks_figure
 
         section = Section(result.table(), figures=[clocks_figure(fits, bed.source)])

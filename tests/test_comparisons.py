@@ -8,7 +8,8 @@ import pytest
 from stored_runs import add_trial, new_run, summary
 
 import gaplab
-from gaplab.experiments.sweeps import conclude_repeats, once, sweep
+from gaplab.experiments.repeats import summary_of_repeats
+from gaplab.experiments.sweeps import once, sweep
 from gaplab.schema.statistics import Estimate
 from gaplab.schema.trial import FlowResult
 from gaplab.schema.verdict import Reason
@@ -236,11 +237,9 @@ def test_trials_that_are_not_valid_decide_nothing():
 
 
 def test_repeats_are_summed_up_with_their_labels_and_their_calibration_s_uncertainty():
-    rows, offset = [], Estimate(value=300, uncertainty=50)
+    offset = Estimate(value=300, uncertainty=50)
     run = run_of(rules(1000, 20, offset_ns=offset), repeats=3, samples=50)
-    conclude_repeats(
-        SimpleNamespace(run=run, conclude=lambda _, own, __: rows.extend(own)), "sweep"
-    )
+    rows = summary_of_repeats(run, "sweep").rows
     assert [row["rules"] for row in rows] == [20, 1000]
     assert all(50 < row["mean_latency_ns"]["uncertainty"] < 55 for row in rows)
     assert "p99_latency_ns" not in rows[0]

@@ -19,7 +19,7 @@ import gaplab
 from gaplab import InputError, Traffic
 from gaplab.calibration.cables_file import read_cables
 from gaplab.calibration.record import read_calibration
-from gaplab.experiments.builtin import patterns, precision, throughput
+from gaplab.experiments.builtin import patterns, precision
 from gaplab.experiments.parameters import bind_parameters
 from gaplab.experiments.sweeps import sweep
 from gaplab.experiments.testbeds.description import read_description
@@ -167,7 +167,7 @@ def test_a_path_s_headers_are_written_like_a_flow_s_fields():
         (loads, range(10**15), "100,000 points"),
         (lambda points: next(sweep(SimpleNamespace(), points)), itertools.count(), "100,000"),
         (
-            lambda lists: bind_parameters(throughput.experiment, lists),
+            lambda lists: gaplab.run("throughput", testbed="sim", quiet=True, **lists),
             {"sizes": [64] * 400, "losses": [0] * 400},
             "100,000 points",
         ),

@@ -11,16 +11,26 @@ from stored_runs import add_trial, distribution, new_run, summary
 from support import probe_frame
 
 import gaplab
-from gaplab.analysis.report.results import summary as summary_figure
-from gaplab.analysis.report.run_sections import run_sections
-from gaplab.analysis.report.summaries import summary_table
-from gaplab.analysis.report.tables import trial_tables
+from gaplab.analysis.report.figure import Figure
+from gaplab.analysis.report.summaries import summary_section, summary_table
 from gaplab.analysis.store.summaries import Plot
+from gaplab.experiments.reports import present
 from gaplab.schema.verdict import Reason
 
 
+def tables_of(run):
+    return [section.table for sections in present(run).values() for section in sections]
+
+
 def table_of(latencies, **fields):
-    return trial_tables([add_trial(new_run("run"), latencies, **fields)])[0]
+    run = new_run("run")
+    add_trial(run, latencies, **fields)
+    return tables_of(run)[0]
+
+
+def figure_of(found):
+    (chart,) = summary_section(found).figures
+    return Figure(chart)
 
 
 def row_of(latencies, **fields):
@@ -61,7 +71,7 @@ def test_a_sweep_s_table_has_what_it_sweeps():
     run = new_run("run")
     for rules in (10, 2000):
         add_trial(run, [500], labels={"rules": rules, "kind": "same"})
-    (table,) = trial_tables(run.trials)
+    (table,) = tables_of(run)
     assert [row[:3] for row in (table.header, *table.rows)] == [
         ["#", "rules", "pattern"],
         ["1", "10", "cbr"],
@@ -100,7 +110,7 @@ def test_latency_against_load_has_only_valid_trials_and_percentiles_with_enough_
 
 def test_a_sweep_over_numbers_has_a_numeric_axis_and_its_uncertainties():
     rows = [{"rules": n, "p99_ns": {"value": 10 * n, "uncertainty": n}} for n in (500, 10, 2000)]
-    (figure,) = summary_figure.figures(summary(rows, plot=Plot(x="rules", y="p99_ns")))
+    figure = figure_of(summary(rows, plot=Plot(x="rules", y="p99_ns")))
     assert figure.panels[0].get_xscale() == "log"
     assert figure.panels[0].containers[0].has_yerr
     points = [
@@ -120,7 +130,7 @@ def test_a_lower_bound_is_written_and_drawn_as_one(places):
         ["≥ 5 kpps", "≥ 1 Mbit/s"],
         ["5 kpps", "1 Mbit/s"],
     ]
-    (figure,) = summary_figure.figures(found)
+    figure = figure_of(found)
     (marked,) = (row["x"] for row in points_of(figure) if "lower bound" in row["series"])
     assert marked.removesuffix(".0") == str(places[0])
 
@@ -132,35 +142,41 @@ def stored(tmp_path_factory):
     return gaplab.run("patterns", testbed="sim", seed=1, out=out, quiet=True, **small).path
 
 
-def words_on_patterns(run):
-    (section,) = (one for one in run_sections(run) if "Latency of the device" in one.table.title)
-    labels = [line.get_label() for one in section.figures for line in one.panels[0].lines]
-    captions = [figure.caption for figure in section.figures]
-    return " ".join([section.introduction, *captions, *labels, *section.table.header])
+def changed(stored, **fields):
+    """The stored run with another last trial, as the built-in experiment presents it."""
+    run = gaplab.open_run(stored)
+    run.trials[-1] = run.trials[-1].model_copy(update=fields)
+    (section,) = present(run)["patterns"]
+    return section
+
+
+def words_in(section):
+    (chart,) = section.figures
+    names = [line.name for line in chart.panels[0].series]
+    return " ".join([section.introduction, chart.caption, *names, *section.table.header])
 
 
 def test_a_report_speaks_of_theory_and_corrections_only_where_there_are_some(stored):
-    run, claims = gaplab.open_run(stored), ["M/D/1", "dashed", "theory", "corrected"]
-    assert all(claim in words_on_patterns(run) for claim in claims)
-    trial = run.trials[-1]
-    trial.service_time_ns = trial.theory_ns = trial.offset_ns = None
-    assert not any(claim in words_on_patterns(run) for claim in claims)
+    claims = ["M/D/1", "dashed", "theory", "corrected"]
+    assert all(claim in words_in(changed(stored)) for claim in claims)
+    bare = changed(stored, results={}, correction_ns=None)
+    assert not any(claim in words_in(bare) for claim in claims)
 
 
 def test_without_loads_latency_is_drawn_against_the_rate(stored):
-    run = gaplab.open_run(stored)
-    trial = run.trials[-1]
-    trial.load, trial.labels = None, {"load": None}
-    first, *_ = points_of(gaplab.figures(run)["patterns"])
+    section = changed(stored, labels={"load": None})
+    first, *_ = points_of(Figure(section.figures[0]))
     assert (float(first["x"]), first["x_axis"]) == (50, "rate [kpps]")
-    assert "load" not in trial_tables([trial])[0].header
+    assert "load" not in section.table.header
 
 
 def test_a_trial_that_kept_only_its_probes_is_reported_and_analysed(stored, tmp_path):
     run = gaplab.open_run(shutil.copytree(stored, tmp_path / "run"))
+    (run.path / "presentation.json").unlink()
     for trial in run.trials:
         run.samples_file(trial.number).unlink(missing_ok=True)
-        trial.gaps_ns = None
+    run.trials = [trial.model_copy(update={"gaps_ns": None}) for trial in run.trials]
+    trial = run.trials[-1]
     assert {"loopback", "patterns"} <= gaplab.figures(run).keys()
     assert gaplab.analyze_trial(run, trial).latency_ns.count == trial.latency_ns.count
     assert gaplab.compare(run, stored).differ is False
@@ -168,10 +184,9 @@ def test_a_trial_that_kept_only_its_probes_is_reported_and_analysed(stored, tmp_
         gaplab.analyze_trial(run, trial, probes=False)
 
 
-def test_a_trial_whose_analysis_failed_is_reported_with_its_reason(stored):
-    run = gaplab.open_run(stored)
-    trial = run.trials[-1]
-    trial.gaps_ns = trial.latency_ns = trial.raw_latency_ns = trial.mean_latency_ns = None
-    trial.reasons.append(Reason(code="not-analysed", problem="The disk is full", remedy="free it"))
-    assert "The disk is full" in gaplab.report(run, out="out").read_text()
-    assert gaplab.analyze_trial(run, trial).latency_ns
+def test_a_trial_whose_analysis_failed_is_reported_with_its_reason(stored, tmp_path):
+    run = gaplab.open_run(shutil.copytree(stored, tmp_path / "run"))
+    (run.folder(run.trials[-1].number) / "trial.json").unlink()
+    run = gaplab.open_run(run.path)
+    assert "its analysis did not finish" in gaplab.report(run, out="out").read_text()
+    assert gaplab.analyze_trial(run, run.trials[-1]).latency_ns

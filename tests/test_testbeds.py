@@ -30,7 +30,7 @@ def test_init_writes_each_example_and_it_reads(file):
 def test_a_copy_of_a_built_in_testbed_and_of_an_experiment_run():
     HERE.gaplab("init lab.toml --example sim")
     script = Path(HERE.gaplab("init --experiment patterns")["file"])
-    script.write_text(script.read_text().replace("load=load,", "load=load, mine=7,"))
+    script.write_text(script.read_text().replace('"load": share,', '"load": share, "mine": 7,'))
     lab = Path("lab.toml")
     # As an editor on Windows saves it.
     lab.write_text(

@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 import pytest
 
 import gaplab
-from gaplab.analysis.report.figure import as_label, new_figure
-from gaplab.analysis.report.page import Section, write_page
-from gaplab.analysis.report.summaries import summary_table
-from gaplab.analysis.report.summary import figures
+from gaplab.analysis.report.figure import Figure
+from gaplab.analysis.report.page import write_page
+from gaplab.analysis.report.summaries import summary_section
+from gaplab.analysis.store.charts import Axis, Chart, Line, Panel
 from gaplab.analysis.store.summaries import Plot, Summary
 from gaplab.cli.output import print_table
 from gaplab.experiments.testbeds.description import read_description
@@ -30,7 +30,7 @@ def section(title):
     summary = Summary(
         experiment="e", title=title, source="simulated", rows=rows, remarks=[NASTY], plot=plot
     )
-    return Section(summary_table(summary), figures=figures(summary))
+    return summary_section(summary)
 
 
 def test_a_report_shows_names_as_text_and_keeps_its_files_apart_and_inside():
@@ -60,11 +60,10 @@ def test_a_report_never_goes_through_a_linked_folder():
 
 
 def test_a_legend_has_a_name_with_an_underscore_and_a_log_axis_keeps_its_powers():
-    with new_figure("f", "", "simulated") as figure:
-        (panel,) = figure.panels
-        figure.line(panel, as_label("_$_$"), [1, 2], [1, 1000])
-        panel.set(yscale="log", title=NASTY)
-        panel.legend()
+    line = Line("_$_$", [1, 2], [1, 1000])
+    described = Panel(Axis("x"), Axis("y", log=True), [line], title=NASTY, legend="free")
+    figure = Figure(Chart("f", "", "simulated", [described]))
+    (panel,) = figure.panels
     figure.as_svg()
     assert [text.get_text()[-4:] for text in panel.get_legend().get_texts()] == ["_$_$"]
     assert all(text.get_parse_math() for text in panel.get_yticklabels())

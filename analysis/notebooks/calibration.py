@@ -30,7 +30,9 @@ if RUN is None:
     small = {"sizes": [64, 1518], "rate": "50kpps", "duration": "0.1s"}
     RUN = gaplab.run("loopback", testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
-trials = [trial for trial in run.trials if trial.experiment == "loopback" and trial.valid]
+trials = [
+    trial for trial in run.trials if run.kind_of(trial.experiment) == "loopback" and trial.valid
+]
 if not trials:
     raise ValueError(
         f"{RUN} has no valid loopback trial: make one with `gaplab calibrate loopback`."

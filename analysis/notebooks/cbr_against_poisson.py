@@ -30,7 +30,11 @@ if RUN is None:
     small["patterns"] = ["cbr", "poisson"]
     RUN = gaplab.run("patterns", testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
-trials = {(t.pattern, t.load): t for t in run.trials if t.experiment == "patterns" and t.valid}
+trials = {
+    (trial.pattern, trial.load): trial
+    for trial in run.trials
+    if run.kind_of(trial.experiment) == "patterns" and trial.valid
+}
 loads = sorted(load for pattern, load in trials if pattern == "cbr" and ("poisson", load) in trials)
 if not loads:
     raise ValueError(f"{RUN} has no load with both patterns: make one with `gaplab run patterns`.")
@@ -41,7 +45,8 @@ if not loads:
 # %%
 for (pattern, load), trial in trials.items():
     mean = trial.mean_latency_ns
-    theory = f"theory {trial.theory_ns / 1e3:6.2f} µs" if trial.theory_ns else "no theory"
+    theory_ns = trial.results.get("theory_ns")
+    theory = f"theory {theory_ns / 1e3:6.2f} µs" if theory_ns else "no theory"
     print(
         f"load {load:.2f} {pattern:8} mean {mean.value / 1e3:6.2f} ± {mean.uncertainty / 1e3:.2f} µs"
         f"  {theory}  ({trial.source})"

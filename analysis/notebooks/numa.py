@@ -29,7 +29,8 @@ if RUN is None:
     small = {"duration": "0.1s"}
     RUN = gaplab.run("numa", testbed="sim", out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
-if not (summaries := [one for one in run.summaries if one.experiment == "numa"]):
+summaries = [summary for summary in run.summaries if run.kind_of(summary.experiment) == "numa"]
+if not summaries:
     raise ValueError(f"{RUN} is no run of numa: make one with `gaplab run numa`.")
 
 

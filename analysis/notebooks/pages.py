@@ -29,7 +29,8 @@ if RUN is None:
     small = {"pages": ["4K", "2M"], "sizes": [64], "duration": "0.1s"}
     RUN = gaplab.run("pages", testbed="sim", out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
-if not (summaries := [one for one in run.summaries if one.experiment == "pages"]):
+summaries = [summary for summary in run.summaries if run.kind_of(summary.experiment) == "pages"]
+if not summaries:
     raise ValueError(f"{RUN} is no run of pages: make one with `gaplab run pages`.")
 
 

@@ -30,7 +30,9 @@ if RUN is None:
     RUN = gaplab.run("precision", testbed="sim", seed=1, out=mkdtemp(), quiet=True, **small).path
 run = gaplab.open_run(RUN)
 trials = [
-    t for t in run.trials if t.experiment == "precision" and t.gap_error_ns and not t.searching
+    trial
+    for trial in run.trials
+    if run.kind_of(trial.experiment) == "precision" and trial.gap_error_ns and not trial.searching
 ]
 if not trials:
     raise ValueError(f"{RUN} has no precision trial: make one with `gaplab run precision`.")

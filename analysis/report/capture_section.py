@@ -1,15 +1,14 @@
 """The part of a report that is about one file, or one pair of taps."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from ..statistics.answers import Answer
 from ..statistics.captures import Analysis
 from ..statistics.findings import Findings
-from . import plots
-from .figure import Figure, new_figure
+from ..store.charts import Chart, Panel
+from ..store.presentations import Section
 from .findings_table import findings_table
-from .page import Section
+from .plots import cdf_panel, gaps_panel, histogram_panel, tail_panel, time_series_panel
 
 _MEANINGS = {
     "gaps": ("gap", "the time from each packet to the next"),
@@ -17,29 +16,28 @@ _MEANINGS = {
 }
 
 
-def _figures(found: Findings, answer: Answer, name: str) -> Iterator[Figure]:
-    (quantity, meaning), values = _MEANINGS[name], answer.histogram(name)
-    narrow = partial(new_figure, source=found.source, narrow=True)
-    with narrow(f"{name}-histogram", f"Histogram of {meaning}.") as figure:
-        if name == "gaps" and isinstance(found, Analysis):
-            plots.gap_histogram(figure, figure.panels[0], found.answer, found.expected)
-        else:
-            plots.central_histogram(figure, figure.panels[0], values, quantity)
-    yield figure
-    with narrow(f"{name}-cdf", f"CDF of the {name}.") as figure:
-        plots.cdf(figure, figure.panels[0], {quantity: values}, quantity)
-    yield figure
-    with narrow(f"{name}-ccdf", f"Tail of the {name}, with every outlier.") as figure:
-        plots.tail(figure, figure.panels[0], {quantity: values}, quantity)
-    yield figure
-    if (course := answer.course(name)).size:
-        with narrow(f"{name}-time-series", f"The {name} from start to end.") as figure:
-            plots.time_series(figure, figure.panels[0], course, quantity)
-        yield figure
+def _figures(found: Findings, answer: Answer, name: str) -> Iterator[Chart]:
+    def narrow(kind: str, caption: str, panel: Panel) -> Chart:
+        return Chart(f"{name}-{kind}", caption, found.source, [panel], narrow=True)
+
+    quantity, meaning = _MEANINGS[name]
+    values = answer.histogram(name)
+    if name == "gaps" and isinstance(found, Analysis):
+        histogram = gaps_panel(found.answer, found.expected)
+    else:
+        histogram = histogram_panel(values, quantity)
+    yield narrow("histogram", f"Histogram of {meaning}.", histogram)
+    yield narrow("cdf", f"CDF of the {name}.", cdf_panel({quantity: values}, quantity))
+    tail = tail_panel({quantity: values}, quantity)
+    yield narrow("ccdf", f"Tail of the {name}, with every outlier.", tail)
+    course = answer.course(name)
+    if course.size:
+        series = time_series_panel(course, quantity)
+        yield narrow("time-series", f"The {name} from start to end.", series)
 
 
 def capture_section(found: Findings) -> Section:
-    figures: list[Figure] = []
+    figures: list[Chart] = []
     for name, distribution in [("gaps", found.gaps_ns), ("latency", found.latency_ns)]:
         if distribution and found.answer:
             figures += _figures(found, found.answer, name)

@@ -2,36 +2,36 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
 from ...schema.files import write_anew
-from ...schema.table import Table
 from ..statistics.findings import Findings
 from ..statistics.stored import save_findings
+from ..store.presentations import Section
 from .figure import Figure
 from .folder import checksum, figure_files, make_ready, numbered, page_in
 from .saving import save_all
 
-
-@dataclass(frozen=True)
-class Section:
-    table: Table
-    introduction: str = ""
-    figures: list[Figure] = field(default_factory=list)
-
+_LONGEST_NAME = 60
 
 Parts = Sequence[Sequence[Section]]
 """Each is about one run or file."""
 
 
-def by_file_stem(parts: Parts, folder: Path | None = None) -> dict[str, Figure]:
-    """Of several parts, the first is the overview, so the results count from 1.
+def _file_name(name: str) -> str:
+    """A chart's name may be any text, and may come from a stored run."""
+    return re.sub(r"\W+", "-", name, flags=re.ASCII)[:_LONGEST_NAME].lstrip("-") or "figure"
 
-    No stem is one that a file in `folder` has.
+
+def by_file_stem(parts: Parts, folder: Path | None = None) -> dict[str, Figure]:
+    """In the order of the sections. No stem is one that a file in `folder` has.
+
+    Of several parts, the first is the overview, so the results count from 1.
     """
     figures: dict[str, Figure] = {}
 
@@ -40,28 +40,26 @@ def by_file_stem(parts: Parts, folder: Path | None = None) -> dict[str, Figure]:
         return stem not in figures and not is_on_disk
 
     for number, part in enumerate(parts):
-        for figure in (figure for section in part for figure in section.figures):
-            # Summaries with different titles may give one name.
-            wanted = f"{number}-{figure.name}" if number else figure.name
-            figures[next(filter(is_free, numbered(wanted)))] = figure
+        for chart in (chart for section in part for chart in section.figures):
+            wanted = f"{number}-{_file_name(chart.name)}" if number else _file_name(chart.name)
+            figures[next(filter(is_free, numbered(wanted)))] = Figure(chart)
     return figures
 
 
 def _render(parts: Parts, figures: dict[str, Figure], folder: Path | None, **head: object) -> str:
     """`folder` holds the figures of a whole page. A fragment has none."""
-    stems = {id(figure): stem for stem, figure in figures.items()}
+    remaining = iter(figures.items())
     sections = []
     for section in (section for part in parts for section in part):
         shown = []
-        for figure in section.figures:
-            stem = stems[id(figure)]
+        for stem, figure in islice(remaining, len(section.figures)):
             svg = (folder / f"{stem}.svg").read_bytes() if folder else figure.as_svg()
-            shown.append((figure, stem, base64.b64encode(svg).decode()))
+            shown.append((figure.chart, stem, base64.b64encode(svg).decode()))
         sections.append((section, shown))
     source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     return template.render(
-        is_page=bool(folder), folder=folder, stems=stems.values(), sections=sections, **head
+        is_page=bool(folder), folder=folder, stems=list(figures), sections=sections, **head
     )
 
 

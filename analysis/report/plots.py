@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
-from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ..statistics.histogram import Floats, Histogram
 from ..statistics.survey import Survey
+from ..store.charts import Axis, Band, Bins, Line, Panel, Rule, time_unit
 from ..store.expected import Expected
-from .figure import Figure, time_unit
 
 _HOLE_STEPS, _FINEST_HOLES = 10, 200
 
@@ -25,103 +24,132 @@ def _bulk(values: Histogram) -> tuple[float, float]:
     return low - margin, high + margin
 
 
-def central_histogram(figure: Figure, panel: Axes, values: Histogram, quantity: str) -> float:
-    """Shows the bulk of the values, and says how many lie outside. Returns the axis' unit in ns."""
-    scale, _ = figure.histogram(panel, values, *_bulk(values), quantity)
-    panel.margins(y=0.3)
-    return scale
+def _histogram(
+    values: Histogram, low_ns: float, high_ns: float, quantity: str
+) -> tuple[Panel, float, Floats]:
+    """Also returns the nanoseconds in a unit of the axis, and the edges of the bins in ns."""
+    edges, shares = values.binned(low_ns, high_ns)
+    scale, unit = time_unit(max(abs(low_ns), abs(high_ns)) / 10)
+    outside = 1 - shares.sum()
+    panel = Panel(
+        Axis(f"{quantity} [{unit}]"),
+        Axis("packets [%]", margin=0.3),
+        [Bins(quantity, edges / scale, 100 * shares)],
+        left_note=f"{100 * outside:.2g} % outside" if outside > 1e-9 else "",
+    )
+    return panel, scale, edges
 
 
-def gap_histogram(figure: Figure, panel: Axes, survey: Survey, expected: Expected | None) -> None:
-    """The gaps, beside those that were intended."""
-    gaps, mean_ns = survey.histogram("gaps"), survey.series and survey.series.mean_intended_gap_ns
+def histogram_panel(values: Histogram, quantity: str, mark_ns: float | None = None) -> Panel:
+    """Shows the bulk of the values, and says how many lie outside."""
+    panel, scale, _ = _histogram(values, *_bulk(values), quantity)
+    if mark_ns is not None:
+        panel.series.append(Rule(mark_ns / scale))
+    return panel
+
+
+def gaps_panel(survey: Survey, expected: Expected | None) -> Panel:
+    """A histogram of the gaps, beside those that were intended."""
+    gaps = survey.histogram("gaps")
+    mean_ns = survey.series.mean_intended_gap_ns if survey.series else None
     if not expected or not mean_ns or expected.pattern.name == "cbr":
-        scale = central_histogram(figure, panel, gaps, "gap")
-        if mean_ns and panel.get_xlim()[0] < mean_ns / scale < panel.get_xlim()[1]:
-            panel.axvline(mean_ns / scale, ymax=0.85, color="C1", linewidth=0.8, label="intended")
-            panel.legend(loc="upper right")
-        return
+        panel, scale, edges = _histogram(gaps, *_bulk(gaps), "gap")
+        margin_ns = 0.05 * np.ptp(edges)
+        if mean_ns and edges[0] - margin_ns < mean_ns < edges[-1] + margin_ns:
+            panel.series.append(Rule(mean_ns / scale, legend_name="intended", width=0.8))
+            panel.legend = "upper right"
+        return panel
     intended = expected.gaps(mean_ns, 1_000_000)
-    scale, edges = figure.histogram(panel, gaps, 0, 1.1 * np.quantile(intended, 0.99), "gap")
-    shares = 100 * np.histogram(intended, edges)[0] / len(intended)
+    panel, scale, edges = _histogram(gaps, 0, 1.1 * np.quantile(intended, 0.99), "gap")
+    counts, _ = np.histogram(intended, edges)
     centres = (edges[:-1] + edges[1:]) / 2 / scale
-    figure.line(panel, "intended", centres, shares, color="C1", linewidth=0.9)
-    panel.margins(y=0.3)
-    panel.legend(loc="center right")
+    panel.series.append(Line("intended", centres, 100 * counts / len(intended), color=1, width=0.9))
+    panel.legend = "center right"
+    return panel
 
 
-def cdf(figure: Figure, panel: Axes, series: dict[str, Histogram], quantity: str) -> None:
+def cdf_panel(series: dict[str, Histogram], quantity: str) -> Panel:
     """The share of packets at or below each value, over the bulk of them."""
     lows, highs = zip(*map(_bulk, series.values()), strict=True)
     low, high = min(lows), max(highs)
     scale, unit = time_unit(max(abs(low), abs(high)) / 10)
-    for label, values in series.items():
+    panel = Panel(
+        Axis(f"{quantity} [{unit}]", low=low / scale, high=high / scale),
+        Axis("share at or below"),
+        legend="lower right" if len(series) > 1 else None,
+    )
+    for name, values in series.items():
         x, shares = values.cumulative()
         x, shares = np.r_[min(low, x[0]), x, max(high, x[-1])], np.r_[0, shares, 1]
-        figure.line(panel, label, x / scale, shares, drawstyle="steps-post")
-    panel.set(xlabel=f"{quantity} [{unit}]", ylabel="share at or below")
-    panel.set_xlim(low / scale, high / scale)
-    if len(series) > 1:
-        panel.legend(loc="lower right")
+        panel.series.append(Line(name, x / scale, shares, steps="after"))
+    return panel
 
 
 def _after_holes(starts: Floats) -> NDArray[np.intp]:
     """The stretches that begin far later than is usual, and by enough to be seen."""
-    if not (steps := np.diff(starts)).size:
+    steps = np.diff(starts)
+    if not steps.size:
         return np.empty(0, np.intp)
     least = max(_HOLE_STEPS * np.median(steps), np.ptp(starts) / _FINEST_HOLES)
     return np.flatnonzero(steps > least) + 1
 
 
-def time_series(figure: Figure, panel: Axes, course: Floats, quantity: str) -> None:
+def time_series_panel(course: Floats, quantity: str) -> Panel:
     """Each stretch's mean, and its range, so that no outlier is averaged away."""
     starts, counts, lows, means, highs = course
-    x_scale, x_unit = time_unit(np.ptp(starts) / 2)
-    # A log of latencies has an order, but no times.
-    x, x_label = starts / x_scale, f"time [{x_unit}]"
-    if not starts.any():
+    if starts.any():
+        x_scale, x_unit = time_unit(np.ptp(starts) / 2)
+        x, x_label = starts / x_scale, f"time [{x_unit}]"
+    else:
+        # A log of latencies has an order, but no times.
         x, x_label = counts.cumsum() - counts, "packet"
     scale, unit = time_unit(max(abs(lows.min()), abs(highs.max())) / 10)
     has_outliers = 0 < 50 * np.median(means) < highs.max() and lows.min() > 0
-    holes = _after_holes(starts)
-    # A line is not drawn to or from NaN. Dots show the ends, and what lies alone between holes.
-    x, lows, means, highs = np.insert([x, lows, means, highs], holes, np.nan, axis=1)
-    if counts[0] > 1:
-        breaks = np.flatnonzero(np.isnan(x))
-        ends = {"marker": ".", "markersize": 2, "markevery": [*breaks - 1, *breaks + 1]}
-        figure.keep(panel, "minimum", x, lows / scale)
-        figure.keep(panel, "maximum", x, highs / scale)
-        panel.fill_between(x, lows / scale, highs / scale, color="C5", linewidth=0.5, label="range")
-        figure.line(
-            panel, f"mean of {counts[0]:,.0f}", x, means / scale, color="C0", linewidth=0.6, **ends
-        )
-        panel.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderaxespad=0)
-    else:
-        figure.line(panel, quantity, x, means / scale, marker=".", markersize=2, linewidth=0.4)
-    panel.set(xlabel=x_label, ylabel=f"{quantity} [{unit}]")
-    if has_outliers:
-        panel.set_yscale("log")
+    panel = Panel(Axis(x_label), Axis(f"{quantity} [{unit}]", log=bool(has_outliers)))
+    columns = [x, lows / scale, means / scale, highs / scale]
+    x, lows, means, highs = np.insert(columns, _after_holes(starts), np.nan, axis=1)
+    if counts[0] <= 1:
+        panel.series.append(Line(quantity, x, means, marker="dot", marker_size=2, width=0.4))
+        return panel
+    panel.legend = "above"
+    panel.series += [
+        Band("minimum", "maximum", x, lows, highs, color=5, outline=0.5, legend_name="range"),
+        # Dots show what lies alone between two holes.
+        Line(
+            f"mean of {counts[0]:,.0f}",
+            x,
+            means,
+            color=0,
+            width=0.6,
+            marker="dot",
+            marker_size=2,
+            marks_only_breaks=True,
+        ),
+    ]
+    return panel
 
 
-def tail(
-    figure: Figure,
-    panel: Axes,
-    series: dict[str, Histogram],
-    quantity: str,
-    log_x: bool = False,
-    colours: Sequence[str] = (),
-) -> None:
+def tail_panel(
+    series: dict[str, Histogram], quantity: str, log_x: bool = False, colors: Sequence[int] = ()
+) -> Panel:
     """The share of packets at or above each value, on a log scale."""
-    scale, unit = time_unit(max(values.values_ns[-1] for values in series.values()) / 10)
-    if log_x:
-        scale, unit = 1, "ns"
-        panel.set_xscale("log", nonpositive="mask")
-    for (label, values), colour in zip_longest(series.items(), colours):
+    highest_ns = max(values.values_ns[-1] for values in series.values())
+    scale, unit = (1, "ns") if log_x else time_unit(highest_ns / 10)
+    panel = Panel(
+        Axis(f"{quantity} [{unit}]", log=log_x, low=1 if log_x else None),
+        Axis("share at or above", log=True),
+        legend="free" if len(series) > 1 or colors else None,
+    )
+    for (name, values), color in zip_longest(series.items(), colors):
         x, shares = values.tail()
-        style = {"marker": "o" if len(x) == 1 else None, "drawstyle": "steps-pre"}
-        figure.line(panel, label, x / scale, shares, color=colour, **style)
-    panel.set(xlabel=f"{quantity} [{unit}]", ylabel="share at or above", yscale="log")
-    if log_x:
-        panel.set_xlim(left=1)
-    if len(series) > 1 or colours:
-        panel.legend()
+        panel.series.append(
+            Line(
+                name,
+                x / scale,
+                shares,
+                color=color,
+                steps="before",
+                marker="circle" if len(x) == 1 else None,
+            )
+        )
+    return panel

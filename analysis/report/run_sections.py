@@ -1,29 +1,47 @@
 """The parts of a report that are about one stored run."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+
+import numpy as np
 
 from ...schema.files import reading_json
 from ...schema.quantities import show_bps
 from ...schema.table import Table
 from ...schema.trial import Trial
 from ..statistics.names import by_experiment
+from ..statistics.percentiles import supported
+from ..store.charts import Axis, Bars, Chart, Line, Panel, time_unit
+from ..store.presentations import Presentation, Section
 from ..store.runs import Run
-from . import cables, loopback, patterns, precision, qos, summary, timestamps
-from .figure import Figure
-from .page import Section
-from .summaries import summary_table
-from .tables import accounting_table, trial_tables
+from . import columns
+from .latency_table import latency_table
+from .summaries import summary_section
+from .tables import accounting_table, drawable, trial_sections
 
-_GENERATOR_FAULTS = {"rate", "late", "dry", "pattern", "burst", "stall", "receiver-dropped"}
-_Introduction = str | Callable[[list[Trial]], str]
-_EXPERIMENTS: dict[str, tuple[_Introduction, Callable[[Run, list[Trial]], list[Figure]]]] = {
-    "loopback": (loopback.INTRODUCTION, loopback.figures),
-    "cables": (cables.INTRODUCTION, cables.figures),
-    "timestamps": (timestamps.INTRODUCTION, timestamps.figures),
-    "precision": (precision.INTRODUCTION, precision.figures),
-    "qos": (qos.INTRODUCTION, qos.figures),
-    "patterns": (patterns.introduction, patterns.figures),
-}
+_MOST_BARS = 30
+
+
+def _latency_charts(run: Run, trials: Sequence[Trial]) -> list[Chart]:
+    latencies = {trial.number: trial.latency_ns for trial in drawable(trials) if trial.latency_ns}
+    if not latencies:
+        return []
+    scale, unit = time_unit(max(latency.p99 for latency in latencies.values()) / 10)
+    panel = Panel(Axis("trial"), Axis(f"latency [{unit}]"), legend="beside")
+    for name in ("mean", "p99"):
+        values = np.array([supported(latency, name) for latency in latencies.values()], dtype=float)
+        if np.isnan(values).all():
+            continue
+        if len(latencies) <= _MOST_BARS:
+            panel.series.append(Bars(name, [*map(str, latencies)], values / scale))
+        else:
+            panel.series.append(Line(name, [*latencies], values / scale, stroke=None, marker="dot"))
+    return [Chart("latency-by-trial", "The latency of each valid trial.", run.source, [panel])]
+
+
+def generic_sections(run: Run, trials: list[Trial]) -> list[Section]:
+    """For an experiment with no sections of its own: what tells its trials apart, and the latency."""
+    shown = [*columns.swept(trials), *columns.LOAD, *columns.LATENCY]
+    return trial_sections(trials[0].experiment, trials, shown, figures=_latency_charts(run, trials))
 
 
 def _setup_table(run: Run) -> Table:
@@ -46,26 +64,15 @@ def _setup_table(run: Run) -> Table:
         "Calibration": fitness,
         "gaplab": info.gaplab_version,
     }
-    return Table("Set-up", [], [[name, str(text)] for name, text in facts.items() if text], [])
+    return Table("Set-up", [], [[name, str(text)] for name, text in facts.items() if text])
 
 
-def run_sections(run: Run) -> list[Section]:
-    sections = [Section(summary_table(one), figures=summary.figures(one)) for one in run.summaries]
+def run_sections(run: Run, presentation: Presentation) -> list[Section]:
+    sections = [summary_section(summary) for summary in run.summaries]
     for name, trials in by_experiment(run.trials).items():
-        introduction, draw = _EXPERIMENTS.get(name, ("", lambda run, trials: []))
-        # Where the generator is what is measured, its failures are results, and are drawn as such.
-        excused = _GENERATOR_FAULTS if name == "precision" else set()
-        usable = [
-            trial
-            for trial in trials
-            if (trial.gaps_ns or trial.latency_ns)
-            and {one.code for one in trial.reasons} <= excused
-        ]
-        if callable(introduction):
-            introduction = introduction(usable)
-        first, *more = trial_tables(trials)
-        sections.append(Section(first, introduction, draw(run, usable) if usable else []))
-        sections += map(Section, more)
+        sections += presentation[name] if name in presentation else generic_sections(run, trials)
+        if statistics := latency_table(trials):
+            sections.append(Section(statistics))
     if run.trials:
         sections.append(Section(accounting_table(run.trials)))
     return [*sections, Section(_setup_table(run))]

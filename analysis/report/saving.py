@@ -39,13 +39,14 @@ def _has_succeeded(child: int) -> bool:
 def save_all(figures: dict[Path, Figure]) -> None:
     # A lock that another thread holds, as in a notebook, would stay held in a child.
     cores = len(os.sched_getaffinity(0)) if threading.active_count() == 1 else 1
-    tasks = sorted(figures.items(), key=lambda task: -len(task[1].panels))
+    stems = sorted(figures, key=lambda stem: len(figures[stem].chart.panels), reverse=True)
+    tasks = [(stem, figures[stem]) for stem in stems]
     children: list[int] = []
     # The processes share their place in this file, so each ticket is read once.
     with tempfile.TemporaryFile(buffering=0) as tickets:
         tickets.write(b"".join(place.to_bytes(4) for place in range(len(tasks))))
         tickets.seek(0)
-        unclaimed = (tasks[int.from_bytes(one)] for one in iter(lambda: tickets.read(4), b""))
+        unclaimed = (tasks[int.from_bytes(ticket)] for ticket in iter(lambda: tickets.read(4), b""))
         try:
             children.extend(_save_in_child(unclaimed) for _ in range(min(cores, len(tasks)) - 1))
             for stem, figure in unclaimed:
@@ -54,6 +55,6 @@ def save_all(figures: dict[Path, Figure]) -> None:
             tickets.seek(0, os.SEEK_END)
             successes = [_has_succeeded(child) for child in children]
     if not all(successes):
-        # Here the fault raises its error.
+        # A child's error is lost, so all is saved again here, where it is raised.
         for stem, figure in tasks:
             figure.write(stem)

@@ -1,1 +1,1 @@
-"""One module for each experiment. They use only the public API, as a copy of one does."""
+"""Each module here is an experiment. It uses only the public API, so a copy of it runs alike."""

@@ -1,56 +1,50 @@
-"""Offers any traffic to a path, and gives each flow's counts and latency."""
+"""Each flow's counts and latency, for any traffic on any path."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from gaplab import Traffic
-from gaplab.analysis.statistics.percentiles import supported
-from gaplab.experiments.lab import Lab
-from gaplab.experiments.loopback import calibrate_for
-from gaplab.experiments.sweeps import sweep
-from gaplab.generators.methods import RateControl
-from gaplab.schema.trial import FlowResult
+from gaplab.experiments import (
+    Lab,
+    PathRole,
+    Run,
+    Section,
+    Trial,
+    columns,
+    flow_row,
+    sweep,
+    trial_sections,
+)
 
-_MOST_CALIBRATED_SIZES = 3
-
-
-def calibrate_sizes(lab: Lab, path: str, traffic: Traffic, control: RateControl) -> None:
-    """For the flows' mean sizes, or for the least and the greatest of many."""
-    sizes = sorted({round(stream.sizes.mean) for stream in traffic.streams()})
-    for size in sizes if len(sizes) <= _MOST_CALIBRATED_SIZES else (sizes[0], sizes[-1]):
-        calibrate_for(lab, path, traffic, control, size)
-
-
-def figures_of(flow: FlowResult) -> dict[str, Any]:
-    counts = flow.packets.model_dump(include={"sent", "lost", "corrupt", "duplicates", "reordered"})
-    latency = {f"{one}_ns": supported(flow.latency_ns, one) for one in ("p50", "mean", "p99")}
-    return counts | latency | {"corrected": flow.offset_ns is not None}
+EXPERIMENT_KIND = "flows"
+_AS_FOR_SEND = "As for `send`. It changes the traffic."
 
 
 def experiment(
     lab: Lab,
-    traffic: Any = None,
-    rate: str | float | None = None,
-    duration: str | None = None,
-    count: str | None = None,
-    template: str | None = None,
-    size: str | None = None,
-    pattern: str | None = None,
-    script: str | Path | None = None,
-    gateway: str | None = None,
-    far_gateway: str | None = None,
-    both_ways: bool | None = None,
-    queues: int | None = None,
-    path: str = "device",
-    rate_control: str = "software",
+    traffic: Annotated[Any, "A TOML file, or in Python a Traffic."] = None,
+    rate: Annotated[str | float | None, _AS_FOR_SEND] = None,
+    duration: Annotated[str | None, "Default: the traffic's, or else 3s."] = None,
+    count: Annotated[str | None, _AS_FOR_SEND] = None,
+    template: Annotated[str | None, _AS_FOR_SEND] = None,
+    size: Annotated[str | None, _AS_FOR_SEND] = None,
+    pattern: Annotated[str | None, _AS_FOR_SEND] = None,
+    script: Annotated[str | Path | None, _AS_FOR_SEND] = None,
+    gateway: Annotated[str | None, "The router's address on the sending side."] = None,
+    far_gateway: Annotated[str | None, "The router's address on the receiving side."] = None,
+    both_ways: Annotated[bool | None, "Also send each flow in the other direction."] = None,
+    queues: Annotated[int | None, _AS_FOR_SEND] = None,
+    path: Annotated[str, "One of the testbed's."] = PathRole.DEVICE,
+    rate_control: Annotated[str, "As for `send`."] = "software",
 ) -> None:
-    """`traffic` is a TOML file or a `Traffic`, which the parameters up to `queues` change."""
     if traffic is not None and not isinstance(traffic, Traffic):
         traffic = str(traffic)
+    if not (duration or traffic or count):
+        duration = "3s"
     load = Traffic.of(
         traffic,
         rate=rate,
-        duration=duration or (None if traffic or count else "3s"),
+        duration=duration,
         count=count,
         template=template,
         size=size,
@@ -61,15 +55,20 @@ def experiment(
         both_ways=both_ways,
         queues=queues,
     )
-    control = RateControl(method=rate_control)
-    if path != "loopback":
-        calibrate_sizes(lab, path, load, control)
     for _ in sweep(lab, [load]):
-        trial = lab.measure(path, load, control=control, by_flow=True)
+        trial = lab.measure(path, load, rate_control=rate_control, by_flow=True)
+        title = f"Each flow of trial {trial.number}"
         lab.conclude(
-            f"Each flow of trial {trial.number}" + ("" if trial.valid else ", which is NOT VALID"),
-            [{"flow": one.name, "rate_pps": one.rate_pps} | figures_of(one) for one in trial.flows],
+            title if trial.valid else f"{title}, which is NOT VALID",
+            [
+                {"flow": flow.name, "rate_pps": flow.rate_pps} | flow_row(flow)
+                for flow in trial.flows
+            ],
             "A packet is reordered only if a later one of its own flow came first.",
             f"Stamps: {trial.stamps}.",
             *map(str, [*trial.reasons, *trial.notes]),
         )
+
+
+def report_sections(run: Run, trials: list[Trial]) -> list[Section]:
+    return trial_sections("flows", trials, [*columns.LOAD, *columns.LATENCY])

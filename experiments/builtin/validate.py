@@ -1,20 +1,37 @@
-"""Tries each feature of the sending NIC against an OSNT card, beside what has been published.
+"""Each feature of the sending NIC against an OSNT card, beside what has been published.
 
 The published figures are those of Paul Emmerich's dissertation, chapters 5 and 6.
 """
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from typing import Annotated
 
 from gaplab import InputError, Traffic
-from gaplab.experiments import loopback
-from gaplab.experiments.lab import Lab
-from gaplab.generators.methods import RateControl
-from gaplab.generators.stamps import Stamps
-from gaplab.schema.quantities import show_pps, show_time, wire_bits
-from gaplab.schema.table import show_estimate, show_mse
-from gaplab.schema.trial import Trial
+from gaplab.experiments import (
+    Column,
+    Lab,
+    Method,
+    PathRole,
+    PtpForm,
+    RateControl,
+    Run,
+    Section,
+    TimestampSource,
+    Trial,
+    columns,
+    contender,
+    number_of,
+    show_estimate,
+    show_mse,
+    show_pps,
+    show_time,
+    trial_sections,
+    wire_bits,
+)
 
+EXPERIMENT_KIND = "validate"
+COLUMNS = [Column("method", contender), *columns.LOAD, columns.MSE]
 CARD_STEP_NS = 28e9 / 2**32
 # So many, with their warm-up, fit into the card's queue to its host at any rate.
 BURST = 60
@@ -30,9 +47,12 @@ class Finding:
     published: str = ""
 
 
-def experiment(lab: Lab, rate: str = "100kpps", frames: int = 20_000) -> None:
-    """`rate` must be one at which the card's host keeps up."""
-    if not lab.testbed.path("monitor").card:
+def experiment(
+    lab: Lab,
+    rate: Annotated[str, "One at which the card's host keeps up."] = "100kpps",
+    frames: Annotated[int, "In each trial at that rate."] = 20_000,
+) -> None:
+    if not lab.testbed.path(PathRole.MONITOR).card:
         raise InputError("The monitor path does not end at an OSNT card: describe one that does.")
     findings = []
     for check in (reference, line_rate, software, fillers, limiter, launch_time, stamps):
@@ -44,10 +64,14 @@ def experiment(lab: Lab, rate: str = "100kpps", frames: int = 20_000) -> None:
         "Not settled here: whether stock DPDK, or an XL710 or E810, can send a bad FCS; the 82576's "
         "limiter; and whether a reset restores a laser that another driver has switched off."
     )
-    lab.conclude("The NIC against OSNT", [asdict(one) for one in findings], unsettled)
+    lab.conclude("The NIC against OSNT", [*map(asdict, findings)], unsettled)
 
 
-def _gaps(lab: Lab, traffic: Traffic, path: str = "monitor", **control: object) -> Trial:
+def report_sections(run: Run, trials: list[Trial]) -> list[Section]:
+    return trial_sections("The trials", trials, COLUMNS)
+
+
+def _gaps(lab: Lab, traffic: Traffic, path: str = PathRole.MONITOR, **control: object) -> Trial:
     return lab.measure(path, traffic, control=RateControl(**control), needs_gaps=True)
 
 
@@ -70,7 +94,7 @@ def _on_rate(trial: Trial) -> bool:
 
 
 def reference(lab: Lab, load: Traffic) -> Iterator[Finding]:
-    trial = _gaps(lab, load, "reference", method="software")
+    trial = _gaps(lab, load, PathRole.REFERENCE, method=Method.SOFTWARE)
     good = _worst_ns(trial) <= 2 * CARD_STEP_NS
     yield _verdict(
         "the card sees its own generator", trial, good, _errors(trial), "a step of 6.5 ns"
@@ -78,7 +102,7 @@ def reference(lab: Lab, load: Traffic) -> Iterator[Finding]:
 
 
 def line_rate(lab: Lab, load: Traffic) -> Iterator[Finding]:
-    trial = _gaps(lab, Traffic(rate="100%", count=BURST), method="software")
+    trial = _gaps(lab, Traffic(rate="100%", count=BURST), method=Method.SOFTWARE)
     wire_ns = wire_bits(64) / (trial.link_bps or 1) * 1e9
     gap_ns = trial.gaps_ns.mean if trial.gaps_ns else float("inf")
     good, measured = abs(gap_ns / wire_ns - 1) < 0.01, show_pps(1e9 / gap_ns, 4)
@@ -86,7 +110,7 @@ def line_rate(lab: Lab, load: Traffic) -> Iterator[Finding]:
 
 
 def software(lab: Lab, load: Traffic) -> Iterator[Finding]:
-    trial = _gaps(lab, load, method="software")
+    trial = _gaps(lab, load, method=Method.SOFTWARE)
     measured = f"rate error {trial.rate_error or 0:+.4%}, {_errors(trial)}"
     yield _verdict("software pacing", trial, _on_rate(trial), measured, "rate error under 0.1 %")
 
@@ -96,7 +120,7 @@ def fillers(lab: Lab, load: Traffic) -> Iterator[Finding]:
         traffic = load.model_copy(
             update={"pattern": Traffic(rate=1, count=1, pattern=pattern).pattern}
         )
-        return _gaps(lab, traffic, method="crc-gap", min_filler=min_filler)
+        return _gaps(lab, traffic, method=Method.CRC_GAP, min_filler=min_filler)
 
     even, published = filled(), "within the card's precision"
     yield _verdict(
@@ -114,7 +138,7 @@ def fillers(lab: Lab, load: Traffic) -> Iterator[Finding]:
         traffic = Traffic(
             rate=(even.link_bps or 1) / (wire_bits(64) + wire_bits(size)), count=BURST
         )
-        trial = _gaps(lab, traffic, method="crc-gap", min_filler=size)
+        trial = _gaps(lab, traffic, method=Method.CRC_GAP, min_filler=size)
         if not trial.valid or _worst_ns(trial) > 2 * CARD_STEP_NS:
             break
         shortest, counters = size, f"the card counts {trial.bad_frames} of {trial.fillers} as bad"
@@ -124,15 +148,16 @@ def fillers(lab: Lab, load: Traffic) -> Iterator[Finding]:
 
 def limiter(lab: Lab, load: Traffic) -> Iterator[Finding]:
     small, large = (
-        _gaps(lab, load.model_copy(update={"size": size}), method="hardware") for size in (64, 1518)
+        _gaps(lab, load.model_copy(update={"size": size}), method=Method.HARDWARE)
+        for size in (64, 1518)
     )
-    errors = [trial.rate_error or 0 for trial in (small, large)]
-    measured = f"rate error {errors[0]:+.4%} with 64 bytes, {errors[1]:+.4%} with 1518"
+    small_error, large_error = small.rate_error or 0, large.rate_error or 0
+    measured = f"rate error {small_error:+.4%} with 64 bytes, {large_error:+.4%} with 1518"
     yield _verdict(
         "the limiter", small, _on_rate(small) and _on_rate(large), measured, "under 0.1 %"
     )
     if small.gaps_ns:
-        counted = f"{64 / (1 + errors[0]):.1f} bytes of a 64-byte frame"
+        counted = f"{64 / (1 + small_error):.1f} bytes of a 64-byte frame"
         yield Finding("what the limiter counts", "found", counted)
         share = (small.micro_bursts or 0) / small.gaps_ns.count
         bursts = f"{1 / max(1 - share, 1e-9):.2f} frames"
@@ -140,23 +165,26 @@ def limiter(lab: Lab, load: Traffic) -> Iterator[Finding]:
 
 
 def launch_time(lab: Lab, load: Traffic) -> Iterator[Finding]:
-    trial = _gaps(lab, load, method="launch-time")
+    trial = _gaps(lab, load, method=Method.LAUNCH_TIME)
     yield _verdict(
         "launch times", trial, _on_rate(trial) and _worst_ns(trial) < 1000, _errors(trial)
     )
 
 
 def stamps(lab: Lab, load: Traffic) -> Iterator[Finding]:
-    with lab.stamping(Stamps("hardware", "hardware")), lab.named("loopback"):
-        loopback.experiment(lab, [64, 80], [lab.testbed.background[0]], "1s")
+    with lab.named("loopback"):
+        lab.measure_loopback(
+            [64, 80], lab.testbed.background[:1], "1s", stamps=TimestampSource.HARDWARE
+        )
+    last_of_size = {trial.size: trial for trial in lab.run.trials if trial.is_calibration}
     published = "an offset of 310.7 ns and a step of 12.8 ns on the 82599; 2147 ns on the X540"
-    for trial in {one.size: one for one in lab.run.trials if one.experiment == "loopback"}.values():
-        form = "UDP" if trial.probes and "UDP" in trial.probes.difference else "layer 2"
+    for trial in last_of_size.values():
+        form = "UDP" if trial.probes and trial.probes.form == PtpForm.UDP else "layer 2"
         measured = (
             f"offset {show_estimate(trial.offset_ns)}, step {show_time(trial.granularity_ns or 0)}, "
             f"yield {trial.stamp_yield or 0:.1%}"
         )
-        good = (trial.stamp_yield or 0) > 0.95 and (trial.noise_ns or 0) < 50
+        good = (trial.stamp_yield or 0) > 0.95 and (number_of(trial, "noise_ns") or 0) < 50
         yield _verdict(
             f"stamps on {trial.size} bytes, over {form}", trial, good, measured, published
         )
