@@ -53,7 +53,7 @@ from ..schema.trial import Conclusion as Conclusion
 from ..schema.trial import FlowResult as FlowResult
 from ..schema.trial import Trial as Trial
 from ..schema.verdict import Reason as Reason
-from .calibrate import measure_cables as measure_cables
+from .cables import measure_cables as measure_cables
 from .forwarding import Forwarding as Forwarding
 from .forwarding import Setting as Setting
 from .forwarding import disjoint_ports as disjoint_ports

@@ -1,28 +1,22 @@
 """`gaplab calibrate loopback` and `cables`: runs that end in a calibration file."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from pydantic import Field
 
 from ..analysis.store.runs import write_json
-from ..calibration.cables import fit_means
-from ..calibration.cables_file import CablesResult, check_errors, fit_file, result_of
+from ..calibration.cables_file import CablesResult, fit_file
 from ..calibration.record import FILE_NAME, Calibration, keep
-from ..generators.methods import RateControl
-from ..generators.plan import Cpus
-from ..schema.cable import Cable
+from ..generators.cpus import Cpus
 from ..schema.errors import GaplabError, InputError
 from ..schema.model import Record
-from ..schema.quantities import parse_length, split_list
+from ..schema.quantities import split_list
 from ..schema.source import Source
 from ..schema.statistics import Estimate
-from ..schema.traffic import Traffic
 from ..schema.trial import Trial
-from . import loopback
+from .cables import measure_cables
+from .catalogue import find_experiment
 from .lab import Lab
 from .parameters import bind_parameters
 from .runner import open_lab
@@ -67,7 +61,7 @@ def calibrate_loopback(
     **parameters: object,
 ) -> LoopbackResult:
     """Measures the offset and noise floor of a testbed's loopback, and keeps them for experiments."""
-    call = bind_parameters(loopback.experiment, parameters)
+    call = bind_parameters(find_experiment("loopback").function, parameters)
     notes: list[str] = []
     with (
         open_lab(
@@ -86,12 +80,10 @@ def calibrate_loopback(
         file = _store(lab, calibration, notes) if calibration else None
     trials = lab.run.trials
     # The last attempt is the one that counts.
-    first = [
-        one for one in trials if (one.size, one.rate_pps) == (trials[0].size, trials[0].rate_pps)
-    ][-1]
+    first_point = (trials[0].size, trials[0].rate_pps)
+    first = [trial for trial in trials if (trial.size, trial.rate_pps) == first_point][-1]
     if not first.offset_ns:
         raise GaplabError(f"There is no offset. {first.reasons[-1]}")
-    figures = first.model_dump(include={"valid", "offset_ns", "noise_ns", "granularity_ns"})
     return LoopbackResult(
         source=lab.run.source,
         calibration=calibration,
@@ -99,51 +91,11 @@ def calibrate_loopback(
         notes=notes,
         path=lab.run.path,
         trials=trials,
-        **figures,
+        valid=first.valid,
+        offset_ns=first.offset_ns,
+        noise_ns=first.results["noise_ns"],
+        granularity_ns=first.granularity_ns,
     )
-
-
-def measure_cables(
-    lab: Lab,
-    lengths: Iterable[str | float],
-    load: Traffic,
-    control: RateControl,
-    granularity_ns: float,
-    tolerance: float,
-) -> tuple[CablesResult, Calibration]:
-    """Takes each length when its cable is connected."""
-    bed, trials = lab.testbed, []
-    if not lab.ports("loopback", load.size, control)[0].has_wire:
-        raise InputError(f"The testbed {bed.name} has no cable: use another, or give a file.")
-    for length_m in map(parse_length, lengths):
-        if bed.connect:
-            lab.testbed = replace(bed, paths={"loopback": bed.connect(length_m)})
-        # The link has been down, and the NICs must start again.
-        lab.bench.forget_ports()
-        finish = partial(_note_cable, lab, length_m)
-        trial = lab.measure("loopback", load, control=control, finish=finish)
-        if trial.valid:
-            trials.append(trial)
-        else:
-            lab.progress.say(f"The {length_m:g} m cable is left out. {trial.reasons[0]}")
-    trials.sort(key=lambda trial: trial.cable_m or 0)
-    points = [loopback.point_of(trial) for trial in trials]
-    metres = np.array([trial.cable_m for trial in trials])
-    fit = fit_means(metres, [one.offset_ns for one in points], granularity_ns, tolerance)
-    noisiest = max(points, key=lambda point: point.noise_ns)
-    calibration = Calibration(
-        tester=lab.tester(trials[-1].rate_control),
-        cables=[Cable(length_m=one, tolerance=tolerance) for one in metres],
-        velocity_factor=fit.velocity_factor,
-        points=[noisiest.model_copy(update={"offset_ns": fit.offset_ns})],
-    )
-    return result_of(fit, lab.run.source), calibration
-
-
-def _note_cable(lab: Lab, length_m: float, trial: Trial) -> None:
-    """The cable's delay stays in, since it is what the fit is to find."""
-    loopback.add_offset(lab, [], trial)
-    trial.cable_m = length_m
 
 
 def calibrate_cables(
@@ -170,14 +122,7 @@ def calibrate_cables(
         raise InputError("Give a file of lengths and latencies, or a --testbed to measure them on.")
     if file is not None:
         return fit_file(Path(file), granularity or "6.4ns", tolerance, out)
-    # A trial finds its stamps' step, and whether it averages out.
-    granularity_ns, control = (
-        check_errors(granularity or "0ns", tolerance),
-        RateControl(method=rate_control),
-    )
-    listed = [
-        *map(parse_length, split_list(lengths) if isinstance(lengths, str) else lengths or [])
-    ]
+    listed = split_list(lengths) if isinstance(lengths, str) else lengths
     with (
         open_lab(
             "cables",
@@ -190,25 +135,7 @@ def calibrate_cables(
         ) as lab,
         lab.named("cables"),
     ):
-        load = Traffic(rate=lab.testbed.background[0], size=size, duration=duration)
-        guided = _guide(lab, listed)
-        result, calibration = measure_cables(lab, guided, load, control, granularity_ns, tolerance)
-        write_json(lab.run.path / "cables.json", result)
-        if result.valid:
-            result.file, result.calibration = _store(lab, calibration, result.notes), calibration
+        result = measure_cables(lab, listed, size, duration, rate_control, granularity, tolerance)
+        if result.calibration:
+            result.file = _store(lab, result.calibration, result.notes)
     return result
-
-
-def _guide(lab: Lab, listed: Sequence[float]) -> Iterable[float]:
-    for length_m in listed:
-        if not lab.testbed.connect:
-            lab.progress.ask(f"Connect the {length_m:g} m cable, and press Enter. ")
-        yield length_m
-    question = "Connect a cable and type its length, such as 2m, or press Enter to end: "
-    while not listed and (typed := lab.progress.ask(question)):
-        try:
-            length_m = parse_length(typed)
-        except InputError as error:
-            lab.progress.say(str(error))
-        else:
-            yield length_m

@@ -93,7 +93,9 @@ def calibrate_clocks(
     if len(clocks[0].readings) < MIN_READINGS:
         raise GaplabError("The comparison ended before there was a result: let it run longer.")
     fits = {
-        "system" if clock.port is None else ports[clock.port]: fit_clock(*np.array(clock.readings).T)
+        "system" if clock.port is None else ports[clock.port]: fit_clock(
+            *np.array(clock.readings).T
+        )
         for clock in clocks
     }
     result = ClocksResult(

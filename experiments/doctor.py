@@ -5,9 +5,9 @@ from typing import Literal
 
 from ..generators.plan import SendPlan, one_way
 from ..generators.process import Engine
-from ..schema.errors import GaplabError
 from ..generators.protocol import Feature, HostFacts, PortInfo, PortOptions, PortRequest
 from ..generators.reports import sending_of
+from ..schema.errors import GaplabError
 from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.quantities import show_bps, show_time

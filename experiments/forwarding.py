@@ -116,7 +116,9 @@ class Forwarding:
             return earlier
         engine, ports = self._open(None, setting)
         job = _job(setting, parse_duration(self._duration))
-        result = engine.run(job, lab.progress, f"Forwarding in memory, {' '.join(setting.arguments)}")
+        result = engine.run(
+            job, lab.progress, f"Forwarding in memory, {' '.join(setting.arguments)}"
+        )
         report, number = result.outcome_as(ForwardReport), lab.run.next_number()
         asked = {"batch": setting.batch, "cpu": setting.cpu, "duration": self._duration}
         lab.run.begin_trial(number, Setup(ports=[port.to_dict() for port in ports], asked=asked))
@@ -223,7 +225,10 @@ def _conclusion(
     seconds: float,
     offered_pps: float | None,
 ) -> Conclusion:
-    report, memories = result.outcome_as(ForwardReport), [port.memory for port in ports if port.memory]
+    report, memories = (
+        result.outcome_as(ForwardReport),
+        [port.memory for port in ports if port.memory],
+    )
     iommu_page_size = min((memory.iommu_page_size or 0 for memory in memories), default=0)
     found = {
         "page_size": min((memory.page_size for memory in memories), default=None),
@@ -244,7 +249,9 @@ def _conclusion(
         name, _, wanted = argument.partition("=")
         if name == "node" and found["memory_nodes"] != [int(wanted)]:
             problem = f"The kernel does not confirm that the memory is on node {wanted}"
-            reasons.append(Reason(code=ReasonCode.PLACEMENT, problem=problem, remedy="free some there"))
+            reasons.append(
+                Reason(code=ReasonCode.PLACEMENT, problem=problem, remedy="free some there")
+            )
     return Conclusion(results=results, reasons=reasons)
 
 

@@ -8,6 +8,7 @@ from ..analysis.store.summaries import Summary, SummaryKind
 from ..calibration.record import Calibration
 from ..generators.methods import obstacle_to
 from ..generators.nics import node_of
+from ..generators.process import Engine
 from ..generators.protocol import PortInfo
 from ..schema.enums import Method, PathRole, Purpose
 from ..schema.errors import InputError
@@ -137,8 +138,15 @@ class Lab(TrialRunner):
 
     def numa_nodes(self, ports: Sequence[str]) -> dict[str, int | None]:
         """Of the forwarder's NICs. One with no PCI device has none."""
+        return node_of(ports, self._forwarder_engine())
+
+    def numa_cpus(self) -> dict[int, list[int]]:
+        """Of each node of the forwarder's host."""
+        return self._forwarder_engine().describe().node_cpus
+
+    def _forwarder_engine(self) -> Engine:
         host = self.testbed.forwarder().host if self.testbed.forwarders else None
-        return node_of(ports, self.opener.engine_on(host))
+        return self.opener.engine_on(host)
 
     def _timestamping(self, stamps: str | None) -> Timestamping | None:
         return self.timestamping if stamps is None else Timestamping.parse(stamps)

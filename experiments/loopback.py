@@ -31,7 +31,9 @@ def offset_conclusion(run: Run, cables: Sequence[Cable], trial: Trial) -> Conclu
     if count < MIN_SAMPLES:
         problem = f"Only {count} packets came back with stamps, and {MIN_SAMPLES} are needed"
         remedy = "check the loopback, or raise the rate or duration"
-        return Conclusion(reasons=[Reason(code=ReasonCode.NO_PACKETS, problem=problem, remedy=remedy)])
+        return Conclusion(
+            reasons=[Reason(code=ReasonCode.NO_PACKETS, problem=problem, remedy=remedy)]
+        )
     samples = run.latency_file(trial)
     found = estimate_loopback(samples, trial.granularity_ns or 0, trial.stamp_uncertainty_ns)
     results = {
@@ -83,7 +85,8 @@ def measure_loopback(
     points = [
         point_of(trial)
         for trial in trials
-        if trial.valid and (trial.tx_stamps, trial.rx_stamps) == (tester.tx_stamps, tester.rx_stamps)
+        if trial.valid
+        and (trial.tx_stamps, trial.rx_stamps) == (tester.tx_stamps, tester.rx_stamps)
     ]
     if not points:
         return None
@@ -92,9 +95,7 @@ def measure_loopback(
     return calibration
 
 
-def calibrate_for(
-    lab: TrialRunner, path: str, traffic: Traffic, control: RateControl
-) -> None:
+def calibrate_for(lab: TrialRunner, path: str, traffic: Traffic, control: RateControl) -> None:
     """Calibrates now, as the first such trial would."""
     calibrate_trial(lab, lab.spec(path, traffic, control))
 
@@ -104,7 +105,10 @@ def calibrate_trial(lab: TrialRunner, spec: TrialSpec) -> None:
     if not (lab.calibrations.may_measure and lab.testbed.loopback_serves(spec.path)):
         return
     negotiated = lab.negotiator.negotiate(spec, lab.testbed)
-    tester, control = lab.tester(negotiated), RateControl(method=negotiated.send.settled_control.method)
+    tester, control = (
+        lab.tester(negotiated),
+        RateControl(method=negotiated.send.settled_control.method),
+    )
     timestamping = replace(negotiated.timestamping, ptp_form=None)
     sizes = sorted({round(stream.sizes.mean) for stream in spec.traffic.streams()})
     for size in sizes if len(sizes) <= _MOST_CALIBRATED_SIZES else [sizes[0], sizes[-1]]:

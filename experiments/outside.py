@@ -9,9 +9,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-
 from functools import partial
+from pathlib import Path
 
 from ..analysis.store.runs import Setup
 from ..generators import judge
@@ -228,7 +227,11 @@ def _with_rate_verdict(finish: Finish, allowed_error: float, trial: Trial) -> Co
 
 
 def measure_outside(
-    lab: TrialRunner, generator: Generator, traffic: Traffic, finish: Finish, searching: bool = False
+    lab: TrialRunner,
+    generator: Generator,
+    traffic: Traffic,
+    finish: Finish,
+    searching: bool = False,
 ) -> Trial:
     """Stores a trial of the generator's CBR."""
     outside = lab.testbed.outside

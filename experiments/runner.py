@@ -10,7 +10,7 @@ from pydantic_core import to_json, to_jsonable_python
 from ..analysis.store.presentations import store_presentation
 from ..analysis.store.runs import Request, Run, create_run, resume_run
 from ..calibration.choice import Calibrations
-from ..generators.plan import Cpus, parse_cpus
+from ..generators.cpus import Cpus, parse_cpus
 from ..generators.process import Engine
 from ..schema.errors import InputError, Interrupted
 from ..schema.progress import Progress
@@ -116,7 +116,7 @@ def open_lab(
             )
             lab = Lab(bed, engine, run, progress, thresholds, cpu, asked_stamps, calibrations)
             lab.keeps_samples = keep_samples
-            with run.locked(), _reported(run, experiment, progress), closing(lab.bench):
+            with run.locked(), _reported(run, experiment, progress), closing(lab):
                 yield lab
 
 

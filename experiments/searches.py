@@ -7,10 +7,10 @@ from typing import Any
 
 from MLRsearch import Config, MeasurementResult, MultipleLossRatioSearch, SearchGoal
 
-from ..schema.rate_control import AUTO, RateControl
 from ..schema.enums import Method, PathRole, ReasonCode
 from ..schema.errors import GaplabError
 from ..schema.quantities import show_time, wire_bits
+from ..schema.rate_control import AUTO, RateControl
 from ..schema.traffic import Traffic
 from ..schema.trial import Conclusion, Trial
 from ..schema.verdict import Reason
@@ -118,7 +118,7 @@ class Searches:
                 attempts=1,
                 finish=finish,
                 searching=True,
-labels={"part": part},
+                labels={"part": part},
             )
             if not _is_spoilt(trial):
                 break
@@ -188,7 +188,10 @@ labels={"part": part},
                 reason = error
                 continue
             found = {
-                goal.loss_ratio: (_load(bounds.relevant_lower_bound), _load(bounds.relevant_upper_bound))
+                goal.loss_ratio: (
+                    _load(bounds.relevant_lower_bound),
+                    _load(bounds.relevant_upper_bound),
+                )
                 for goal, bounds in results.items()
             }
             if highest == self._ceiling_pps or all(above for _, above in found.values()):

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..schema.enums import TimestampSource
 from ..schema.errors import InputError, Interrupted
 from ..schema.fields import as_text
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count, parse_duration
 from ..schema.source import Source
+from ..schema.timestamps import Timestamping
 from ..schema.traffic import MAX_SIZE, parse_size
 from ..schema.verdict import Judged
-from ..schema.enums import TimestampSource
-from ..schema.timestamps import Timestamping
 from . import judge
 from .cpus import Cpus, one_cpu
 from .neighbours import answered

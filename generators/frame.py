@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from ..schema.constants import PROBE_AT
 from ..schema.errors import InputError
 from ..schema.fields import Values
 from ..schema.flow import Stream
 from ..schema.headers import HEADERS, Place
 from ..schema.quantities import FCS
 from ..schema.template import Layer
-from ..schema.constants import PROBE_AT
 from . import protocol
 
 _HALF = 2**64
@@ -31,7 +31,9 @@ def flow_job(
         draws += values.count > 1
         for place, part in _halves(name, template.fields[name], values):
             if part.count > 1:
-                varied.append(protocol.FieldJob(place=place_job(place), values=_values_job(part, draws)))
+                varied.append(
+                    protocol.FieldJob(place=place_job(place), values=_values_job(part, draws))
+                )
     is_resized = stream.sizes.largest > template.smallest(False)
     # Bytes that nothing changes go out as they were given, right or wrong.
     is_ours = template.is_named or stream.probe or stream.fields or is_resized or has_script
@@ -48,7 +50,9 @@ def flow_job(
 
 
 def place_job(place: Place) -> protocol.Place:
-    return protocol.Place(offset=place.offset, width=place.width, shift=place.shift, bits=place.bits)
+    return protocol.Place(
+        offset=place.offset, width=place.width, shift=place.shift, bits=place.bits
+    )
 
 
 def _values_job(values: Values, stream: int) -> protocol.Values:

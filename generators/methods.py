@@ -22,7 +22,9 @@ _SLOW_SEND_S = 10e-6
 _SOFTWARE_CEILING_PPS = 10e6
 
 
-def with_method_options(options: protocol.PortOptions, control: RateControl) -> protocol.PortOptions:
+def with_method_options(
+    options: protocol.PortOptions, control: RateControl
+) -> protocol.PortOptions:
     """A ring is all that carries any method but software pacing through a stall."""
     needs = {
         "launch_time": control.method == Method.LAUNCH_TIME,
@@ -81,7 +83,9 @@ def choose_method(
     return Method.SOFTWARE
 
 
-def long_delay(control: RateControl, pattern: Pattern, rate_pps: float) -> protocol.LongDelay | None:
+def long_delay(
+    control: RateControl, pattern: Pattern, rate_pps: float
+) -> protocol.LongDelay | None:
     """Keeps the catch-up after a stall from overloading a device, unless its share was given."""
     if control.catch_up:
         return None

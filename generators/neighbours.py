@@ -1,6 +1,6 @@
 """Which addresses a port answers for, and which gateways it has to find."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ipaddress import IPv4Address, IPv6Address
 
 from ..schema.errors import GaplabError
@@ -53,7 +53,9 @@ def resolve(
     questions = [_question(gateway, stream) for gateway, stream in askers.items()]
     own = answered("", [(stream, "ip.src") for stream in streams])
     result = run(
-        protocol.ResolveJob(port=port, questions=questions, answer=own, timeout_ns=_PATIENCE_S * 1e9)
+        protocol.ResolveJob(
+            port=port, questions=questions, answer=own, timeout_ns=_PATIENCE_S * 1e9
+        )
     )
     if result.interrupted:
         raise KeyboardInterrupt
@@ -74,4 +76,6 @@ def _question(gateway: Gateway, stream: Stream) -> protocol.Question:
     # The first of a range may be its network's address, which routers do not answer.
     candidates = [sources[1], sources[2], sources[0]]
     source = next((other for other in candidates if other != int(address)), sources[0])
-    return protocol.Question(source=str(type(address)(source)), target=str(address), tags=tags.hex())
+    return protocol.Question(
+        source=str(type(address)(source)), target=str(address), tags=tags.hex()
+    )

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ..schema.enums import Method
 from ..schema.errors import InputError
 from ..schema.fields import parse_assignments, parse_values
 from ..schema.headers import HEADERS
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count
+from ..schema.rate_control import RateControl
 from ..schema.traffic import MAX_SIZE, Traffic, parse_size
 from ..schema.verdict import Thresholds
-from ..schema.enums import Method
-from ..schema.rate_control import RateControl
 from .cpus import Cpus, parse_cpus
 from .plan import SendPlan
 from .process import Engine
@@ -157,7 +157,9 @@ def _macs(given: Mapping[str, object] | Iterable[str] | None) -> dict[str, list[
     return macs
 
 
-def _check(file: str | Path, found: InspectReport, has_own_times: bool, skips_oversize: bool) -> None:
+def _check(
+    file: str | Path, found: InspectReport, has_own_times: bool, skips_oversize: bool
+) -> None:
     if found.oversize and not skips_oversize:
         raise InputError(
             f"{file} has {found.oversize:,} frames over {MAX_SIZE} bytes, as offloads make them: "
@@ -173,7 +175,9 @@ def _check(file: str | Path, found: InspectReport, has_own_times: bool, skips_ov
 def _notes(found: InspectReport, has_own_times: bool) -> Iterator[str]:
     facts = {
         "were captured in part, and are filled up with zeros": found.snapped,
-        "are earlier than one before them, and follow that at once": found.out_of_order if has_own_times else 0,
+        "are earlier than one before them, and follow that at once": found.out_of_order
+        if has_own_times
+        else 0,
         "are fillers or have a bad FCS, and are left out": found.bad,
         "are over --max-size, and are left out": found.oversize,
         "are not Ethernet, and are left out": found.not_ethernet,

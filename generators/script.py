@@ -33,7 +33,8 @@ def script_job(path: Path, streams: Sequence[Stream]) -> protocol.ScriptJob:
         name=printable(path.name),
         text=_read(path),
         layouts=[
-            {name: place_job(place) for name, place in fields.items()} for fields in layouts.values()
+            {name: place_job(place) for name, place in fields.items()}
+            for fields in layouts.values()
         ],
         flows=[
             protocol.ScriptedFlow(

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import SupportsBytes
 
+from ..schema.enums import Method
 from ..schema.errors import InputError, Interrupted
 from ..schema.flow import Flow
 from ..schema.model import Record
 from ..schema.progress import Progress
 from ..schema.quantities import wire_bits
+from ..schema.rate_control import RateControl
 from ..schema.source import Source
 from ..schema.traffic import Traffic, settings_of
 from ..schema.verdict import Judged, Thresholds
-from ..schema.enums import Method
-from ..schema.rate_control import RateControl
 from . import judge
 from .cpus import Cpus, parse_cpus
 from .methods import with_method_options

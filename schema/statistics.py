@@ -123,7 +123,6 @@ class TrialStatistics(Statistics):
     raw_latency_ns: Distribution | None = None
     correction_ns: Estimate | None = None
     """What calibration took off the latency, cables included."""
-    offset_ns: Estimate | None = None
     mean_latency_ns: Estimate | None = None
     negative_latencies: int = 0
     tail: Tail | None = None

@@ -2,12 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ConfigDict, JsonValue, SerializerFunctionWrapHandler, computed_field, model_serializer
+from pydantic import (
+    ConfigDict,
+    JsonValue,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    model_serializer,
+)
 
 from .enums import Method, PtpForm, Purpose, ReasonCode, TimestampSource
 from .model import Record
 from .source import Source
-from .statistics import Distribution, Estimate, FlowStatistics, TrialStatistics
+from .statistics import Estimate, FlowStatistics, TrialStatistics
 from .verdict import Judged, Reason
 
 

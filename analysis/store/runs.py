@@ -36,7 +36,13 @@ FORMAT_VERSION = 2
 SAMPLE = np.dtype([("sequence", "<u8"), ("sent_ps", "<i8"), ("received_ps", "<i8")])
 _UNKNOWN = -(2**63)
 _DEFAULT_PARENT = Path("gaplab-runs")
-_NAMES_OF_A_RUN = ["trials", "summaries/*.json", "calibration.json", "cables.json"]
+_NAMES_OF_A_RUN = [
+    "trials",
+    "summaries/*.json",
+    "calibration.json",
+    "cables.json",
+    "presentation.json",
+]
 
 
 class Request(Record):
@@ -49,6 +55,8 @@ class Request(Record):
     """Of the command, and of its experiment."""
     testbed_text: str
     script_text: str | None = None
+    kind: str | None = None
+    """The experiment that the script is a copy of."""
 
 
 class RunInfo(Record):
@@ -130,6 +138,13 @@ class Run:
             except BlockingIOError:
                 raise StillRunning(f"{self.path} is still running: let it end first.") from None
             yield
+
+    def kind_of(self, experiment: str) -> str:
+        """For a copy of an experiment, the original's name."""
+        request = self.info.request
+        if request and request.kind and experiment == self.info.name:
+            return request.kind
+        return experiment
 
     def folder(self, number: int) -> Path:
         return self.path / "trials" / f"{number:04}"
@@ -286,7 +301,7 @@ def create_run(
     name: str,
     testbed: str,
     source: Source,
-    host: HostFacts,
+    host: Record,
     seed: int,
     request: Request | None = None,
 ) -> Run:
@@ -313,7 +328,7 @@ def create_run(
         source=source,
         started=started,
         seed=seed,
-        host=host,
+        host=host.model_dump(),
         request=request,
     )
     write_json(path / "run.json", info)

@@ -53,7 +53,10 @@ class SumeCard(Endpoints):
         )
         if self.shares_clock:
             near = [port.model_copy(update={"tx_stamps": StampOrigin.CARD}) for port in near]
-        return [*near, far.model_copy(update={"name": receiver.name, "rx_stamps": StampOrigin.CARD})]
+        return [
+            *near,
+            far.model_copy(update={"name": receiver.name, "rx_stamps": StampOrigin.CARD}),
+        ]
 
     def run(self, job: TrafficJob, progress: Progress, title: str, warn: Warn) -> Reports:
         with self.controller.capturing(self._ports):

@@ -47,7 +47,9 @@ class _Passage(Enum):
 
 
 def _few_frames(plan: SendPlan, count: int = _TRIED_FRAMES, **changes: object) -> SendPlan:
-    traffic = plan.traffic.model_copy(update={"count": count, "duration": None, "seed": 0} | changes)
+    traffic = plan.traffic.model_copy(
+        update={"count": count, "duration": None, "seed": 0} | changes
+    )
     return replace(plan, traffic=traffic, control=plan.settled_control)
 
 

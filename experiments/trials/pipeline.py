@@ -116,7 +116,9 @@ class TrialRunner:
         key = spec.key(self.testbed.device.name, port_names, str(negotiated.timestamping))
         if earlier := self.recall(key, finish):
             return earlier
-        plan = plan_trial(spec, negotiated, self.testbed, self.run.info.seed, self.run.next_number())
+        plan = plan_trial(
+            spec, negotiated, self.testbed, self.run.info.seed, self.run.next_number()
+        )
         require_room(plan, self.run.path)
 
         @cache

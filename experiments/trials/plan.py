@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from random import Random
 
 from ...generators import protocol
@@ -92,7 +92,9 @@ def plan_trial(
 ) -> TrialPlan:
     traffic = spec.traffic
     if not spec.has_own_seed:
-        traffic = traffic.model_copy(update={"seed": Random(f"{run_seed} {number}").getrandbits(32)})
+        traffic = traffic.model_copy(
+            update={"seed": Random(f"{run_seed} {number}").getrandbits(32)}
+        )
     longest_warm_up_s = (traffic.count or math.inf) / (negotiated.send.rate_pps or 1)
     send = replace(
         negotiated.send,

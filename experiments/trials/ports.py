@@ -128,7 +128,9 @@ class PortOpener:
             return self.current
         self.close_ports()
         sender, receiver = self.engine_on(path.tx_host), self.engine_on(path.rx_host)
-        endpoints = Endpoints(sender, receiver) if sender is receiver else TwoHosts(sender, receiver)
+        endpoints = (
+            Endpoints(sender, receiver) if sender is receiver else TwoHosts(sender, receiver)
+        )
         if path.card:
             endpoints = with_card(endpoints, path.card)
         simulation = path.simulation and {**path.simulation, "seed": self._seed}
