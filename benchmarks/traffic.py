@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import gaplab
-from gaplab.generators.plan import SendPlan, limit
+from gaplab.generators.plan import SendPlan, limit, one_way
 from gaplab.generators.process import Engine
+from gaplab.generators.protocol import KeepTrial, PortRequest, ReceiveJob
+from gaplab.generators.reports import offered_pps
 from gaplab.schema.progress import Progress
 
 from .dpdk_null import VARY, testpmd_pps
@@ -54,18 +56,18 @@ def _received_pps(in_file: bool = False, **traffic) -> float:
     Each packet is accounted for, and its two stamps are written: to /dev/null, or a file in memory.
     """
     with Engine() as engine, tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        (port,) = engine.open([{"name": "dpdk:net_ring0"}])
+        (port,) = engine.open([PortRequest(name="dpdk:net_ring0")])
         load = gaplab.Traffic(rate="max", count=RECEIVED, **traffic)
-        plan = SendPlan(load, port, gaplab.Thresholds(), cpu=1)
-        keep = {"what": "trial", "tag": plan.tag, "flows": len(plan.streams)}
-        receive = {"port": 0, "limit": limit(None, None), "quiet_ns": 1e9}
-        receive["keep"] = keep | {"samples": f"{folder}/samples.npy" if in_file else "/dev/null"}
-        done = engine.run({"send": plan.job(), "receive": receive}, Progress(quiet=True), "")
-    got = done.receive
+        plan = SendPlan(load, port, gaplab.Thresholds(), cpus=(1,))
+        samples = f"{folder}/samples.npy" if in_file else "/dev/null"
+        keep = KeepTrial(tag=plan.tag, flows=len(plan.streams), samples=samples)
+        receive = ReceiveJob(port=0, keep=keep, limit=limit(None, None), quiet_ns=1e9)
+        (report,) = engine.run(one_way(plan.job(), receive), Progress(quiet=True), "").directions
+    got = report.receive
     assert (got.received, got.undated, got.duplicates) == (RECEIVED, 0, 0)
     # Samples that were dropped do not count, nor then do those that waited in the ring at the end.
     unwritten = got.unrecorded and got.unrecorded + SAMPLES_IN_THE_RING
-    return done.send.rate_pps * (1 - unwritten / RECEIVED)
+    return offered_pps(report.send) * (1 - unwritten / RECEIVED)
 
 
 def main() -> None:

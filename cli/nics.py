@@ -11,8 +11,8 @@ from .options import Force, Json
 from .output import conclude, print_table
 
 if TYPE_CHECKING:
-    from ..generators.nics import Nic, Nics
-    from ..generators.protocol import PciFacts
+    from ..generators.nics import Nics
+    from ..generators.protocol import Nic, PciFacts
 
 Card = Annotated[str, Argument(metavar="NIC", help="A PCI address, or an interface's name.")]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -50,7 +49,7 @@ def _measure_cable(lab: TrialRunner, length_m: float, load: Traffic, control: Ra
     with lab.with_path(PathRole.LOOPBACK, connect(length_m)) if connect else nullcontext():
         # The link has been down, and the NICs must start again.
         lab.opener.close_ports()
-        spec = replace(lab.spec(PathRole.LOOPBACK, load, control), labels={"length_m": length_m})
+        spec = lab.spec(PathRole.LOOPBACK, load, control)
         return lab.run_trial(spec, partial(_with_length, lab, length_m))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..analysis.store.summaries import Summary, SummaryKind
+from ..analysis.store.summaries import Summary
 from ..calibration.record import Calibration
 from ..generators.methods import obstacle_to
 from ..generators.nics import node_of
@@ -99,11 +99,12 @@ class Lab(TrialRunner):
         *remarks: str,
         plot: object = None,
         source: Source | None = None,
-        kind: SummaryKind = SummaryKind.RESULTS,
+        key_columns: Sequence[str] = (),
     ) -> None:
         """Stores a table of what follows from the trials, for the terminal, JSON and the report.
 
         `plot` names the columns `x` and `y` of a figure, and those that tell its `series` apart.
+        `key_columns` name a row, so that a comparison can pair it.
         """
         summary = Summary(
             experiment=self.experiment,
@@ -111,7 +112,7 @@ class Lab(TrialRunner):
             rows=rows,
             remarks=remarks,
             plot=plot,
-            kind=kind,
+            key_columns=key_columns,
             source=source or self.run.source,
         )
         self.run.add_summary(summary)

@@ -8,7 +8,7 @@ from ..analysis.statistics.names import contender, stamps_name
 from ..analysis.statistics.percentiles import supported
 from ..analysis.statistics.points import points_of, varying
 from ..analysis.store.runs import Run
-from ..analysis.store.summaries import Row, Summary
+from ..analysis.store.summaries import Row, Summary, SummaryKind
 from ..schema.enums import Purpose
 from ..schema.trial import Trial
 from .sweeps import across
@@ -76,5 +76,5 @@ def summary_of_repeats(run: Run, experiment: str) -> Summary | None:
         source=run.source,
         rows=sorted(rows, key=_sort_key),
         remarks=[remark],
-        is_across_repeats=True,
+        kind=SummaryKind.REPEATS,
     )

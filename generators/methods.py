@@ -37,7 +37,7 @@ def obstacle_to(
     method: Method, control: RateControl, port: PortInfo, pattern: Pattern
 ) -> str | None:
     """Why the method is impossible here, and what to do instead."""
-    has_bad_fillers = control.filler == protocol.FillerKind.BAD_FCS
+    has_bad_fillers = protocol.FillerKind(control.filler) == protocol.FillerKind.BAD_FCS
     match method:
         case Method.HARDWARE if Feature.RATE_LIMITER not in port.features:
             return "has no rate limiter: use software"

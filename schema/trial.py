@@ -151,7 +151,7 @@ class Trial(Judged, TrialStatistics):
     @model_serializer(mode="wrap")
     def _with_own_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         keys: dict[str, Any] = serialize(self)
-        return keys.get("labels", {}) | keys.get("results", {}) | keys
+        return {**keys.get("labels", {}), **keys.get("results", {}), **keys}
 
     # Out of a type checker's sight, which would else accept any misspelt field.
     if not TYPE_CHECKING:

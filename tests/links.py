@@ -13,8 +13,9 @@ import gaplab
 from gaplab.experiments.testbeds import testbed
 from gaplab.experiments.testbeds.guest import IGB_PAIR
 from gaplab.generators.hosts import LOCAL, Host
-from gaplab.generators.plan import SendPlan, limit
+from gaplab.generators.plan import SendPlan, limit, one_way
 from gaplab.generators.process import Engine
+from gaplab.generators.protocol import KeepFrames, KeepTrial, PortOptions, PortRequest, ReceiveJob
 from gaplab.schema.progress import Progress
 
 QUIET = Progress(quiet=True)
@@ -55,7 +56,9 @@ class Link:
                 if self.near == self.far and not self.simulation
                 else [self.near, self.far]
             )
-            requests = [{"name": name, "options": {"max_size": max_size}} for name in names]
+            requests = [
+                PortRequest(name=name, options=PortOptions(max_size=max_size)) for name in names
+            ]
             yield OpenLink(self.host, engine, engine.open(requests, self.simulation))
 
 
@@ -67,30 +70,33 @@ class OpenLink:
 
     def plan(self, **traffic):
         traffic = gaplab.Traffic(**{"rate": "max", "vary": VARY} | traffic)
-        return SendPlan(traffic, self.ports[0], gaplab.Thresholds(), cpu=1)
+        return SendPlan(traffic, self.ports[0], gaplab.Thresholds(), cpus=(1,))
 
     def discard_stale(self):
         """QEMU keeps frames for a NIC that is closed, and delivers them when it opens."""
-        keep = {"what": "trial", "tag": 0}
-        receive = {"port": 1, "keep": keep, "limit": limit(None, 3), "quiet_ns": None}
-        self.engine.run({"receive": receive}, QUIET, "")
+        receive = ReceiveJob(port=1, keep=KeepTrial(tag=0), limit=limit(None, 3))
+        self.engine.run(one_way(receive=receive), QUIET, "")
 
     def exchange(self, count, size=64, reflect=False, receiver_cpu=None, in_order=True, **traffic):
         """Returns the engine's report, after checking all the frames."""
         file, far = Path(f"{uuid4()}.pcap"), len(self.ports) - 1
         with self.host.writing(file) as path:
-            receive = {
-                "port": 0 if reflect else far,
-                "cpu": receiver_cpu,
-                "keep": {"what": "frames", "path": path, "snap": 9600},
-                "limit": limit(None, None),
-                "quiet_ns": 20e9,
-            }
-            job = {"send": self.plan(count=count, size=size, **traffic).job(), "receive": receive}
-            if reflect:
-                job["forward"] = {"ports": [far], "batch": 32, "limit": limit(None, None)}
+            receive = ReceiveJob(
+                port=0 if reflect else far,
+                cpu=receiver_cpu,
+                keep=KeepFrames(path=path, snap=9600),
+                limit=limit(None, None),
+                quiet_ns=20e9,
+            )
+            job = one_way(self.plan(count=count, size=size, **traffic).job(), receive)
+            job.reflect_port = far if reflect else None
             done = self.engine.run(job, QUIET, "")
-        assert (done.send.sent, done.send.failure, done.receive.failure) == (count, None, None)
+        (report,) = done.directions
+        assert (report.send.sent, report.send.failure, report.receive.failure) == (
+            count,
+            None,
+            None,
+        )
         frames = [frame[:46] + frame[60:] for _, frame in read_pcap(file)]
         expected = [expected_frame(sequence, size) for sequence in range(count)]
         if reflect:

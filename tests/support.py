@@ -156,7 +156,7 @@ def lab_on(testbed):
     """A lab as an experiment gets it, whose run is the folder `run`."""
     with Engine(testbed.host) as engine, Progress(quiet=True) as progress:
         run = create_run("run", "test", testbed.name, testbed.source, engine.describe(), 1)
-        with closing((lab := Lab(testbed, engine, run, progress, Thresholds())).bench):
+        with closing(Lab(testbed, engine, run, progress, Thresholds())) as lab:
             yield lab
 
 

@@ -12,12 +12,11 @@ from support import HERE, lab_on
 
 import gaplab
 from gaplab import Traffic
-from gaplab.experiments import loopback
-from gaplab.experiments.calibrate import measure_cables
+from gaplab.experiments.cables import fit_cables
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path as LabPath
-from gaplab.generators.methods import RateControl
 from gaplab.schema.cable import Cable
+from gaplab.schema.rate_control import RateControl
 
 STEP_NS = 12.8
 SHORT = "--testbed sim --duration 0.2s"
@@ -58,11 +57,9 @@ def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
         for seed in range(200):
             truth = HiddenLab(seed)
             lab.testbed = truth.testbed(sim)
-            (point,) = loopback.experiment(lab, [64], ["2kpps"], "0.15s").points
+            (point,) = lab.measure_loopback([64], ["2kpps"], "0.15s").points
             device = lab.measure("device", load).mean_latency_ns
-            cables, _ = measure_cables(
-                lab, [2, 20, 50], load, RateControl(method="software"), 0, 0.01
-            )
+            cables, _ = fit_cables(lab, [2, 20, 50], load, RateControl(method="software"), 0, 0.01)
             pairs = [
                 (point.offset_ns, truth.offset_ns),
                 (device, truth.service_time_ns),

@@ -68,7 +68,7 @@ def test_patterns_runs_on_three_containers_which_then_go():
         )
     assert last["poisson"]["latency_ns"]["p90"] > 50e3
 
-    opening = '{"command": "open", "ports": [{"name": "dpdk:net_null0"}]}'
+    opening = '{"id": 1, "command": "open", "ports": [{"name": "dpdk:net_null0"}]}'
     assert '"net_null"' in output_of(
         "docker", "run", "--rm", "-i", "--network=none", image, "gaplab-engine", input=opening
     )

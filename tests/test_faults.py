@@ -30,6 +30,7 @@ from gaplab.experiments.testbeds.guest import IGB_PAIR
 from gaplab.generators.hosts import Host
 from gaplab.generators.nics import borrowed
 from gaplab.generators.process import Engine
+from gaplab.generators.protocol import PortOptions, PortRequest
 
 pytestmark = pytest.mark.any_load
 
@@ -180,7 +181,7 @@ def test_the_next_command_puts_back_the_stamping_that_a_killed_engine_left(guest
     port = guest.port("packet", IGB_PAIR[0])
     name = port.removeprefix("packet:")
     with Engine(guest.host) as engine:
-        engine.open([{"name": port, "options": {"tx_stamps": "latch"}}])
+        engine.open([PortRequest(name=port, options=PortOptions(tx_stamps="latch"))])
         gaplab.ports(host=guest.host)
         assert guest.stamping(name) == ["0", "1", "0"]
         guest.shell(KILL_ENGINES)

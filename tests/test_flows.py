@@ -23,7 +23,7 @@ import gaplab
 from gaplab import Flow, InputError, Traffic
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.namespaces import namespace
-from gaplab.generators.methods import RateControl
+from gaplab.schema.rate_control import RateControl
 
 TESTBED = """
 ports = {{ out.name = "{kind}:out", back.name = "{kind}:back" }}

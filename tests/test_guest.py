@@ -10,6 +10,8 @@ from support import HERE, RAN, require, wait_for_line
 
 import gaplab
 from gaplab.experiments.testbeds.guest import IGB_PAIR, VIRTIO_PAIR, start_guest
+from gaplab.generators import protocol
+from gaplab.generators.plan import one_way
 from gaplab.generators.process import Engine
 
 pytestmark = pytest.mark.any_load
@@ -63,15 +65,21 @@ def test_interrupts_wake_an_unprivileged_receiver(guest, near, far):
 
 def kill_in_mid_run(guest, link):
     with link.opened() as opened:
-        job = {"send": opened.plan(duration="60s").job()}
-    requests = [{"name": link.near}, {"name": link.far}]
-    commands = [{"command": "open", "ports": requests}, {"command": "job", "job": job}]
+        job = one_way(opened.plan(duration="60s").job())
+    commands = [
+        protocol.Open(ports=[protocol.PortRequest(name=name) for name in (link.near, link.far)]),
+        protocol.Submit(job=job),
+        protocol.Start(job=1),
+    ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     say_pid = (*guest.host.prefix, "sh", "-c", f"echo $$; exec {guest.host.engine}")
     with subprocess.Popen(say_pid, **pipes) as engine:
         pid = int(engine.stdout.readline())
-        engine.stdin.writelines(json.dumps(one) + "\n" for one in [*commands, {"command": "start"}])
-        wait_for_line(engine.stdout, '"progress"')
+        engine.stdin.writelines(
+            json.dumps({"id": number, **command.to_dict()}) + "\n"
+            for number, command in enumerate(commands)
+        )
+        wait_for_line(engine.stdout, '"running"')
         guest.shell(f"kill -9 {pid}")
         assert engine.wait(60) == 128 + 9
 
@@ -222,4 +230,6 @@ def test_flow_control_is_checked_as_ethtool_shows_it(guest, setting):
     guest.shell(f"ethtool -A {name} autoneg off rx {setting} tx off")
     assert ["RX:", setting] in map(str.split, guest.shell(f"ethtool -a {name}").splitlines())
     with Engine(guest.host) as engine:
-        assert ("obeys-pause" in engine.open([{"name": port}])[0].features) == (setting == "on")
+        assert ("obeys-pause" in engine.open([protocol.PortRequest(name=port)])[0].features) == (
+            setting == "on"
+        )

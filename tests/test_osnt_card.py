@@ -27,9 +27,9 @@ from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path as LabPath
 from gaplab.experiments.testbeds.testbed import Testbed as Bed
 from gaplab.generators.hosts import Host
-from gaplab.generators.methods import RateControl
 from gaplab.generators.process import Engine
 from gaplab.schema.errors import GaplabError
+from gaplab.schema.rate_control import RateControl
 
 STEP_NS = 28e9 / 2**32
 LAB = """
@@ -134,7 +134,7 @@ def test_the_card_is_put_back_after_a_kill(wire, victim):
         with card.capturing([0]):
             assert not on_the_card().items() & settings.items()
             if victim == "engine":
-                engine._process.kill()
+                engine.process.kill()
             else:
                 # All that the engine sees of a killed command is the end of its input.
                 with Path(os.devnull).open("wb") as nowhere:

@@ -28,10 +28,12 @@ from support import (
 import gaplab
 from gaplab.analysis.store.expected import Expected
 from gaplab.experiments.testbeds.guest import IGB_PAIR
-from gaplab.generators.methods import RateControl
-from gaplab.generators.plan import SendPlan, limit
+from gaplab.generators import protocol
+from gaplab.generators.methods import with_method_options
+from gaplab.generators.plan import SendPlan, limit, one_way
 from gaplab.generators.process import Engine
 from gaplab.schema.patterns import Pattern
+from gaplab.schema.rate_control import RateControl
 
 PATTERNS = [
     *("cbr", "poisson", "poisson-idle", "burst:5", "on-off:20us:9us", "uniform", "normal"),
@@ -228,20 +230,22 @@ def from_linux_to_our_driver(guest, control, job_changes, **traffic):
     """Returns the engine's report, and what arrived."""
     link = guest.link(("packet", IGB_PAIR[0]), ("vfio,ring=4096", IGB_PAIR[1]))
     with Engine(guest.host) as engine, guest.host.writing(Path("far.pcap")) as path:
-        near = {"name": link.near, "options": control.port_options() | {"rx_queues": 0}}
-        ports = engine.open([near, {"name": link.far}])
+        near = protocol.PortRequest(
+            name=link.near, options=with_method_options(protocol.PortOptions(rx_queues=0), control)
+        )
+        ports = engine.open([near, protocol.PortRequest(name=link.far)])
         plan = SendPlan(
             gaplab.Traffic(vary=VARY, **traffic), ports[0], gaplab.Thresholds(), control
         )
-        keep = {"what": "frames", "path": path, "snap": 9600}
-        receive = {"port": 1, "cpu": 0, "keep": keep, "limit": limit(None, 4), "quiet_ns": 2e9}
-        done = engine.run({"send": plan.job() | job_changes, "receive": receive}, QUIET, "")
+        keep = protocol.KeepFrames(path=path, snap=9600)
+        receive = protocol.ReceiveJob(port=1, cpu=0, keep=keep, limit=limit(None, 4), quiet_ns=2e9)
+        done = engine.run(one_way(plan.job().model_copy(update=job_changes), receive), QUIET, "")
     return done, read_pcap("far.pcap")
 
 
 def test_on_a_packet_port_fillers_go_out_with_so_nofcs(guest):
     """QEMU ignores the bit and has no wire clock, so it shows the bytes as the NIC got them."""
-    fillers = {"method": {"name": "crc-gap", "kind": "bad-fcs", "shortest": 64}}
+    fillers = {"method": protocol.CrcGap(kind="bad-fcs", shortest=64)}
     _, wire = from_linux_to_our_driver(guest, RateControl(), fillers, rate="500kpps", count=100)
     assert [(len(frame), is_good(frame)) for _, frame in wire[:99]] == (
         [(64, True), (146, False)] * 50
@@ -259,6 +263,6 @@ def test_launch_times_hold_frames_back_in_etf(guest):
         guest.shell(f"tc qdisc del dev {name} root")
     # An emulated CPU misses some times, and then ETF drops the frame, which must be counted.
     assert len(wire) == passed == 500 - done.counters[0].tx_errors
-    assert done.send.sent == 500
+    assert done.directions[0].send.sent == 500
     times, numbers = np.transpose([(at, sequence_of(frame)) for at, frame in wire])
     assert np.median(np.diff(times) / np.diff(numbers)) == pytest.approx(2e6, rel=0.3)

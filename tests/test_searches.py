@@ -7,7 +7,7 @@ import pytest
 
 import gaplab
 from gaplab.experiments.searches import Searches
-from gaplab.generators.methods import RateControl
+from gaplab.schema.rate_control import RateControl
 
 LINE_PPS = 1e9 / 672
 

@@ -23,7 +23,7 @@ def measure_and_stop(testbed, path, traffic, victim=None):
     """Stops `victim`, or else the engine, once the trial's packets have begun to arrive."""
     testbed = replace(testbed, paths={"device": path})
     with lab_on(testbed) as lab:
-        run, pid = lab.run, victim or lab.engine._process.pid
+        run, pid = lab.run, victim or lab.engine.process.pid
 
         def stop():
             samples = run.samples_file(1)

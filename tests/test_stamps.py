@@ -12,8 +12,9 @@ from support import HERE, RAN, lab_on, read_pcap, sequence_of, tshark, wait_unti
 import gaplab
 from gaplab import Traffic
 from gaplab.experiments.testbeds import open_testbed
-from gaplab.generators.methods import RateControl
-from gaplab.generators.stamps import Stamps
+from gaplab.experiments.trials.plan import JobFiles, probes_job, traffic_job
+from gaplab.schema.rate_control import RateControl
+from gaplab.schema.timestamps import Timestamping
 
 
 def probes_of(lab, trial):
@@ -79,8 +80,7 @@ def test_probes_stand_for_all_frames_of_a_burst(pattern):
     traffic = Traffic(rate="30kpps", pattern=pattern, duration="4s", seed=1)
     with open_testbed("sim") as sim, lab_on(sim) as lab:
         sampled = lab.measure("device", traffic)
-        with lab.stamping(Stamps.parse("software")):
-            all_frames = lab.measure("device", traffic)
+        all_frames = lab.measure("device", traffic, stamps="software")
     assert (sampled.valid, sampled.stamps) == (True, "hardware out, hardware in")
     assert sampled.latency_ns.mean == pytest.approx(all_frames.latency_ns.mean, rel=0.15)
 
@@ -111,17 +111,19 @@ def test_probes_do_not_wait_for_replies_and_each_gets_an_outcome():
 )
 def test_tshark_takes_the_probes_for_ptp_and_the_other_frames_are_untouched(form, size, probe):
     traffic = Traffic(rate="100kpps", count=3000, size=size, vary={"ip.src": "198.18.0.0/24"})
-    stamps = Stamps("hardware", "hardware", form)
+    stamps = replace(Timestamping.parse("hardware"), ptp_form=form)
     with open_testbed("sim") as sim, lab_on(sim) as lab:
-        plan, _ = lab.prepare("loopback", traffic)
-        lab.bench.open(sim.path("loopback"), size, plan.control, stamps)
-        plan = replace(plan, warm_up_s=0, record=lab.run.path / "wire.pcap")
-        done = lab.engine.run(lab.bench.job(plan, stamps.job(100)), lab.progress, "")
-    assert done.receive.received == 3000
+        spec = lab.spec("loopback", traffic, RateControl(method="software"))
+        negotiated = lab.negotiator.negotiate(spec, sim)
+        ports = lab.opener.open(sim.path("loopback"), negotiated.open_path.needs, stamps)
+        plan = replace(negotiated.send, record=lab.run.path / "wire.pcap")
+        job = traffic_job(plan, ports, negotiated.drain, probes_job(stamps, 100), JobFiles())
+        received = lab.engine.run(job, lab.progress, "").directions[0].receive
+    assert received.received == 3000
     fields = ["frame.protocols", "frame.len", "ip.checksum.status", "udp.dstport"]
     rows = tshark(plan.record, *fields, options=("-o", "ip.check_checksum:TRUE"))
     probes = [row[1:] for row in rows if ":ptp" in row[0]]
-    assert probes == [probe] * done.receive.probes.outcomes["stamped"]
+    assert probes == [probe] * received.probes.outcomes["stamped"]
     assert len(probes) >= 28
     assert {tuple(row[1:]) for row in rows if ":ptp" not in row[0]} == {(str(size), "1", "9")}
     assert gaplab.analyze(plan.record, quiet=True).lost == 0
@@ -146,8 +148,7 @@ def test_sockets_get_transmit_stamps_and_the_device_is_put_back(guest):
         # Linux switches receive stamps on, and QEMU's latch then gives it only one.
         trial = lab.measure("loopback", traffic, attempts=1)
         assert (trial.stamps, trial.stamp_yield) == ("kernel out, kernel in", 1)
-        with lab.stamping(Stamps.parse("hardware/kernel")):
-            trial = lab.measure("loopback", traffic, attempts=1)
+        trial = lab.measure("loopback", traffic, attempts=1, stamps="hardware/kernel")
         print(trial.probes, trial.latency_ns)
         assert guest.stamping(name) == ["0", "1", "0"]
     assert guest.stamping(name) == ["0", "0", "0"]
@@ -163,9 +164,6 @@ def test_a_successful_enable_is_not_taken_for_a_stamp(guest):
     """Debian's DPDK switches stamps on, and never asks the NIC for one."""
     with lab_on(in_guest(guest, "dpdk", "dpdk")) as lab:
         traffic = Traffic(rate="200pps", count=50)
-        with (
-            lab.stamping(Stamps.parse("hardware")),
-            pytest.raises(gaplab.InputError, match="real probes"),
-        ):
-            lab.measure("loopback", traffic)
+        with pytest.raises(gaplab.InputError, match="real probes"):
+            lab.measure("loopback", traffic, stamps="hardware")
         assert lab.measure("loopback", traffic, attempts=1).stamps == "software out, software in"

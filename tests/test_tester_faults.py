@@ -11,6 +11,8 @@ import gaplab
 from gaplab import Flow, Traffic
 from gaplab.experiments.builtin import throughput
 from gaplab.experiments.testbeds import open_testbed
+from gaplab.generators.plan import SendPlan, one_way
+from gaplab.schema.rate_control import RateControl
 
 # The simulated device takes 10 µs for a frame.
 CAPACITY_PPS = 100e3
@@ -135,11 +137,12 @@ def test_crc_gap_shows_the_rate_of_the_real_wire(speed):
 
 def test_a_refused_job_leaves_no_limiter_on():
     with faulty_lab() as lab:
-        plan, _ = lab.prepare("device", Traffic(rate="50kpps", count=100), gaps=True)
-        limited = replace(plan, control=plan.control.model_copy(update={"method": "hardware"}))
+        port = lab.ports("device", 64)[0]
+        limiter = RateControl(method="hardware")
+        limited = SendPlan(Traffic(rate="50kpps", count=100), port, lab.thresholds, limiter)
         Path("taken.csv").write_text("mine")
         with pytest.raises(gaplab.InputError, match="never overwritten"):
-            lab.engine.run({"send": limited.job("taken.csv")}, lab.progress, "")
+            lab.engine.run(one_way(limited.job("taken.csv")), lab.progress, "")
         trial = lab.measure("device", Traffic(rate="90kpps", count=2000), counts_only=True)
     assert trial.arrival_rate_pps == pytest.approx(90e3, rel=0.001)
 
@@ -221,11 +224,8 @@ def test_measure_obeys_a_keyword_or_refuses_it():
 def test_a_valid_calibration_does_not_make_the_run_valid():
     Path("spoilt.py").write_text(
         "from gaplab import Traffic\n"
-        "from gaplab.experiments.loopback import calibrate_for\n"
-        "from gaplab.generators.methods import RateControl\n"
         "def experiment(lab):\n"
         "    traffic = Traffic(rate='14Mpps', pattern='poisson', count=9000)\n"
-        "    calibrate_for(lab, 'device', traffic, RateControl(method='software'))\n"
         "    lab.measure('device', traffic, rate_control='crc-gap', stamps='software')\n"
     )
     trials = HERE.gaplab("run spoilt.py --testbed sim", status=(3,))["trials"]

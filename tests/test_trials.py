@@ -23,6 +23,7 @@ from support import (
 import gaplab
 from gaplab import Traffic
 from gaplab.generators.hosts import Host
+from gaplab.generators.plan import one_way
 
 
 def test_a_port_that_lacks_a_method_is_refused_before_anything_is_sent(wire):
@@ -34,8 +35,10 @@ def test_a_port_that_lacks_a_method_is_refused_before_anything_is_sent(wire):
 
 def test_the_schedule_starts_when_all_is_ready_and_no_credit_gathers_before(wire):
     with Link("packet:near", "packet:far", Host(wire.prefix)).opened() as link:
-        job = {"send": link.plan(rate="1kpps", count=20).job()}
-        sent = link.engine.run(job, QUIET, "", forecast=lambda ready: time.sleep(1)).send
+        job = one_way(link.plan(rate="1kpps", count=20).job())
+        sent = (
+            link.engine.run(job, QUIET, "", forecast=lambda ready: time.sleep(1)).directions[0].send
+        )
     assert sent.sent == 20
     assert sent.pacing.max_lateness_ns < 0.9e9
 

@@ -106,7 +106,7 @@ def stop_for(pid, seconds):
 def test_a_stopped_engine_does_not_become_the_queue_s_tail():
     traffic = Traffic(rate="9.5kpps", size=1004, duration="3s")
     with open_testbed("veth") as testbed, lab_on(testbed) as lab:
-        engine = lab.engine._process.pid
+        engine = lab.engine.process.pid
         with meanwhile(lambda: lab.engine.received > 1000, lambda: stop_for(engine, 0.02)):
             lab.measure("device", traffic, attempts=2)
     stopped, repeated = lab.run.trials
@@ -123,11 +123,10 @@ def test_a_receiver_that_hears_nothing_from_the_command_does_not_become_loss():
         far = replace(path.rx_host, prefix=(*path.rx_host.prefix, "sh", "-c", 'cat | "$0"'))
         with lab_on(replace(testbed, paths={"device": replace(path, rx_host=far)})) as lab:
             traffic = Traffic(rate="1kpps", duration="7s")
-            lab.prepare("device", traffic)
-            receiver = lab.bench.rig.receiver
+            receiver = lab.opener.engine_on(far)
             (connection,) = (
                 pid
-                for pid in descendants(receiver._process.pid)
+                for pid in descendants(receiver.process.pid)
                 if Path(f"/proc/{pid}/comm").read_text() == "cat\n"
             )
             with meanwhile(lambda: receiver.received > 100, lambda: stop_for(connection, 5.6)):

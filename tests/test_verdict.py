@@ -3,10 +3,20 @@
 import pytest
 
 from gaplab import Thresholds, Traffic
+from gaplab.experiments.trials.record import account
 from gaplab.generators import judge
-from gaplab.generators.events import BurstGaps, ClockReport, Counters, Done, Pacing, Received, Sent
 from gaplab.generators.plan import SendPlan
-from gaplab.schema.host import PortInfo
+from gaplab.generators.process import JobResult
+from gaplab.generators.protocol import (
+    BurstGaps,
+    ClockReport,
+    Counters,
+    PortInfo,
+    Punctuality,
+    ReceiveReport,
+    SendReport,
+)
+from gaplab.generators.reports import Receiving, Sending
 
 
 def zeroed(model, **values):
@@ -18,20 +28,22 @@ def codes(
 ):
     port = zeroed(PortInfo, name="packet:a", link_bps=10**10, features=features)
     plan = SendPlan(Traffic(rate="1kpps", count=1000), port, thresholds or Thresholds())
-    pacing = zeroed(Pacing, intended_ns=1e9, late=late)
+    pacing = zeroed(Punctuality, intended_ns=1e9, late=late)
     sent = zeroed(
-        Sent,
+        SendReport,
         sent=1000,
         ending="complete",
         elapsed_ns=elapsed,
         pacing=pacing,
         bursts=zeroed(BurstGaps),
     )
-    done = zeroed(Done, send=sent, clock=zeroed(ClockReport, watched_ns=1e9, **clock or {}))
+    done = zeroed(JobResult, clock=zeroed(ClockReport, watched_ns=1e9, **clock or {}))
     counts = zeroed(Counters, **counters or {})
     reasons = [
-        *judge.sender_reasons(plan, done, counts),
-        *judge.receiver_reasons(zeroed(Received, **received or {}), done, counts),
+        *judge.sender_reasons(plan, Sending(sent, counts), fell_silent=False),
+        *judge.receiver_reasons(Receiving(zeroed(ReceiveReport, **received or {}), counts)),
+        *judge.drift_reasons(done.clock),
+        *judge.step_reasons(done),
     ]
     return [reason.code for reason in reasons]
 
@@ -56,13 +68,14 @@ def test_a_trial_is_valid_only_within_the_thresholds(facts, expected):
 
 
 def test_our_own_drops_are_not_the_device_s_loss():
-    packets = judge.account(100, zeroed(Received, received=90), 4)
+    packets = account(100, zeroed(ReceiveReport, received=90), 4)
     assert (packets.lost, packets.dropped_by_receiver) == (6, 4)
 
 
 def test_gaps_from_batched_stamps_are_not_valid():
-    assert judge.batched_stamps(zeroed(Received, batched=3)).code == "batched-stamps"
-    assert judge.batched_stamps(zeroed(Received)) is None
+    (reason,) = judge.batched_stamp_reasons(zeroed(ReceiveReport, batched=3))
+    assert reason.code == "batched-stamps"
+    assert not list(judge.batched_stamp_reasons(zeroed(ReceiveReport)))
 
 
 def test_pause_frames_spoil_a_trial_only_on_a_port_that_obeys_them():

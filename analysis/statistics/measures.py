@@ -133,7 +133,7 @@ def timed_quantity(trial: Trial) -> str | None:
 def offset_measures(trials: Sequence[Trial]) -> Measures:
     """Of a loopback, whose offset is its result."""
     if not (
-        offsets := [one.offset_ns for one in trials if one.offset_ns and one.noise_ns is not None]
+        offsets := [one.offset_ns for one in trials if one.offset_ns and "noise_ns" in one.results]
     ):
         return {}
     step_ns = max(trial.granularity_ns or 0 for trial in trials)

@@ -48,7 +48,7 @@ def _parameters(trial: Trial, labels: dict[str, object]) -> dict[str, str]:
         "stamps": f"{stamps_name(trial)} stamps",
     }
     if trial.experiment == "cables":
-        parameters["cable"] = f"{trial.cable_m or 0:g} m"
+        parameters["cable"] = f"{trial.results.get('cable_m') or 0:g} m"
     for name, value in labels.items():
         # A label such as `rate` must not hide the trial's own.
         is_taken = name in parameters or name == _TRAFFIC
@@ -67,7 +67,7 @@ def points_of(trials: Iterable[Trial]) -> list[Point]:
     points: dict[object, Point] = {}
     for repeats in asked.values():
         for trial in repeats:
-            labels = labels_of([trial] if trial.labels else repeats)
+            labels = labels_of(trial)
             parameters = _parameters(trial, labels)
             # Where the traffic is not known, only the key says that it was the same.
             identity = (

@@ -24,6 +24,7 @@ _SHOW_BY_UNIT: dict[str, Callable[[float], str]] = {
 _BOUNDED = {"throughput_pps", "layer_1_bps", "frames"}
 # A search that fails at its lowest rate has only the second.
 _THROUGHPUT_COLUMNS = {"throughput_pps", "fails_at_pps"}
+_KEYS_OF_FORMAT_1 = ("frame_size", "loss_goal")
 _TESTER_LIMITS_OF_FORMAT_1 = ("the generator", "the receiver", "the trial's length")
 
 
@@ -52,6 +53,8 @@ class Summary(Record):
     remarks: list[str]
     plot: Plot | None = None
     kind: SummaryKind = SummaryKind.RESULTS
+    key_columns: list[str] = []
+    """Those that name a row, by which a comparison pairs it."""
 
     @model_validator(mode="after")
     def _note_throughput(self) -> Self:
@@ -67,6 +70,8 @@ def summary_from(stored: dict[str, Any]) -> Summary:
     if "kind" not in stored:
         if summary.title == "Across repeats":
             summary.kind = SummaryKind.REPEATS
+        if summary.kind == SummaryKind.THROUGHPUT:
+            summary.key_columns = [name for name in summary.rows[0] if name in _KEYS_OF_FORMAT_1]
         for row in summary.rows:
             if "limited_by" in row:
                 by_tester = [name in str(row["limited_by"]) for name in _TESTER_LIMITS_OF_FORMAT_1]

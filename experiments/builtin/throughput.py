@@ -120,7 +120,6 @@ def experiment(
         lab,
         *_departures(parts, seconds, grace_s, lab.repeats),
         plot={"x": "frame_size", "y": "throughput_pps", "series": ["loss_goal"]},
-        throughput={"passes": "throughput_pps", "fails": "fails_at_pps"},
     )
     latency.conclude(
         lab, "First bit in to first bit out: RFC 1242's definition for bit forwarding devices."

@@ -97,7 +97,7 @@ def arrivals(
 ) -> dict[str, Any]:
     """The keys of a trial that its ports and its receiver give."""
     received, counters = receiving.report, receiving.counters
-    keys = {
+    keys: dict[str, Any] = {
         "source": open_path.source(source),
         "link_bps": open_path.tx.link_bps,
         "tx_stamps": open_path.tx_stamps,

@@ -11,10 +11,10 @@ from gaplab.calibration.choice import Calibrations
 from gaplab.experiments.builtin import throughput
 from gaplab.experiments.lab import Lab
 from gaplab.experiments.testbeds.testbed import Path, Testbed
-from gaplab.generators.methods import RateControl
-from gaplab.generators.stamps import Stamps
 from gaplab.schema.progress import Progress
+from gaplab.schema.rate_control import RateControl
 from gaplab.schema.source import Source
+from gaplab.schema.timestamps import Timestamping
 
 from .damage import Arrivals, arrivals_of
 from .log import Truth, read_last_trial
@@ -70,12 +70,12 @@ class Runner:
         testbed = Testbed("truth", Source.SIMULATED, self._engine.host, paths)
         run = create_run(folder, "truth", testbed.name, testbed.source, self._facts, case.seed)
         choices = {
-            "stamps": Stamps.parse(case.stamps or "auto"),
+            "stamps": Timestamping.parse(case.stamps or "auto"),
             "calibrations": Calibrations("none"),
         }
         with Progress(quiet=True) as progress:
             lab = Lab(testbed, self._engine, run, progress, Thresholds(), **choices)
-            with closing(lab.bench):
+            with closing(lab):
                 yield lab
 
     def measure(self, case, folder):
