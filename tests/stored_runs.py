@@ -27,9 +27,9 @@ def new_run(name, source="measured"):
 
 
 def add_trial(run, latencies, *, labels=(), lost=0, corrupt=0, is_old=False, **fields):
-    """`latencies` are raw, in ns, and 100 µs apart. An old trial has only extra keys for labels."""
+    """`latencies` are raw, in ns, and 100 µs apart. An old trial has no key for its traffic."""
     labels, count, number = dict(labels), len(latencies), len(run.trials) + 1
-    offset = fields.get("offset_ns") or Estimate(value=0, uncertainty=0)
+    offset = fields.get("correction_ns") or Estimate(value=0, uncertainty=0)
     counts = dict.fromkeys(
         ["dropped_by_receiver", "duplicates", "reordered", "foreign", "stale"], 0
     )
@@ -57,9 +57,9 @@ def add_trial(run, latencies, *, labels=(), lost=0, corrupt=0, is_old=False, **f
     }
     asked = {name: fields.get(name) for name in ("pattern", "size", "rate_pps", "traffic_key")}
     usual["key"] = json.dumps([labels, asked])
-    if not is_old:
-        usual |= {"labels": labels, "traffic_key": "plain"}
-    run.trials.append(trial := Trial(**usual | labels | fields))
+    usual["traffic_key"] = "" if is_old else "plain"
+    trial = Trial(**usual | {"labels": labels} | fields)
+    run.trials.append(trial)
     rows = np.zeros(count, SAMPLE)
     rows["sequence"] = np.arange(count)
     rows["sent_ps"] = np.arange(1, count + 1) * 10**8

@@ -45,7 +45,7 @@ def test_points_meet_by_their_labels_with_all_repeats_and_the_rest_is_listed(age
     a = run_of(rules(10, 500, 1000, is_old=ages[0]), 1, repeats=3)
     b = run_of(rules(2000, 1000, 10, is_old=ages[1]), 2, repeats=2)
     for trial in [*a.trials, *b.trials]:
-        trial.cache_misses = trial.number
+        trial.results["cache_misses"] = trial.number
     comparison = gaplab.compare(a, b)
     rows = means(comparison)
     assert list(rows) == [f"sweep, cbr, 10 kpps, rules {n}" for n in (10, 1000)]
@@ -80,7 +80,7 @@ def test_each_parameter_keeps_points_apart(name, values):
 
 def test_two_devices_meet_at_each_load_and_the_comparison_says_what_else_changed():
     def device(name, capacity, mean_ns):
-        facts = {"device": name, "service_time_ns": 1e9 / capacity}
+        facts = {"device": name}
         return run_of(
             (mean_ns, {"labels": {"load": load} | facts, "rate_pps": load * capacity})
             for load in (0.3, 0.6)
@@ -149,7 +149,7 @@ def test_a_step_of_the_stamps_is_no_difference(repeats):
 
 def test_only_a_shared_calibration_s_error_cancels():
     def run(raw_ns, offset_ns):
-        fields = {"offset_ns": Estimate(value=offset_ns, uncertainty=100)}
+        fields = {"correction_ns": Estimate(value=offset_ns, uncertainty=100)}
         return run_of([(raw_ns, fields)], repeats=4, source="simulated")
 
     assert gaplab.compare(run(5000, 300), run(5100, 300)).differ
@@ -159,20 +159,33 @@ def test_only_a_shared_calibration_s_error_cancels():
 
 def test_calibrations_are_compared_by_their_offsets():
     def calibration(offset_ns):
-        run = run_of([(offset_ns, {"experiment": "loopback", "noise_ns": 20})])
-        run.trials[0].offset_ns = Estimate(value=offset_ns, uncertainty=3)
-        return run
+        results = {"offset_ns": {"value": offset_ns, "uncertainty": 3}, "noise_ns": 20}
+        fields = {"experiment": "loopback", "is_calibration": True, "results": results}
+        return run_of([(offset_ns, fields)])
 
     assert gaplab.compare(calibration(300), calibration(330)).outcome == "undecided"
     found = differing(gaplab.compare(calibration(300), calibration(900)))
     assert ("loopback, cbr, 10 kpps", "offset") in found
 
 
+def test_a_calibration_on_the_way_decides_nothing_whatever_its_name():
+    results = {"offset_ns": {"value": 300, "uncertainty": 3}}
+    calibration = (300, {"experiment": "zeroing", "is_calibration": True, "results": results})
+    a, b = (run_of([calibration, (5000, {"experiment": name})]) for name in "ab")
+    assert gaplab.compare(a, b).differ is None
+
+
+def test_a_copy_of_an_experiment_meets_its_original():
+    original, copy = run_of(rules(1)), run_of(rules(1, experiment="mine"))
+    copy.info.name, copy.info.request = "mine", SimpleNamespace(kind="sweep")
+    assert list(means(gaplab.compare(original, copy))) == ["sweep, cbr, 10 kpps, rules 1"]
+
+
 @pytest.mark.parametrize("kind", ["lost", "corrupt"])
 def test_half_the_packets_need_no_repeats_and_a_hundredth_does(kind):
     def compared(missing, repeats):
         points = [[(5000, {kind: count})] for count in (0, missing)]
-        return gaplab.compare(*(run_of(one, 1, repeats, samples=1000) for one in points))
+        return gaplab.compare(*(run_of(own, 1, repeats, samples=1000) for own in points))
 
     assert differing(compared(1000, 1)) == {("sweep, cbr, 10 kpps", kind)}
     assert [compared(10, 1).outcome, compared(10, 5).outcome] == ["undecided", "different"]
@@ -215,10 +228,10 @@ def test_throughput_is_compared_and_a_lower_bound_only_from_below():
     assert (row.case, row.verdict) == ("throughput, frame size 64", "B is lower")
     assert gaplab.compare(search(1e4), search(9e3)).outcome == "undecided"
     assert gaplab.compare(search(1e4), search(None, fails_at_pps=12)).differ
-    for bound in ({"is_lower_bound": True}, {"limited_by": "the generator"}):
-        assert gaplab.compare(search(1e4), search(5e3, **bound)).outcome == "undecided"
-        assert gaplab.compare(search(1e4, **bound), search(5e3, **bound)).outcome == "undecided"
-        assert gaplab.compare(search(1e4, **bound), search(5e3)).differ
+    bound = {"is_lower_bound": True}
+    assert gaplab.compare(search(1e4), search(5e3, **bound)).outcome == "undecided"
+    assert gaplab.compare(search(1e4, **bound), search(5e3, **bound)).outcome == "undecided"
+    assert gaplab.compare(search(1e4, **bound), search(5e3)).differ
 
 
 def test_repeated_searches_show_a_tenth_less_throughput():
@@ -238,7 +251,7 @@ def test_trials_that_are_not_valid_decide_nothing():
 
 def test_repeats_are_summed_up_with_their_labels_and_their_calibration_s_uncertainty():
     offset = Estimate(value=300, uncertainty=50)
-    run = run_of(rules(1000, 20, offset_ns=offset), repeats=3, samples=50)
+    run = run_of(rules(1000, 20, correction_ns=offset), repeats=3, samples=50)
     rows = summary_of_repeats(run, "sweep").rows
     assert [row["rules"] for row in rows] == [20, 1000]
     assert all(50 < row["mean_latency_ns"]["uncertainty"] < 55 for row in rows)

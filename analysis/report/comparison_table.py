@@ -28,10 +28,10 @@ def _cells(row: Difference) -> list[str]:
 
 def _lacks_repeats(comparison: Comparison) -> bool:
     return any(
-        min(a.repeats, b.repeats) < 2
+        min(row.a.repeats, row.b.repeats) < 2
         for pair in comparison.pairs
         if not pair.is_aside
-        for *_, a, b in pair.rows()
+        for row in pair.rows()
     )
 
 

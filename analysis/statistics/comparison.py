@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field, computed_field
 
+from ...schema.enums import Purpose
 from ...schema.errors import InputError
 from ...schema.model import Record
 from ...schema.source import Source
@@ -24,7 +25,6 @@ from .measures import (
     search_measures,
     timed_quantity,
 )
-from .names import by_experiment
 from .points import Point, naming, pair_points, points_of
 from .scatter import LOSS_WANDER, THROUGHPUT_WANDER, TIME_WANDER, Measure, difference_interval
 from .stored import Result, is_valid, name_of, open_results, trial_findings
@@ -81,6 +81,13 @@ class TimeDifference(Difference):
     interval_ns: Interval
 
 
+class PairedMeasure(NamedTuple):
+    quantity: str
+    statistic: str
+    a: Measure
+    b: Measure
+
+
 @dataclass(frozen=True)
 class Pair:
     case: str
@@ -93,13 +100,14 @@ class Pair:
     findings: Sequence[Callable[[], Findings]] = ()
     """Give the samples of `quantities`: of the first repeat, where there are several."""
 
-    def rows(self) -> Iterator[tuple[str, str, Measure, Measure]]:
+    def rows(self) -> Iterator[PairedMeasure]:
         ours, theirs = self.measures
         for (quantity, statistic), a in ours.items():
             b = theirs.get((quantity, statistic))
-            is_routine = quantity == "lost" and self.case
-            if b and (statistic != SHARE or a.value or b.value or is_routine):
-                yield quantity, statistic, a, b
+            # A share that is zero in both is left out, but for the loss of a run's point.
+            is_always_shown = statistic != SHARE or (quantity == "lost" and self.case)
+            if b and (is_always_shown or a.value or b.value):
+                yield PairedMeasure(quantity, statistic, a, b)
 
 
 @dataclass
@@ -144,12 +152,21 @@ def _point_pair(case: str, runs: Sequence[Run], points: Sequence[Point], is_asid
     return Pair(case, (ours, theirs), is_steady, is_aside, quantities, findings)
 
 
-def _pair_experiment(
-    pairing: _Pairing, runs: Sequence[Run], experiment: str, is_aside: bool
-) -> None:
-    trials = [by_experiment(run.trials).get(experiment, []) for run in runs]
-    ours, theirs = map(points_of, trials)
-    is_rate_found = experiment != "precision" and any(t.searching for own in trials for t in own)
+def _measures_more(run: Run) -> bool:
+    """Whether its calibrations are only a step on the way."""
+    return not all(trial.is_calibration for trial in run.trials)
+
+
+def _pair_experiment(pairing: _Pairing, runs: Sequence[Run], experiment: str) -> None:
+    our_trials, their_trials = (
+        [trial for trial in run.trials if run.kind_of(trial.experiment) == experiment]
+        for run in runs
+    )
+    ours, theirs = points_of(our_trials), points_of(their_trials)
+    trials = our_trials + their_trials
+    is_aside = all(trial.is_calibration for trial in trials) and all(map(_measures_more, runs))
+    # A search among gaps is for the generator's limit, and decides no other trial's rate.
+    is_rate_found = any(trial.searching and trial.purpose != Purpose.GAPS for trial in trials)
     partners, names = pair_points(ours, theirs, is_rate_found), naming(ours, theirs)
     for a, b in partners.items():
         case, changed = f"{experiment}, {a.describe(names)}", a.differences(b)
@@ -158,8 +175,8 @@ def _pair_experiment(
         if changed & {"load", "size", "pattern", "rate"}:
             changed -= {"traffic"}
         if unnamed := changed - names:
-            sides = [point.describe(unnamed) or "none" for point in (a, b)]
-            pairing.notes.append(f"In {experiment}, A has {sides[0]}, and B has {sides[1]}.")
+            in_a, in_b = (point.describe(unnamed) or "none" for point in (a, b))
+            pairing.notes.append(f"In {experiment}, A has {in_a}, and B has {in_b}.")
         pairing.pairs.append(_point_pair(case, runs, (a, b), is_aside))
     for side, points, paired in [("A", ours, set(partners)), ("B", theirs, set(partners.values()))]:
         for point in (point for point in points if point not in paired):
@@ -180,15 +197,15 @@ def _pair_searches(pairing: _Pairing, a: Run, b: Run) -> None:
 
 def _pair_runs(a: Run, b: Run) -> _Pairing:
     pairing = _Pairing()
-    experiments = [by_experiment(run.trials).keys() for run in (a, b)]
-    has_more = all(names - {"loopback"} for names in experiments)
-    for experiment in dict.fromkeys([*experiments[0], *experiments[1]]):
-        _pair_experiment(pairing, (a, b), experiment, has_more and experiment == "loopback")
+    experiments = [run.kind_of(trial.experiment) for run in (a, b) for trial in run.trials]
+    for experiment in dict.fromkeys(experiments):
+        _pair_experiment(pairing, (a, b), experiment)
     _pair_searches(pairing, a, b)
     if all(pair.is_aside for pair in pairing.pairs):
         # Runs are not judged by their calibrations alone.
         pairing.pairs = []
-    if invalid := sum(not t.valid and not t.searching for run in (a, b) for t in run.trials):
+    invalid = sum(not trial.valid and not trial.searching for trial in a.trials + b.trials)
+    if invalid:
         pairing.notes.append(f"{invalid} trials are not valid, and are not compared.")
     return pairing
 
@@ -197,12 +214,20 @@ def _pair_files(a: Findings, b: Findings) -> _Pairing:
     if not (is_valid(a) and is_valid(b)):
         return _Pairing(notes=["A trial that is not valid is not compared."])
     measures = (file_measures(a), file_measures(b))
-    pair = Pair("", measures, True, False, ["latency", "gaps"], [lambda: a, lambda: b])
+    pair = Pair(
+        "",
+        measures,
+        is_steady=True,
+        quantities=["latency", "gaps"],
+        findings=[lambda: a, lambda: b],
+    )
     pairing = _Pairing([pair])
     if a.lost or b.lost:
-        lost = ["an unknown number" if one.lost is None else f"{one.lost:,}" for one in (a, b)]
-        pairing.notes.append(f"A lost {lost[0]} of its packets, and B {lost[1]}.")
-    if any(one.latency_ns and not one.latency_intervals_ns for one in (a, b)):
+        by_a, by_b = (
+            "an unknown number" if lost is None else f"{lost:,}" for lost in (a.lost, b.lost)
+        )
+        pairing.notes.append(f"A lost {by_a} of its packets, and B {by_b}.")
+    if any(found.latency_ns and not found.latency_intervals_ns for found in (a, b)):
         pairing.notes.append(
             "A histogram has no order in time, and under ten samples make no interval."
         )
@@ -216,7 +241,7 @@ def _weight(pair: Pair, statistic: str, a: Measure, b: Measure) -> int:
 
 def _differences(pairs: Sequence[Pair]) -> Iterator[tuple[Pair, Difference]]:
     """By Bonferroni's rule with weights, since among many rows some would differ by chance."""
-    total = sum(_weight(pair, *row[1:]) for pair in pairs for row in pair.rows())
+    total = sum(_weight(pair, row.statistic, row.a, row.b) for pair in pairs for row in pair.rows())
     for pair in pairs:
         for quantity, statistic, a, b in pair.rows():
             confidence = 1 - _FALSE_ALARMS * _weight(pair, statistic, a, b) / total
@@ -259,7 +284,7 @@ def _compare(a: Result, b: Result) -> Comparison:
         notes.append(
             f"A is {a.source} and B is {b.source}, which are not the same kind of evidence."
         )
-    if any(bool(x.offset) != bool(y.offset) for pair in pairs for *_, x, y in pair.rows()):
+    if any(bool(row.a.offset) != bool(row.b.offset) for pair in pairs for row in pair.rows()):
         notes.append("Only one of the two has an offset taken off, which widens the intervals.")
     rows = list(_differences(pairs))
     return Comparison(
@@ -275,7 +300,7 @@ def _compare(a: Result, b: Result) -> Comparison:
 
 
 def compare(a: Result | str | Path, b: Result | str | Path) -> Comparison:
-    """Compares two runs point by point, or two results of `analyze` or `latency`."""
-    if len(results := open_results((a, b))) != 2:
+    results = open_results((a, b))
+    if len(results) != 2:
         raise InputError("A folder holds several files' results: compare the files themselves.")
     return _compare(*results)

@@ -8,11 +8,12 @@ from itertools import takewhile
 from typing import Any
 
 from ... import _native
+from ...schema.enums import Purpose
 from ...schema.source import Source
 from ...schema.statistics import Distribution, Estimate
 from ...schema.trial import Accounting, Trial
 from ..store.runs import Run
-from ..store.summaries import cell, heading, is_lower_bound
+from ..store.summaries import Row, SummaryKind, cell, heading, is_lower_bound
 from .findings import Findings
 from .intervals import student_t
 from .percentiles import supported
@@ -26,21 +27,24 @@ SHARE, RATE = "share", "rate"
 _MOST_FLOWS = 8
 # A device that passes on this much of a flood may well take more.
 _ALL_FORWARDED = 0.99
+# Where a summary declares no key columns, they are those before the first of these.
 _SEARCH_RESULTS = {"throughput_pps", "fails_at_pps", "limited_by", "layer_1_bps", "is_lower_bound"}
 
 
 def time_measures(found: Findings, quantity: str) -> Measures:
     """Of `gaps` or `latency`, with the intervals from within the samples."""
-    distribution, intervals = (
-        getattr(found, f"{quantity}{end}") for end in ("_ns", "_intervals_ns")
-    )
-    offset = None
-    if quantity == "latency" and found.offset_ns is not None:
-        offset = Estimate(value=found.offset_ns, uncertainty=found.offset_uncertainty_ns or 0)
-    measures = _stored_times(quantity, [distribution], found.resolution_ns, [offset])
+    distribution, intervals, offset = found.gaps_ns, found.gaps_intervals_ns, None
+    if quantity == "latency":
+        distribution, intervals = found.latency_ns, found.latency_intervals_ns
+        if found.offset_ns is not None:
+            offset = Estimate(value=found.offset_ns, uncertainty=found.offset_uncertainty_ns or 0)
     if not intervals:
         return {}
-    return {key: replace(one, interval=intervals[key[1]]) for key, one in measures.items()}
+    measures = _stored_times(quantity, [distribution], found.resolution_ns, [offset])
+    return {
+        (quantity, statistic): replace(measure, interval=intervals[statistic])
+        for (_, statistic), measure in measures.items()
+    }
 
 
 def _stored_times(
@@ -51,7 +55,9 @@ def _stored_times(
 ) -> Measures:
     measures, offset = {}, common_offset(offsets)
     for name in TIME_WANDER:
-        if values := [value for one in repeats if (value := supported(one, name)) is not None]:
+        figures = [supported(distribution, name) for distribution in repeats]
+        values = [figure for figure in figures if figure is not None]
+        if values:
             # Rounding can move any figure by a step, but for the mean gap, where it cancels.
             step = 0 if (quantity, name) == ("gaps", "mean") else step_ns
             measures[quantity, name] = Measure.of(values, step, offset)
@@ -60,7 +66,8 @@ def _stored_times(
 
 def common_offset(offsets: Sequence[Estimate | None]) -> Estimate | None:
     """Repeats share their calibration, so its error does not shrink with their number."""
-    if not (known := [offset for offset in offsets if offset]):
+    known = [offset for offset in offsets if offset]
+    if not known:
         return None
     return Estimate(
         value=statistics.median(offset.value for offset in known),
@@ -69,12 +76,12 @@ def common_offset(offsets: Sequence[Estimate | None]) -> Estimate | None:
 
 
 def shared_uncertainty_ns(repeats: Sequence[Trial]) -> float:
-    """What no number of repeats takes out of a latency: the calibration's and the stamps' own."""
+    """What no number of repeats takes out of a latency: the calibration's and the timestamps' own."""
 
     def of(trial: Trial) -> float:
         unknown_ns = trial.probes.clock_bound_ns if trial.probes else 0
-        if trial.offset_ns and trial.latency_ns != trial.raw_latency_ns:
-            unknown_ns = trial.offset_ns.uncertainty
+        if trial.correction_ns:
+            unknown_ns = trial.correction_ns.uncertainty
         return math.hypot(trial.stamp_uncertainty_ns, unknown_ns)
 
     return max(map(of, repeats))
@@ -89,11 +96,14 @@ def _share(counts: Sequence[tuple[int, int]]) -> Measure:
 
 
 def _losses(prefix: str, repeats: Sequence[Accounting]) -> Measures:
-    if not (repeats := [packets for packets in repeats if packets.sent]):
+    repeats = [packets for packets in repeats if packets.sent]
+    if not repeats:
         return {}
     return {
-        (f"{prefix}{name}", SHARE): _share([(getattr(one, name), one.sent) for one in repeats])
-        for name in ("lost", "corrupt")
+        (f"{prefix}lost", SHARE): _share([(packets.lost, packets.sent) for packets in repeats]),
+        (f"{prefix}corrupt", SHARE): _share(
+            [(packets.corrupt, packets.sent) for packets in repeats]
+        ),
     }
 
 
@@ -109,13 +119,20 @@ def file_measures(found: Findings) -> Measures:
     return measures
 
 
+def _number(trial: Trial, name: str) -> float | None:
+    """A result that the trial's experiment may have added."""
+    value = trial.results.get(name)
+    return value if isinstance(value, int | float) else None
+
+
 def _flood(trials: Sequence[Trial]) -> Measures:
     """At the highest rate, loss depends on the tester's speed, and what gets through does not."""
     rates, is_bound = [], False
     for trial in trials:
-        offered = getattr(trial, "offered_pps", None) or trial.achieved_rate_pps
+        offered = _number(trial, "offered_pps") or trial.achieved_rate_pps
         delivered = (offered or 0) * trial.packets.received / max(1, trial.packets.sent)
-        if pps := getattr(trial, "forwarded_pps", None) or delivered:
+        pps = _number(trial, "forwarded_pps") or delivered
+        if pps:
             rates.append(pps)
             is_bound |= bool(offered and pps >= _ALL_FORWARDED * offered)
     if not rates or trials[0].source == Source.EMULATED:
@@ -125,16 +142,17 @@ def _flood(trials: Sequence[Trial]) -> Measures:
 
 def timed_quantity(trial: Trial) -> str | None:
     """What a trial is about: `gaps`, `latency`, or neither if it only counted."""
-    if trial.experiment != "precision" and trial.latency_ns:
-        return "latency"
-    return "gaps" if trial.experiment in ("precision", "validate") and trial.gaps_ns else None
+    if trial.purpose == Purpose.GAPS:
+        return "gaps" if trial.gaps_ns else None
+    return "latency" if trial.latency_ns else None
 
 
 def offset_measures(trials: Sequence[Trial]) -> Measures:
     """Of a loopback, whose offset is its result."""
-    if not (
-        offsets := [one.offset_ns for one in trials if one.offset_ns and "noise_ns" in one.results]
-    ):
+    offsets = [
+        trial.offset_ns for trial in trials if trial.results.get("offset_ns") and trial.offset_ns
+    ]
+    if not offsets:
         return {}
     step_ns = max(trial.granularity_ns or 0 for trial in trials)
     measure = Measure.of([offset.value for offset in offsets], step_ns)
@@ -150,7 +168,8 @@ def _flow_measures(trials: Sequence[Trial], step_ns: float) -> Measures:
         return measures
     for repeats in zip(*(trial.flows for trial in trials), strict=True):
         name = f"flow {repeats[0].name} " + ("back " if repeats[0].reverse else "")
-        latencies, offsets = [one.latency_ns for one in repeats], [one.offset_ns for one in repeats]
+        latencies = [flow.latency_ns for flow in repeats]
+        offsets = [flow.offset_ns for flow in repeats]
         measures |= _stored_times(f"{name}latency", latencies, step_ns, offsets)
         if trials[0].rate_pps:
             measures |= _losses(name, [flow.packets for flow in repeats])
@@ -174,7 +193,7 @@ def point_measures(trials: Sequence[Trial], analyze_first: Callable[[], Findings
         measures |= time_measures(analyze_first(), quantity)
     elif quantity:
         repeats = [getattr(trial, f"{quantity}_ns") for trial in trials]
-        offsets = [one.offset_ns for one in trials if one.latency_ns != one.raw_latency_ns]
+        offsets = [trial.correction_ns for trial in trials]
         measures |= _stored_times(quantity, repeats, step_ns, offsets)
         if mean := measures.get(("latency", "mean")):
             # Five repeats often agree by chance better than each one's own samples allow.
@@ -183,7 +202,7 @@ def point_measures(trials: Sequence[Trial], analyze_first: Callable[[], Findings
     if quantity == "gaps":
         measures |= _stored_times("gap error", [trial.gap_error_ns for trial in trials], step_ns)
     measures |= (
-        _losses("", [one.packets for one in trials]) if trials[0].rate_pps else _flood(trials)
+        _losses("", [trial.packets for trial in trials]) if trials[0].rate_pps else _flood(trials)
     )
     return measures | _flow_measures(trials, step_ns)
 
@@ -194,19 +213,31 @@ def _mean_and_deviation(value: Any, repeats: int) -> tuple[float, float]:
     return value["value"], value["uncertainty"] * math.sqrt(repeats) / student_t(repeats - 1)
 
 
+def _throughput(row: Row, repeats: int) -> Measure:
+    """`repeats` holds for a figure with an uncertainty."""
+    found = row.get("throughput_pps")
+    pps, deviation = _mean_and_deviation(found, repeats)
+    fails_at_pps, _ = _mean_and_deviation(row.get("fails_at_pps"), repeats)
+    return Measure(
+        pps,
+        repeats if isinstance(found, dict) else 1,
+        deviation,
+        step=max(0, fails_at_pps - pps),
+        is_lower_bound=is_lower_bound(row),
+    )
+
+
 def search_measures(run: Run) -> Iterator[tuple[str, Measures]]:
     """Each throughput in the run's summaries, with the name of its case."""
     for summary in run.summaries:
-        own = [trial.repeat for trial in run.trials if trial.experiment == summary.experiment]
+        if summary.kind != SummaryKind.THROUGHPUT:
+            continue
+        repeats = [trial.repeat for trial in run.trials if trial.experiment == summary.experiment]
         for row in summary.rows:
             # A search that failed at its lowest rate has only the second.
-            if (found := row.get("throughput_pps")) is None and not row.get("fails_at_pps"):
+            if row.get("throughput_pps") is None and not row.get("fails_at_pps"):
                 continue
-            repeats = max([2, *own]) if isinstance(found, dict) else 1
-            pps, deviation = _mean_and_deviation(found, repeats)
-            fails_at, _ = _mean_and_deviation(row.get("fails_at_pps"), max([2, *own]))
-            labels = takewhile(lambda name: name not in _SEARCH_RESULTS, row)
-            parts = [f"{heading(name)} {cell(name, row[name])}" for name in labels]
-            step, is_bound = max(0, fails_at - pps), is_lower_bound(row)
-            measure = Measure(pps, repeats, deviation, step=step, is_lower_bound=is_bound)
-            yield ", ".join([summary.experiment, *parts]), {("throughput", RATE): measure}
+            keys = summary.key_columns or takewhile(lambda name: name not in _SEARCH_RESULTS, row)
+            parts = [f"{heading(name)} {cell(name, row.get(name))}" for name in keys]
+            case = ", ".join([run.kind_of(summary.experiment), *parts])
+            yield case, {("throughput", RATE): _throughput(row, max([2, *repeats]))}

@@ -47,8 +47,8 @@ def _parameters(trial: Trial, labels: dict[str, object]) -> dict[str, str]:
         "path": f"path {trial.path}",
         "stamps": f"{stamps_name(trial)} stamps",
     }
-    if trial.experiment == "cables":
-        parameters["cable"] = f"{trial.results.get('cable_m') or 0:g} m"
+    if "cable_m" in trial.results:
+        parameters["cable"] = f"{trial.results['cable_m']:g} m"
     for name, value in labels.items():
         # A label such as `rate` must not hide the trial's own.
         is_taken = name in parameters or name == _TRAFFIC
@@ -60,23 +60,16 @@ def _parameters(trial: Trial, labels: dict[str, object]) -> dict[str, str]:
 
 def points_of(trials: Iterable[Trial]) -> list[Point]:
     """Of the valid trials that are no steps of a search."""
-    asked: dict[object, list[Trial]] = {}
-    for trial in trials:
-        if trial.valid and not trial.searching:
-            asked.setdefault(trial.key or trial.number, []).append(trial)
     points: dict[object, Point] = {}
-    for repeats in asked.values():
-        for trial in repeats:
-            labels = labels_of(trial)
-            parameters = _parameters(trial, labels)
-            # Where the traffic is not known, only the key says that it was the same.
-            identity = (
-                trial.experiment,
-                trial.traffic_key or trial.key,
-                *sorted(parameters.items()),
-            )
-            point = Point(trial.experiment, parameters, set(labels), [])
-            points.setdefault(identity, point).trials.append(trial)
+    for trial in trials:
+        if not trial.valid or trial.searching:
+            continue
+        labels = labels_of(trial)
+        parameters = _parameters(trial, labels)
+        # Where the traffic is not known, only the key says that it was the same.
+        identity = (trial.experiment, trial.traffic_key or trial.key, *sorted(parameters.items()))
+        point = Point(trial.experiment, parameters, set(labels), [])
+        points.setdefault(identity, point).trials.append(trial)
     return list(points.values())
 
 
@@ -96,7 +89,7 @@ def naming(*runs: Sequence[Point]) -> set[str]:
         names.add("rate")
         if any(point.trials[0].size != 64 for point in points):
             names.add("size")
-    # These follow from the others as a rule, and are named only where they tell points apart.
+    # Rate and traffic usually follow from the others, and are named only where they tell points apart.
     names.discard(_TRAFFIC)
     for extra in ("rate", _TRAFFIC):
         if any(len({point.describe(names) for point in run}) < len(run) for run in runs):
@@ -113,7 +106,9 @@ def _only_matches(
         for point in points:
             kind: object = point.trials[0].key or point
             if ignored is not None:
-                kind = frozenset(one for one in point.parameters.items() if one[0] not in ignored)
+                kind = frozenset(
+                    (name, text) for name, text in point.parameters.items() if name not in ignored
+                )
             kinds.setdefault(kind, ([], []))[side].append(point)
     return [(a[0], b[0]) for a, b in kinds.values() if len(a) == len(b) == 1]
 
@@ -140,8 +135,9 @@ def pair_points(
     partners: dict[Point, Point] = {}
     for ignored in stages:
         taken = set(partners.values())
-        left = [point for point in ours if point not in partners]
-        for a, b in _only_matches(left, [one for one in theirs if one not in taken], ignored):
+        our_rest = [point for point in ours if point not in partners]
+        their_rest = [point for point in theirs if point not in taken]
+        for a, b in _only_matches(our_rest, their_rest, ignored):
             differences = a.differences(b)
             # The traffic's key also changes with these.
             is_explained = differences & {"size", "pattern", "rate", "load"} or _TRAFFIC in changed
