@@ -786,7 +786,7 @@ class FieldJob(Record):
 
 
 class ChecksumJob(Record):
-    """An Internet checksum at `offset`, from `start` up to the `end` of an IPv4 header or of the frame."""
+    """An Internet checksum at `offset`, from `start` to the `end` of an IPv4 header or the frame."""
 
     model_config = ConfigDict(extra="forbid")
     offset: int

@@ -250,7 +250,7 @@ pub struct LengthJob {
     pub start: usize,
 }
 
-/// An Internet checksum at `offset`, from `start` up to the `end` of an IPv4 header or of the frame.
+/// An Internet checksum at `offset`, from `start` to the `end` of an IPv4 header or the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChecksumJob {
