@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ... import _native
 from ...schema.enums import ReasonCode
 from ...schema.errors import InputError
 from ...schema.files import reading_json, write_anew

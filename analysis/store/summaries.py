@@ -70,7 +70,7 @@ def summary_from(stored: dict[str, Any]) -> Summary:
     if "kind" not in stored:
         if summary.title == "Across repeats":
             summary.kind = SummaryKind.REPEATS
-        if summary.kind == SummaryKind.THROUGHPUT:
+        if summary.experiment == "throughput" and summary.kind == SummaryKind.THROUGHPUT:
             summary.key_columns = [name for name in summary.rows[0] if name in _KEYS_OF_FORMAT_1]
         for row in summary.rows:
             if "limited_by" in row:
