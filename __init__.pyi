@@ -8,12 +8,12 @@ from .experiments.calibrate import calibrate_loopback as calibrate_loopback
 from .experiments.clocks import calibrate_clocks as calibrate_clocks
 from .experiments.doctor import doctor as doctor
 from .experiments.reports import figures as figures
+from .experiments.reports import finish_analysis as finish_analysis
 from .experiments.reports import open_run as open_run
 from .experiments.reports import report as report
 from .experiments.runner import demo as demo
 from .experiments.runner import run as run
 from .experiments.starters import init as init
-from .experiments.trials.analyse import finish_analysis as finish_analysis
 from .generators.capture import capture as capture
 from .generators.forward import forward as forward
 from .generators.nics import bind as bind

@@ -35,10 +35,12 @@ def gaplab(line: str, prefix: Prefix = ()) -> Any:
 def megabytes(pid: int, measure: str) -> dict[str, float]:
     """Of a process and of each of its children."""
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    statuses = {one: Path(f"/proc/{one}/status").read_text() for one in [str(pid), *children]}
+    statuses = {
+        process: Path(f"/proc/{process}/status").read_text() for process in [str(pid), *children]
+    }
     return {
-        one: int(status.split(f"{measure}:")[1].split()[0]) * 1024 / 1e6
-        for one, status in statuses.items()
+        process: int(status.split(f"{measure}:")[1].split()[0]) * 1024 / 1e6
+        for process, status in statuses.items()
     }
 
 

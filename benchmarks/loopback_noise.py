@@ -43,7 +43,13 @@ def main() -> None:
             }
         )
     rows = [
-        [name, *(f"{median(one):,.0f} ns" if one[0] else "" for one in zip(*results, strict=True))]
+        [
+            name,
+            *(
+                f"{median(column):,.0f} ns" if column[0] else ""
+                for column in zip(*results, strict=True)
+            ),
+        ]
         for name, results in runs.items()
     ]
     print_table(["Tool", "Standard deviation", "Without outliers"], rows)

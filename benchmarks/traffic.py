@@ -29,7 +29,9 @@ SCRIPT = "generators/scripts/random_source.lua"
 CASES = {
     "One counting field": {"vary": [VARY]},
     "`random_source.lua`": {"script": SCRIPT},
-    "Eight random fields": {"vary": {name: f"random:{one}" for name, one in EIGHT_FIELDS.items()}},
+    "Eight random fields": {
+        "vary": {name: f"random:{values}" for name, values in EIGHT_FIELDS.items()}
+    },
     "IMIX": {"size": "imix"},
     "1,000 CBR flows": {"flows": [FLOWS]},
     "1,000 Poisson flows": {"flows": [f"{FLOWS} rate=1kpps pattern=poisson"]},
@@ -72,7 +74,7 @@ def _received_pps(in_file: bool = False, **traffic) -> float:
 
 def main() -> None:
     contenders = {"testpmd, `--txonly-multi-flow`": testpmd_pps}
-    contenders |= {name: lambda one=one: _sent_pps("1", **one) for name, one in CASES.items()}
+    contenders |= {name: lambda case=case: _sent_pps("1", **case) for name, case in CASES.items()}
     for name in ON_TWO_CORES:
         contenders[f"{name}, two cores"] = lambda name=name: _sent_pps("1,0", **CASES[name])
         contenders[f"{name}, two separate engines"] = lambda n=name: _two_engines_pps(**CASES[n])

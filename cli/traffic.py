@@ -26,7 +26,9 @@ _PATTERNS = (
 
 
 def _show_sent(result: "SendResult") -> None:
-    size = f"{result.mean_size:.5g} bytes" + " on average" * (result.mean_size != result.size)
+    size = f"{result.mean_size:.5g} bytes"
+    if result.mean_size != result.size:
+        size += " on average"
     print(
         f"Sent {result.sent:,} frames of {size} on {result.port} in "
         f"{show_time(result.duration_s * 1e9)} ({result.source})"

@@ -86,7 +86,7 @@ def _host_checks(host: HostFacts) -> Iterator[Check]:
     yield _check(
         "NUMA",
         host.numa_nodes == 1,
-        f"{host.numa_nodes} node" + "s" * (host.numa_nodes > 1),
+        f"{host.numa_nodes} nodes" if host.numa_nodes > 1 else "1 node",
         "Give --cpu a core on the NIC's node; `doctor --port` says which.",
     )
     yield _check(

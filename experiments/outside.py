@@ -19,9 +19,10 @@ from ..generators.plan import limit, one_way
 from ..generators.process import JobResult
 from ..generators.protocol import KeepArrivals, ReceiveJob
 from ..generators.reports import receiving_of
+from ..schema.constants import FCS_LEN
 from ..schema.enums import Method, PathRole, Purpose, ReasonCode
 from ..schema.errors import GaplabError, InputError, unknown
-from ..schema.quantities import FCS, show_pps
+from ..schema.quantities import show_pps
 from ..schema.rate_control import RateControl
 from ..schema.traffic import Traffic
 from ..schema.trial import Conclusion, RawTrial, Trial
@@ -50,8 +51,8 @@ class Generator:
 
 
 GENERATORS = {
-    one.name: one
-    for one in [
+    tool.name: tool
+    for tool in [
         Generator(
             "sockperf",
             "sockperf tp -i {address} -p {port} --mps {pps} -m {payload} -t {seconds} --dontwarmup",
@@ -94,17 +95,19 @@ def _frame(outside: Outside, size: int) -> bytes:
     addresses = bytes(
         int(part) for address in (outside.own, outside.address) for part in address.split(".")
     )
-    header = struct.pack("!BxHxxHBBxx", 0x45, size - FCS - 14, 0x4000, 64, 17) + addresses
+    header = struct.pack("!BxHxxHBBxx", 0x45, size - FCS_LEN - 14, 0x4000, 64, 17) + addresses
     checksum = (-sum(struct.unpack("!10H", header)) % 0xFFFF).to_bytes(2)
-    udp = struct.pack("!HHHxx", 49_184, _UDP_PORT, size - FCS - 34)
+    udp = struct.pack("!HHHxx", 49_184, _UDP_PORT, size - FCS_LEN - 34)
     macs = bytes.fromhex(outside.mac.replace(":", "") + "026761700302")
-    return (macs + b"\x08\x00" + header[:10] + checksum + addresses + udp).ljust(size - FCS, b"\0")
+    return (macs + b"\x08\x00" + header[:10] + checksum + addresses + udp).ljust(
+        size - FCS_LEN, b"\0"
+    )
 
 
 def _placeholders(
     outside: Outside, pps: float, size: int, seconds: int, folder: Path
 ) -> dict[str, object]:
-    frame, payload = _frame(outside, size), size - FCS - _HEADERS
+    frame, payload = _frame(outside, size), size - FCS_LEN - _HEADERS
     header = struct.pack("IHH8xII", 0xA1B2C3D4, 2, 4, 65_535, 1)
     record = struct.pack("8xII", len(frame), len(frame)) + frame
     (folder / "frames.pcap").write_bytes(header + record * 5_000)

@@ -32,6 +32,15 @@ def open_run(folder: str | Path) -> ShownRun:
     return shown(runs.open_run(folder))
 
 
+def finish_analysis(folder: str | Path) -> ShownRun:
+    """Analyses those of a stored run's trials whose analysis failed or was cut off."""
+    from .trials.analyse import conclude_unanalysed
+
+    run = open_run(folder)
+    conclude_unanalysed(run)
+    return run
+
+
 def present(run: runs.Run, asked: Experiment | None = None) -> Presentation:
     """`asked` presents its own trials. Any others, such as a calibration's, go by their kind."""
     from ..analysis.report.run_sections import generic_sections

@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..schema.constants import MAX_SIZE
 from ..schema.enums import TimestampSource
 from ..schema.errors import InputError, Interrupted
 from ..schema.fields import as_text
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count, parse_duration
+from ..schema.sizes import parse_size
 from ..schema.source import Source
 from ..schema.timestamps import Timestamping
-from ..schema.traffic import MAX_SIZE, parse_size
 from ..schema.verdict import Judged
 from . import judge
 from .cpus import Cpus, one_cpu

@@ -3,8 +3,8 @@
 from ..schema.errors import InputError, Interrupted
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count, parse_duration
+from ..schema.sizes import parse_size
 from ..schema.source import Source
-from ..schema.traffic import parse_size
 from ..schema.verdict import Judged
 from .cpus import Cpus, one_cpu
 from .judge import failure_reasons, silence_reasons

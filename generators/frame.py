@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ..schema.constants import PROBE_AT
+from ..schema.constants import FCS_LEN, PROBE_AT
 from ..schema.errors import InputError
 from ..schema.fields import Values
 from ..schema.flow import Stream
 from ..schema.headers import HEADERS, Place
-from ..schema.quantities import FCS
 from ..schema.template import Layer
 from . import protocol
 
@@ -23,7 +22,7 @@ def flow_job(
 ) -> protocol.FlowJob:
     """`defaults` are for the fields that the flow leaves open."""
     template = stream.template
-    frame = bytearray(template.data.ljust(template.smallest(stream.probe) - FCS, b"\0"))
+    frame = bytearray(template.data.ljust(template.smallest(stream.probe) - FCS_LEN, b"\0"))
     known = {name: values for name, values in defaults.items() if name in template.fields}
     varied, draws = [], number * _STREAMS_IN_A_FLOW
     for name, values in (known | dict(stream.fields)).items():

@@ -20,7 +20,9 @@ from ..schema.errors import GaplabError
 def installed_engine() -> Path:
     """The engine that was installed with this package, which PATH need not hold."""
     # In a checkout, the build's own metadata comes first and lists no programs.
-    for file in (file for one in metadata.distributions(name="gaplab") for file in one.files or []):
+    for file in (
+        file for package in metadata.distributions(name="gaplab") for file in package.files or []
+    ):
         if file.name == "gaplab-engine" and (path := Path(str(file.locate())).resolve()).exists():
             return path
     raise GaplabError("The program gaplab-engine is missing: install gaplab again.")
@@ -135,7 +137,7 @@ class Host:
         script = (
             'folder=$(mktemp -d -p "${0:-${TMPDIR:-/tmp}}" gaplab-XXXXXXXX) || exit; '
             'realpath "$folder" && '
-            '{ read -r _ || for one; do sh -ec "$one" "$folder"; done >/dev/null 2>&1; }; '
+            '{ read -r _ || for script; do sh -ec "$script" "$folder"; done >/dev/null 2>&1; }; '
             'rm -rf -- "$folder"'
         )
         with subprocess.Popen(

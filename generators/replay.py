@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ..schema.constants import MAX_SIZE
 from ..schema.enums import Method
 from ..schema.errors import InputError
 from ..schema.fields import parse_assignments, parse_values
@@ -13,7 +14,8 @@ from ..schema.headers import HEADERS
 from ..schema.progress import Progress
 from ..schema.quantities import parse_count
 from ..schema.rate_control import RateControl
-from ..schema.traffic import MAX_SIZE, Traffic, parse_size
+from ..schema.sizes import parse_size
+from ..schema.traffic import Traffic
 from ..schema.verdict import Thresholds
 from .cpus import Cpus, parse_cpus
 from .plan import SendPlan

@@ -57,7 +57,7 @@ class Values:
     @property
     def spans(self) -> list[tuple[int, int]]:
         """Ranges that hold them all, each with its first and its last."""
-        return [(one, one) for one in sorted(set(self.listed))] or [(self.first, self[-1])]
+        return [(value, value) for value in sorted(set(self.listed))] or [(self.first, self[-1])]
 
 
 def read_values(given: str, read: Callable[[str], int]) -> Values:
@@ -72,7 +72,7 @@ def read_values(given: str, read: Callable[[str], int]) -> Values:
             raise _too_long()
         if grouped := re.fullmatch(r"[1-9]\d{0,2},0\d\d", text):
             raise InputError(f"The comma in '{grouped[0]}' is ambiguous: leave it or the zero out.")
-        listed = tuple(read(one.strip()) for one in text.split(","))
+        listed = tuple(read(item.strip()) for item in text.split(","))
         return Values(listed[0], len(listed), 1, listed, order)
     text, _, by = text.partition("+")
     if "/" in text:

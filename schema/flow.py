@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator
 
+from .constants import MAX_FLOWS
 from .errors import InputError
 from .fields import Values, as_text, parse_assignments
 from .model import Settings
@@ -17,7 +18,6 @@ from .quantities import Rate
 from .sizes import Sizes
 from .template import Template
 
-MAX_FLOWS = 2048
 # shlex takes the square of a word's length.
 _LONGEST_TEXT = 128 << 10
 Address = IPv4Address | IPv6Address
@@ -29,7 +29,7 @@ def optional(parse: Callable[[Any], object]) -> PlainValidator:
 
 def _addresses(given: object) -> list[Address]:
     try:
-        return [ip_address(one.strip()) for one in as_text(given).split(",") if one.strip()]
+        return [ip_address(text.strip()) for text in as_text(given).split(",") if text.strip()]
     except ValueError:
         raise InputError(f"'{given}' is no IP address: write it like 198.18.0.254.") from None
 

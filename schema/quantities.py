@@ -7,10 +7,8 @@ from decimal import Decimal
 from typing import Literal
 
 from .. import _native
+from .constants import WIRE_OVERHEAD
 from .errors import InputError
-
-WIRE_OVERHEAD = 20
-FCS = 4
 
 _QUANTITY = re.compile(
     r"([-+]?(?:\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?|\d[\d_]*(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d{1,3})?)"

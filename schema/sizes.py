@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
 
+from .constants import MAX_SIZE, MIN_SIZE
 from .errors import InputError
 from .fields import Values, as_text, read_values
 
-MIN_SIZE = 64
-MAX_SIZE = 9600
 IMIX = "64:7,594:4,1518:1"
 _LONGEST_CYCLE = 100_000
 

@@ -7,11 +7,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import SupportsBytes
 
-from .constants import MOVED_PROBE_LEN, PROBE_AT, PROBE_LEN
+from .constants import FCS_LEN, MAX_SIZE, MIN_SIZE, MOVED_PROBE_LEN, PROBE_AT, PROBE_LEN
 from .errors import InputError, unknown
 from .headers import FOLLOWERS, HEADERS, SERVICE_TAG, Place
-from .quantities import FCS
-from .sizes import MAX_SIZE, MIN_SIZE
 
 # OSNT overwrites the bytes just before this.
 _FIRST_MOVED = 56
@@ -52,9 +50,9 @@ class Template:
                 raise InputError("After hex: a template takes pairs of hex digits.") from None
         if not isinstance(given, SupportsBytes | bytes | bytearray):
             raise InputError(f"{given!r} is no template: name its headers, or give its bytes.")
-        if not 14 <= len(data := bytes(given)) <= MAX_SIZE - FCS:
+        if not 14 <= len(data := bytes(given)) <= MAX_SIZE - FCS_LEN:
             raise InputError(
-                f"A template of {len(data)} bytes is no frame: give 14 to {MAX_SIZE - FCS}, from "
+                f"A template of {len(data)} bytes is no frame: give 14 to {MAX_SIZE - FCS_LEN}, from "
                 "the Ethernet header on and without the FCS."
             )
         if _is_bare_ip(data):
@@ -97,7 +95,7 @@ class Template:
 
     def smallest(self, has_probe: bool) -> int:
         probe_end = self.probe_at + (PROBE_LEN if self.probe_at == PROBE_AT else MOVED_PROBE_LEN)
-        return max(MIN_SIZE, FCS + (probe_end if has_probe else len(self.data)))
+        return max(MIN_SIZE, FCS_LEN + (probe_end if has_probe else len(self.data)))
 
     def opposite(self, name: str) -> str:
         """The field that plays this one's part in the other direction."""
@@ -177,4 +175,4 @@ def _dissect(data: bytes) -> Iterator[Layer]:
         code = HEADERS["vlan"].code if code == SERVICE_TAG else code
         start, prefix = start + length, "inner." if kind == "vxlan" else prefix
         followers = [] if prefix and kind == "udp" else FOLLOWERS.get(kind, [])
-        kind = next((one for one in followers if HEADERS[one].code == code), None)
+        kind = next((header for header in followers if HEADERS[header].code == code), None)

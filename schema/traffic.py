@@ -10,11 +10,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
+from .constants import MAX_FLOWS, MAX_QUEUES, MIN_SIZE
 from .errors import InputError
 from .fields import Values, as_text, parse_assignments, parse_values
 from .flow import (
     AS_TEXT,
-    MAX_FLOWS,
     Address,
     Addresses,
     Assignments,
@@ -27,16 +27,12 @@ from .flow import (
 from .model import Settings
 from .patterns import Pattern
 from .quantities import Rate, parse_count, parse_duration
-from .sizes import MAX_SIZE as MAX_SIZE
-from .sizes import MIN_SIZE as MIN_SIZE
 from .sizes import Sizes
-from .sizes import parse_size as parse_size
 from .template import Template
 from .toml_file import read_toml
 
 # Every JSON reader keeps integers exact up to here.
 MAX_SEED = 2**53 - 1
-MAX_QUEUES = 16
 _MOST_LISTED = 10_000_000
 OWN_RATES = Rate(0, "pps")
 """Each flow keeps its own."""
@@ -122,7 +118,9 @@ class Traffic(Settings):
         # Before anything is missed that a misspelt key was meant to give.
         self.check_names(values)
         size = values.pop("size", None)
-        values = {name: one for name, one in ({"sizes": size} | values).items() if one is not None}
+        values = {
+            name: value for name, value in ({"sizes": size} | values).items() if value is not None
+        }
         values["flows"] = flows = _flows(values.get("flows", []))
         own_rate_pps = None
         if "pattern" in values:
@@ -155,7 +153,9 @@ class Traffic(Settings):
                 raise InputError(
                     f"The pattern {stream.pattern} needs a rate: give one in place of max."
                 )
-            if not stream.rate and (self.rate == OWN_RATES or any(one.rate for one in streams[:1])):
+            if not stream.rate and (
+                self.rate == OWN_RATES or any(first.rate for first in streams[:1])
+            ):
                 raise InputError(f"The flow '{stream.name}' has no rate: give each one, or none.")
             if stream.rate and (stream.rate.unit == "max" or not streams[0].rate):
                 raise InputError("Give each flow a rate or none, and max only to all together.")
@@ -220,7 +220,11 @@ class Traffic(Settings):
             reverse=flow.reverse,
         )
         for copy in range(flow.copies):
-            own = {key: Values(one[copy]) for key, one in fields.items() if one.order == "copy"}
+            own = {
+                key: Values(values[copy])
+                for key, values in fields.items()
+                if values.order == "copy"
+            }
             numbered = f"{name}.{copy + 1}" if flow.copies > 1 else name
             yield replace(stream, name=numbered, fields=fields | own)
 
@@ -254,10 +258,10 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} has both flow and flows: keep one.")
     flows = given.get("flows", [])
     if isinstance(flows, Mapping):
-        are_named = all(isinstance(one, Mapping) for one in flows.values())
-        flows = [{"name": name, **one} for name, one in flows.items()] if are_named else [flows]
+        are_named = all(isinstance(flow, Mapping) for flow in flows.values())
+        flows = [{"name": name, **flow} for name, flow in flows.items()] if are_named else [flows]
     if isinstance(flows, list) and len(flows) <= MAX_FLOWS:
-        flows = [_beside(file, one) if isinstance(one, Mapping) else one for one in flows]
+        flows = [_beside(file, flow) if isinstance(flow, Mapping) else flow for flow in flows]
     return _beside(file, given) | {"flows": flows}
 
 

@@ -221,7 +221,7 @@ class Run:
 
     def add_summary(self, summary: Summary) -> None:
         """It takes the place of one with its title, which a resumed run has from before."""
-        titles = [one.title for one in self.summaries]
+        titles = [stored.title for stored in self.summaries]
         place = titles.index(summary.title) if summary.title in titles else len(titles)
         (self.path / "summaries").mkdir(exist_ok=True)
         write_json(self.path / "summaries" / f"{place + 1:04}.json", summary)
@@ -309,7 +309,7 @@ def create_run(
     if out is None:
         stem = f"{started:%Y-%m-%d-%H%M%S}-{name}"
         names = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
-        out = next(path for one in names if _is_ours(path := _DEFAULT_PARENT / one))
+        out = next(path for candidate in names if _is_ours(path := _DEFAULT_PARENT / candidate))
     path = Path(out).absolute()
     require_unused(out)
     try:

@@ -37,7 +37,11 @@ def _rule_words(rule: Rule) -> list[int]:
     ports = [(rule.destination_port, 16), (rule.source_port, 0)]
     given = [(port, shift) for port, shift in ports if port is not None]
     return [
-        *(int(part) for one in (rule.source, rule.destination) for part in (one[0], one.netmask)),
+        *(
+            int(part)
+            for network in (rule.source, rule.destination)
+            for part in (network[0], network.netmask)
+        ),
         sum(port << shift for port, shift in given),
         sum(0xFFFF << shift for _, shift in given),
         rule.protocol or 0,

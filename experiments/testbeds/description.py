@@ -13,8 +13,8 @@ from ...schema.errors import InputError, unknown
 from ...schema.flow import Assignments
 from ...schema.model import Settings
 from ...schema.quantities import Rate, parse_length, parse_time
+from ...schema.sizes import parse_size
 from ...schema.toml_file import read_toml
-from ...schema.traffic import parse_size
 from ..osnt.settings import Card
 
 
@@ -71,8 +71,8 @@ class Interface(Settings):
     """One end of a link, in a namespace."""
 
     mac: Mac | None = None
-    addresses: list[Annotated[str, AfterValidator(lambda one: str(ip_interface(one)))]] = []
-    neighbours: dict[Annotated[str, AfterValidator(lambda one: str(ip_address(one)))], Mac] = {}
+    addresses: list[Annotated[str, AfterValidator(lambda text: str(ip_interface(text)))]] = []
+    neighbours: dict[Annotated[str, AfterValidator(lambda text: str(ip_address(text)))], Mac] = {}
     forwards: bool = False
     bucket: Bucket | None = None
 
@@ -181,29 +181,33 @@ class Description(Settings):
         parts: list[Port | Device] = [*self.ports.values(), *self.devices.values()]
         outside = [self.outside.host] if self.outside else []
         require(
-            "host", [*(one.host for one in parts), *(end[0] for end in ends), *outside], self.hosts
+            "host",
+            [*(part.host for part in parts), *(end[0] for end in ends), *outside],
+            self.hosts,
         )
         routes = [
-            port for one in self.paths.values() for port in (one.sender, one.receiver, one.tap)
+            port for path in self.paths.values() for port in (path.sender, path.receiver, path.tap)
         ]
-        feeds = [port for one in self.forwarders for pair in one.items() for port in pair]
-        require("port", [*routes, *feeds, *(one.twin for one in self.ports.values())], self.ports)
-        for host, _, interface in ends:
-            if self.hosts[host].kind != "namespace" or not re.fullmatch(r"[\w.-]{1,15}", interface):
+        feeds = [
+            port for forwarder in self.forwarders for pair in forwarder.items() for port in pair
+        ]
+        require("port", [*routes, *feeds, *(port.twin for port in self.ports.values())], self.ports)
+        for name, _, interface in ends:
+            if self.hosts[name].kind != "namespace" or not re.fullmatch(r"[\w.-]{1,15}", interface):
                 raise InputError("A link joins two namespaces: write each end like tester:eth0.")
         if len(set(ends)) < len(ends):
             raise InputError("Two links end at one interface: give each end a name of its own.")
-        owners = [(name, one.interfaces) for name, one in self.hosts.items()]
-        owners += [(self.host_of(one), one.interfaces) for one in self.devices.values()]
+        owners = [(name, host.interfaces) for name, host in self.hosts.items()]
+        owners += [(self.host_of(device), device.interfaces) for device in self.devices.values()]
         for name, interfaces in owners:
             if self.hosts[name].kind == "namespace":
                 require(
                     "linked interface", interfaces, {end[2]: end for end in ends if end[0] == name}
                 )
-        for name, one in self.hosts.items():
-            if one.sudo and one.kind not in ("local", "ssh"):
-                raise InputError(f"The {one.kind} '{name}' has no use for sudo: leave it out.")
-            if one.kind in ("ssh", "container") and not one.address:
+        for name, host in self.hosts.items():
+            if host.sudo and host.kind not in ("local", "ssh"):
+                raise InputError(f"The {host.kind} '{name}' has no use for sudo: leave it out.")
+            if host.kind in ("ssh", "container") and not host.address:
                 raise InputError(f"The host '{name}' has no address: give it one.")
         return self
 
@@ -212,14 +216,14 @@ def _keys_in_lower_case(given: Any, are_names: bool = False) -> Any:
     """The names that users give their hosts, ports and counters stay as they are."""
     named = {"hosts", "ports", "devices", "interfaces", "observe", "neighbours", "forwarders"}
     if isinstance(given, list):
-        return [_keys_in_lower_case(one, are_names) for one in given]
+        return [_keys_in_lower_case(item, are_names) for item in given]
     if not isinstance(given, dict):
         return given
     keys = [key if are_names else key.lower().replace("-", "_") for key in given]
     if len(set(keys)) < len(keys):
         raise InputError(f"Two of the keys {', '.join(given)} mean the same: keep one.")
     pairs = zip(keys, given.values(), strict=True)
-    return {key: _keys_in_lower_case(one, not are_names and key in named) for key, one in pairs}
+    return {key: _keys_in_lower_case(value, not are_names and key in named) for key, value in pairs}
 
 
 def read_description(file: Path) -> Description:

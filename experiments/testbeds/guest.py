@@ -122,7 +122,7 @@ class IotlbTrace:
             for command in commands:
                 print(json.dumps(command), file=lines, flush=True)
                 if "error" in next(
-                    one for one in map(json.loads, lines) if {"return", "error"} & set(one)
+                    reply for reply in map(json.loads, lines) if {"return", "error"} & set(reply)
                 ):
                     raise GaplabError("This QEMU cannot trace its IOMMU: use Debian's build.")
 
@@ -137,9 +137,9 @@ class IotlbTrace:
             finally:
                 self._switch(False)
             found = (re.search(r"sid 0x(\w+)", line) for line in log)
-            requesters = (int(one[1], 16) for one in found if one)
+            requesters = (int(match[1], 16) for match in found if match)
             misses.update(
-                f"0000:{one >> 8:02x}:{one >> 3 & 31:02x}.{one & 7}" for one in requesters
+                f"0000:{rid >> 8:02x}:{rid >> 3 & 31:02x}.{rid & 7}" for rid in requesters
             )
 
 

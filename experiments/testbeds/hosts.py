@@ -75,7 +75,7 @@ class Hosts:
             settings = own.get(name) or described.hosts[host].interfaces.get(name) or Interface()
             return {"pid": self._spaces[host].pid, "name": name, "settings": settings.model_dump()}
 
-        if not (links := [[end(one) for one in link] for link in described.links]):
+        if not (links := [[end(text) for text in link] for link in described.links]):
             return
         first = next(iter(self._spaces.values()))
         command = [*first.enter, sys.executable, "-P", wiring.__file__, json.dumps(links)]

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from pydantic_core import to_jsonable_python
 
 from ...analysis.statistics.samples import forget_departures, join_samples
 from ...analysis.statistics.trials import statistics_of
-from ...analysis.store.runs import Run, StillRunning, open_run
+from ...analysis.store.runs import Run, StillRunning
 from ...calibration.probes import convert_probes
 from ...schema.errors import GaplabError
 from ...schema.trial import Conclusion, RawTrial, Trial
@@ -82,11 +81,8 @@ def conclude_trial(run: Run, raw: RawTrial, finish: Finish | None) -> Trial:
     return trial
 
 
-def finish_analysis(folder: str | Path) -> Run:
-    """Analyses those of a stored run's trials whose analysis failed or was cut off."""
-    run = open_run(folder)
+def conclude_unanalysed(run: Run) -> None:
     # A run that is still going on analyses its own.
     with suppress(StillRunning), run.locked():
         for raw in run.unanalysed():
             conclude_trial(run, raw, None)
-    return run
