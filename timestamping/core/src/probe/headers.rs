@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::START;
+use super::{START, is_zeros};
 use crate::ByteOrder;
 use crate::checksum::{fold, pseudo_header, sum_of};
 
@@ -12,12 +12,16 @@ const ETHERNET_LEN: usize = 14;
 const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
 const UDP_LEN: usize = 8;
+const TCP_LEN: usize = 20;
+const ICMP_LEN: usize = 8;
 const VXLAN_LEN: usize = 8;
 const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 const IPV6_ROUTING: u8 = 43;
 const ICMPV6: u8 = 58;
+/// The types of an echo request and of its reply.
+const ICMPV6_ECHO: [u8; 2] = [128, 129];
 /// IANA's, and the one that Linux takes by default.
 const VXLAN_PORTS: [u16; 2] = [4_789, 8_472];
 /// Of an IPv4 header's flags and offset: all but "don't fragment".
@@ -124,7 +128,9 @@ impl<'a> Walk<'a> {
             Layer::Ethernet => self.take(ETHERNET_LEN).and_then(|eth| self.typed(field(eth, 12))),
             Layer::Vlan => self.take(4).and_then(|tag| self.typed(field(tag, 2))),
             Layer::Mpls if self.take(4)?[2] & 1 == 0 => Some(Layer::Mpls),
-            Layer::Mpls => self.apparent_ip(),
+            Layer::Mpls => {
+                self.apparent_ip().or_else(|| self.damaged_ipv4()).or_else(|| self.damaged_ipv6())
+            }
             Layer::Ipv4 => {
                 let header = self.take(IPV4_LEN)?;
                 let options = self.take(usize::from(header[0] & 15).saturating_sub(5) * 4)?;
@@ -170,16 +176,19 @@ impl<'a> Walk<'a> {
                 self.take(VXLAN_LEN).and(Some(Layer::Ethernet))
             }
             Layer::Protocol(TCP) => {
-                let header = self.take(20)?;
+                let header = self.take(TCP_LEN)?;
                 self.require_checksum(TCP, start, field(header, 16));
                 self.take(usize::from(header[12] >> 4).saturating_sub(5) * 4).and(None)
             }
             Layer::Protocol(protocol @ (ICMP | ICMPV6)) => {
-                let header = self.take(8)?;
+                let header = self.take(ICMP_LEN)?;
                 self.require_checksum(protocol, start, field(header, 2));
                 None
             }
-            Layer::Protocol(_) => None,
+            Layer::Protocol(_) => {
+                self.require(!self.is_transport_header());
+                None
+            }
         }
     }
 
@@ -210,26 +219,69 @@ impl<'a> Walk<'a> {
         (self.len.checked_sub(self.found.end + len)? <= LONGEST_TRAILER).then_some(layer)
     }
 
+    /// MPLS does not say what follows it. An IPv4 header with a damaged version or length still
+    /// shows, since its checksum is right once the two are put back.
+    fn damaged_ipv4(&self) -> Option<Layer> {
+        let mut header = *self.rest().first_chunk::<IPV4_LEN>()?;
+        header[0] = 0x45;
+        header[2..4].copy_from_slice(&((self.len - self.found.end) as u16).to_be_bytes());
+        (fold(sum_of(&header)) == RIGHT).then_some(Layer::Ipv4)
+    }
+
+    /// The same for IPv6, which shows by the transport header that follows it.
+    fn damaged_ipv6(&self) -> Option<Layer> {
+        let (start, end) = (self.found.end, self.found.end + IPV6_LEN);
+        let found = Headers { end, packet_end: Some(self.len), are_sound: true };
+        let beyond = Walk { addresses: Some(start + 8..end), found, ..*self };
+        (end <= self.limit && beyond.is_transport_header()).then_some(Layer::Ipv6)
+    }
+
+    /// No checksum in IPv6's own header covers its protocol. So that field is damaged if an unknown
+    /// protocol leads to a UDP, TCP or ICMPv6 echo header with a right checksum.
+    ///
+    /// A checksum alone is right by chance once in 65,536 times. So the header must also have its
+    /// protocol's form, with nothing but zeros between it and the probe.
+    fn is_transport_header(&self) -> bool {
+        let (start, rest) = (self.found.end, self.rest());
+        if rest.len() < UDP_LEN {
+            return false;
+        }
+        let field = |at| ByteOrder::Big.u16(rest, at);
+        let ends_at = |len: usize| rest.get(len..).is_some_and(is_zeros);
+        let is_right =
+            |protocol, at| self.is_checksum_right(protocol, start, field(at)) == Some(true);
+        let is_udp =
+            self.found.packet_end == Some(start + usize::from(field(4))) && ends_at(UDP_LEN);
+        let is_echo = ICMPV6_ECHO.contains(&rest[0]) && rest[1] == 0 && ends_at(ICMP_LEN);
+        let tcp_len = rest.get(12).map_or(0, |offset| usize::from(offset >> 4) * 4);
+        // The urgent pointer is zero.
+        let is_tcp = tcp_len >= TCP_LEN && ends_at(tcp_len) && field(18) == 0;
+        is_udp && is_right(UDP, 6) || is_echo && is_right(ICMPV6, 2) || is_tcp && is_right(TCP, 16)
+    }
+
     /// Every length field must say the same, and no more than the frame has.
     fn packet_ends_at(&mut self, end: usize) {
         let first = *self.found.packet_end.get_or_insert(end);
         self.require(end == first && end <= self.len);
     }
 
-    /// For the checksum `stored` in a header that begins at `start`.
     fn require_checksum(&mut self, protocol: u8, start: usize, stored: u16) {
-        let covered = self.found.packet_end.and_then(|end| self.frame.get(start..end));
-        let (Some(covered), Some(addresses), true) =
-            (covered, self.addresses.clone(), self.sums_payload)
-        else {
-            return;
-        };
+        self.require(self.is_checksum_right(protocol, start, stored) != Some(false));
+    }
+
+    /// For the checksum `stored` in a header that begins at `start`. None if that cannot be told.
+    fn is_checksum_right(&self, protocol: u8, start: usize, stored: u16) -> Option<bool> {
+        if !self.sums_payload {
+            return None;
+        }
+        let covered = self.frame.get(start..self.found.packet_end?)?;
+        let addresses = self.addresses.clone()?;
         let pseudo = match protocol {
             ICMP => 0,
             _ => sum_of(&self.frame[addresses]) + pseudo_header(protocol, covered.len()),
         };
         // Linux leaves the rest of the sum to the NIC, and a veth pair never adds it.
         let is_offloaded = pseudo != 0 && fold(pseudo) == (!stored).to_be_bytes();
-        self.require(is_offloaded || fold(pseudo + sum_of(covered)) == RIGHT);
+        Some(is_offloaded || fold(pseudo + sum_of(covered)) == RIGHT)
     }
 }

@@ -12,7 +12,7 @@ const PROBE: Probe = Probe {
     sequence: 0xFEDC_BA98,
     sent: Some(Time::from_nanos(1_800_000_000_123_456_789)),
 };
-const TEMPLATES: [&str; 11] = [
+const TEMPLATES: [&str; 13] = [
     "eth",
     "eth/ipv4",
     "eth/ipv4/udp",
@@ -22,6 +22,8 @@ const TEMPLATES: [&str; 11] = [
     "eth/vlan/ipv4/udp",
     "eth/mpls/ipv4/udp",
     "eth/ipv6/udp+sum",
+    "eth/ipv6/icmpv6",
+    "eth/mpls/ipv6/udp+sum",
     "eth/vlan/ipv6/tcp",
     "eth/ipv4/vxlan/eth/ipv4/udp",
 ];
@@ -46,6 +48,7 @@ impl Built {
                 "udp" | "udp+sum" | "vxlan" => 17,
                 "tcp" => 6,
                 "icmp" => 1,
+                "icmpv6" => 58,
                 _ => 0x88FD,
             }
             .to_be_bytes();
@@ -57,6 +60,7 @@ impl Built {
                 "ipv4" => vec![69, 0, 0, 0, 0, 0, 64, 0, 64, low, 0, 0, 9, 8, 7, 6, 5, 4, 3, 2],
                 "ipv6" => [&[0x60, 0, 0, 0, 0, 0, low, 64][..], &[0x21; 32]].concat(),
                 "tcp" => vec![192, 32, 0, 9, 0, 0, 0, 1, 0, 0, 0, 1, 80, 16, 255, 255, 0, 0, 0, 0],
+                "icmpv6" => vec![128, 0, 0, 0, 0, 1, 0, 1],
                 "icmp" => vec![8, 0, 0, 0, 0, 1, 0, 1],
                 "vxlan" => vec![192, 32, 0x12, 0xB5, 0, 0, 0, 0, 8, 0, 0, 0, 0, 0, 1, 0],
                 _ => vec![192, 32, 0, 9, 0, 0, 0, 0],
@@ -96,6 +100,7 @@ impl Built {
                 "ipv4" => (start + 10, 20, 0),
                 "udp+sum" => (start + 6, len, pseudo(17)),
                 "tcp" => (start + 16, len, pseudo(6)),
+                "icmpv6" => (start + 2, len, pseudo(58)),
                 "icmp" => (start + 2, len, 0),
                 _ => continue,
             };
@@ -171,6 +176,18 @@ fn every_changed_byte_is_found_and_the_packet_is_still_known() {
                 frame.bytes[byte] ^= change;
             }
         }
+    }
+}
+
+#[test]
+fn an_unknown_protocol_is_no_damage() {
+    let mut frame = Built::new("eth/ipv6", 0, &[]);
+    // These numbers put the packet's length where UDP has it, and every checksum comes up.
+    let first = (frame.bytes.len() as u32 - 54) << 24;
+    for sequence in first..first + 200_000 {
+        let probe = Probe { sequence, ..PROBE };
+        probe.write(&mut frame.bytes, frame.at, Contents::default());
+        assert_eq!(found(&frame.bytes), Some((Condition::Intact, probe)));
     }
 }
 
