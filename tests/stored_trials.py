@@ -1,12 +1,11 @@
 """Trials made of given samples and a given stall log, stored as the lab stores them."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from gaplab.analysis.store.runs import SAMPLE, Run
+from gaplab.analysis.store.runs import SAMPLE, Run, Setup
 from gaplab.schema.trial import Accounting, FlowResult, Trial
 
 EPOCH_NS = 1_800_000_000 * 10**9
@@ -38,11 +37,11 @@ def write_log(file, entries):
 
 def store(rows, log=(), stamps="software out, kernel in", flows=0, flows_back=0, queues=1):
     run = Run(Path(tempfile.mkdtemp(dir=".")), info=None)
-    folder = run.folder(run.begin_trial())
+    ports = [{"tx_stamps": "software", "rx_stamps": "kernel"}] * 2
+    run.begin_trial(1, Setup(ports=ports, asked={}))
+    folder = run.folder(1)
     np.save(folder / "samples.npy", rows)
     write_log(folder / "stalls.csv", log)
-    ports = [{"tx_stamps": "software", "rx_stamps": "kernel"}] * 2
-    (folder / "setup.json").write_text(json.dumps({"ports": ports, "job": {}}))
     counts = dict.fromkeys(Accounting.model_fields, 0) | {"sent": len(rows), "received": len(rows)}
     trial = Trial(
         number=1,

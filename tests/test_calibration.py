@@ -155,7 +155,7 @@ def test_a_calibration_that_does_not_match_is_refused_with_what_differs():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ('{"format_version": 2}', "upgrade"),
+        ('{"format_version": 999}', "upgrade"),
         ("{", "damaged"),
         ("[]", "damaged"),
         (None, "no calibration"),
