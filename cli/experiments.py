@@ -23,11 +23,10 @@ if TYPE_CHECKING:
 def _show_run(run: "Run") -> None:
     from ..analysis.report.folder import page_in
     from ..analysis.report.summaries import summary_table
-
-    # Where an experiment draws its own conclusions, its many trials are left to the report.
     from ..analysis.store.summaries import SummaryKind
     from ..experiments.reports import presentation_of
 
+    # Where an experiment draws its own conclusions, its many trials are left to the report.
     concluded = {
         summary.experiment for summary in run.summaries if summary.kind != SummaryKind.REPEATS
     }

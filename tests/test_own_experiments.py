@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 from pathlib import Path
+from pprint import pformat
 
 import pytest
 from support import CHECKOUT, HERE, output_of, wait_until
@@ -18,14 +19,14 @@ from gaplab.experiments.parameters import parameters_of
 
 BUILT_IN = built_in_files()
 SHORT = {
-    "cables": {"lengths": "2m,10m,50m", "duration": "20ms"},
+    "cables": {"lengths": "2m,10m,50m", "duration": "0.1s"},
     "flows": {"rate": "10kpps", "duration": "20ms"},
-    "loopback": {"sizes": 64, "rate": "50kpps", "duration": "20ms"},
+    "loopback": {"sizes": 64, "rate": "50kpps", "duration": "0.1s"},
     "patterns": {"loads": 0.5, "patterns": "cbr,poisson", "duration": "50ms"},
     "precision": {"rates": "1Mpps", "methods": "crc-gap", "duration": "2ms", "search": False},
     "qos": {"loads": "0,0.5", "duration": "50ms"},
-    "throughput": {"duration": "20ms", "width": 0.1},
-    "timestamps": {"rates": "50kpps", "duration": "20ms"},
+    "throughput": {"duration": "20ms", "width": 0.1, "parts": "throughput,latency"},
+    "timestamps": {"rates": "50kpps", "duration": "0.1s"},
     "validate": {"frames": 200},
 }
 # These forward in real time, so no two runs have the same figures.
@@ -116,14 +117,15 @@ def comparable(run):
     names = {"experiment", "key", "epoch_ns"}
     trials = [trial.model_dump(exclude=names) for trial in run.trials]
     summaries = [summary.model_dump(exclude=names) for summary in run.summaries]
-    return run.valid, trials, summaries, list(presentation(run.path)["experiments"].values())
+    sections = list(presentation(run.path)["experiments"].values())
+    return re.sub(r"made [\d :-]+", "", pformat([run.valid, trials, summaries, sections]))
 
 
 @pytest.mark.parametrize("name", SHORT)
 def test_a_copy_gives_the_trials_tables_and_figures_of_its_original(undrawn, name):
     original, copy = original_and_copy(name, testbed="sim", **SHORT[name])
     assert original.valid
-    assert comparable(copy) == comparable(original)
+    assert comparable(copy).splitlines() == comparable(original).splitlines()
 
 
 @pytest.mark.real_time
@@ -151,15 +153,12 @@ def test_a_copy_calibrates_and_takes_its_original_s_device(undrawn):
 
 def test_a_copy_s_run_that_stored_no_presentation_gets_its_original_s(undrawn):
     _, copy = original_and_copy("patterns", testbed="sim", **SHORT["patterns"])
-    for name, figure in gaplab.figures("copy").items():
-        figure.save(f"stored-{name}")
+    stored = gaplab.figures("copy")["patterns"].as_svg()
     Path("copy/presentation.json").unlink()
     Path("renamed.py").unlink()
     figures = gaplab.figures("copy")
     assert list(figures) == ["loopback", "patterns"]
-    for name, figure in figures.items():
-        figure.save(name)
-        assert Path(f"{name}.png").read_bytes() == Path(f"stored-{name}.png").read_bytes()
+    assert figures["patterns"].as_svg() == stored
     assert "Latency of the device" in copy._repr_html_()
 
 

@@ -146,8 +146,7 @@ def changed(stored, **fields):
     """The stored run with another last trial, as the built-in experiment presents it."""
     run = gaplab.open_run(stored)
     run.trials[-1] = run.trials[-1].model_copy(update=fields)
-    (section,) = present(run)["patterns"]
-    return section
+    return present(run)["patterns"][0]
 
 
 def words_in(section):

@@ -12,14 +12,14 @@ from ..statistics.comparison import Comparison, Pair
 from ..statistics.findings import Findings
 from ..statistics.percentiles import supported
 from ..statistics.stored import is_valid
-from ..store.charts import Axis, Band, Chart, Line, Panel, nth_marker, time_unit
+from ..store.charts import Axis, Band, Chart, Line, Marker, Panel, time_unit
 from ..store.presentations import Section
 from .comparison_table import comparison_table
 from .findings_table import show_ns
 from .plots import cdf_panel, tail_panel
 
 _MOST_DRAWN = 12
-_AGAINST_LOAD = ["p50", "p99", "p99.9"]
+_AGAINST_LOAD: dict[str, Marker] = {"p50": "circle", "p99": "square", "p99.9": "triangle-up"}
 # Rates that differ by less are one load, measured again.
 _DISTINCT_RATES = 1.02
 
@@ -64,7 +64,7 @@ def _load_figure(loads: list[tuple[float, Findings]], source: Source) -> Chart:
     results = [found for _, found in loads]
     scale, unit = time_unit(max(found.latency_ns.p99 for found in results if found.latency_ns) / 10)
     panel = Panel(Axis(f"rate [{rate_unit}]"), Axis(f"latency [{unit}]"), legend="free")
-    for color, name in enumerate(_AGAINST_LOAD):
+    for color, (name, marker) in enumerate(_AGAINST_LOAD.items()):
         values = np.array([supported(found.latency_ns, name) for found in results], dtype=float)
         known = ~np.isnan(values)
         if not known.any():
@@ -73,7 +73,7 @@ def _load_figure(loads: list[tuple[float, Findings]], source: Source) -> Chart:
         low, high = np.array(ends, dtype=float)[known].T / scale
         x = rates[known] / rate_scale
         panel.series += [
-            Line(name, x, values[known] / scale, color=color, marker=nth_marker(color)),
+            Line(name, x, values[known] / scale, color=color, marker=marker),
             Band(f"{name} low", f"{name} high", x, low, high, color=color, filled=False),
         ]
     return Chart("latency-against-load", caption, source, [panel])

@@ -10,9 +10,10 @@ import matplotlib.figure
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.markers import CARETUPBASE
 from matplotlib.text import Text
-from matplotlib.ticker import AutoLocator
+from matplotlib.ticker import AutoLocator, LogLocator, NullFormatter
 
 from ...schema.text import printable, shortened
 from ..store.charts import Band, Bars, Bins, Chart, Color, LegendPlace, Line, Panel, Rule
@@ -23,6 +24,8 @@ _STYLE: list[str | Path] = ["default", Path(__file__).with_name("style.mplstyle"
 _WIDTH_INCHES = 7.0
 _PANELS_IN_A_ROW = 2
 _LONGEST_LABEL = 120
+# A log axis that spans less than this factor has too few powers of ten for its labels.
+_SHORT_LOG_SPAN = 100
 _MARKERS = {
     None: "none",
     "circle": "o",
@@ -128,6 +131,15 @@ def _draw_bars(axes: Axes, groups: list[Bars]) -> None:
     axes.grid(axis="x", visible=False)
 
 
+def _label_short_log_axis(axis: Axis) -> None:
+    """matplotlib would label most minor ticks as powers, which run into each other."""
+    low, high = axis.get_view_interval()
+    if high < _SHORT_LOG_SPAN * low and high < 1e6:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
+
+
 def _set_axes(axes: Axes, panel: Panel) -> None:
     """After the series, since an end that is not given follows from them."""
     x, y = panel.x, panel.y
@@ -145,6 +157,9 @@ def _set_axes(axes: Axes, panel: Panel) -> None:
         axes.set_xlim(x.low, x.high)
     if y.low is not None or y.high is not None:
         axes.set_ylim(y.low, y.high)
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":
+            _label_short_log_axis(axis)
 
 
 def _take_as_text(axes: Axes) -> None:

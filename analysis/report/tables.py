@@ -28,7 +28,7 @@ def drawable(trials: Iterable[Trial], excused: Collection[ReasonCode] = ()) -> l
     return [
         trial
         for trial in trials
-        if (trial.gaps_ns or trial.latency_ns)
+        if (trial.gaps_ns or (trial.latency_ns and trial.latency_ns.count > 1))
         and all(reason.code in excused for reason in trial.reasons)
     ]
 

@@ -40,7 +40,7 @@ LegendPlace = Literal[
     "free", "upper left", "upper right", "center right", "lower right", "above", "beside"
 ]
 
-_MARKERS: list[Marker] = ["circle", "square", "triangle-up", "triangle-down", "diamond"]
+_MARKERS: list[Marker] = ["square", "circle", "triangle-up", "triangle-down", "diamond"]
 
 
 def nth_marker(index: int) -> Marker:

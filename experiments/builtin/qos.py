@@ -23,7 +23,6 @@ from gaplab.experiments import (
     drawable,
     flow_row,
     mean_wait,
-    nth_marker,
     number_of,
     supported,
     sweep,
@@ -122,7 +121,7 @@ def _figures(run: Run, trials: list[Trial]) -> list[Chart]:
     scale, unit = time_unit(max(tails_ns) / 10)
     delays, losses = [], []
     for index, (name, points) in enumerate(by_flow.items()):
-        line = partial(Line, color=index, marker=nth_marker(index % 2), hollow=True)
+        line = partial(Line, color=index, marker="square" if index % 2 else "circle", hollow=True)
         loads, flows = np.array([load for load, _ in points]), [flow for _, flow in points]
         means, tails = (
             np.array([supported(flow.latency_ns, statistic) for flow in flows], dtype=float) / scale
