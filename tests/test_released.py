@@ -180,6 +180,9 @@ def test_an_analysis_opens_whole(released, name):
             2,
         ),
         ("runs/sizes", "sizes.py --calibration none --sizes 64,512,1518", 1),
+        ("runs/qos", "qos --calibration none --loads 0.1,0.2 --duration 30ms", 1),
+        ("runs/flows", "flows --calibration none --traffic flows.toml --stamps software", 0),
+        ("runs/precision", "precision --calibration none --rates 100kpps --duration 2ms", 0),
     ],
 )
 def test_a_resumed_run_measures_only_what_is_missing(released, name, command, new_trials):

@@ -22,6 +22,7 @@ from ..testbeds.testbed import Path, Testbed
 from .analyse import Finish, conclude_trial
 from .correction import NO_CORRECTION, Correction, correction_for, tester_of
 from .execute import execute
+from .format_1_keys import has_format_1_key
 from .judge import is_worth_repeating
 from .negotiate import Negotiator
 from .plan import Negotiated, plan_trial
@@ -113,8 +114,14 @@ class TrialRunner:
     def _attempt(self, spec: TrialSpec, finish: Finish) -> Trial:
         negotiated = self.negotiator.negotiate(spec, self.testbed)
         port_names = [port.name for port in negotiated.open_path.ports]
-        key = spec.key(self.testbed.device.name, port_names, str(negotiated.timestamping))
-        if earlier := self.recall(key, finish):
+        set_up = (self.testbed.device.name, port_names, str(negotiated.timestamping))
+        key = spec.key(*set_up)
+        old_keys = (
+            trial.key
+            for trial in self._from_before_resuming
+            if has_format_1_key(trial, spec, *set_up)
+        )
+        if earlier := self.recall(key, finish) or self.recall(next(old_keys, key), finish):
             return earlier
         plan = plan_trial(
             spec, negotiated, self.testbed, self.run.info.seed, self.run.next_number()
