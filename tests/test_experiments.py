@@ -104,7 +104,11 @@ def test_pages_confirms_the_cpu_s_mapping_on_any_host():
     small, huge = rows(result, "Forwarding in memory")
     assert result["summaries"][0]["source"] == "measured"
     assert small["confirmed"].startswith("4 KiB pages")
-    if gaplab.open_run(result["out"]).info.host.free_huge_pages.get(2 << 20):
+    has_reserved = gaplab.open_run(result["out"]).info.host.free_huge_pages.get(2 << 20)
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    has_transparent = setting.exists() and "[never]" not in setting.read_text()
+    # The kernel gives transparent pages only while it has whole ones.
+    if has_reserved or (has_transparent and "not_done" not in huge):
         assert huge["confirmed"].startswith("2 MiB pages")
     else:
         assert ("confirmed" in huge, "too few free" in huge["not_done"]) == (False, True)

@@ -113,7 +113,9 @@ def test_repeats_of_a_run_do_not_differ_and_a_slower_one_does(runs, tmp_path):
     assert same["comparisons"][0]["outcome"] == "undecided"
     assert "They do not differ" in Path("both/report.html").read_text()
     slower = gaplab.open_run(runs[1])
-    even = next(trial for trial in slower.trials if (trial.pattern, trial.load) == ("cbr", 0.6))
+    even = next(
+        trial for trial in slower.trials if trial.pattern == "cbr" and trial.path == "device"
+    )
     even.offset_ns.value -= 200
     differing = [one for one in gaplab.compare(runs[0], slower).differences if one.differs]
     assert {(one.case, one.verdict) for one in differing} == {

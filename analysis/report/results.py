@@ -36,12 +36,17 @@ def _parts(results: list[Result], presenter: Presenter) -> Parts:
     return [overview, *parts] if overview else parts
 
 
+def _identity(result: Result) -> str:
+    """A run's is the same while it is measured, when it is opened, and in later versions."""
+    if isinstance(result, Run):
+        return f"{result.info.name} {result.info.started.isoformat()} {result.info.seed}"
+    return repr(result.to_dict())
+
+
 def _author(results: list[Result]) -> str:
     if all(isinstance(result, Findings) and result.answer for result in results):
         return ANALYSIS
-    marks = [
-        repr(result.info if isinstance(result, Run) else result.to_dict()) for result in results
-    ]
+    marks = map(_identity, results)
     return hashlib.sha256("".join(sorted(marks)).encode(errors="replace")).hexdigest()
 
 
