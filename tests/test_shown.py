@@ -14,6 +14,7 @@ import gaplab
 from gaplab.analysis.report.figure import Figure
 from gaplab.analysis.report.summaries import summary_section, summary_table
 from gaplab.analysis.store.summaries import Plot
+from gaplab.experiments import Axis, Chart, Line, Panel
 from gaplab.experiments.reports import present
 from gaplab.schema.verdict import Reason
 
@@ -106,6 +107,13 @@ def test_latency_against_load_has_only_valid_trials_and_percentiles_with_enough_
     rows = points_of(gaplab.figures(*results)["latency-against-load"])
     assert {row["series"].split()[0] for row in rows} == {"p50", "p99"}
     assert {row["x"] for row in rows} == {"1.0", "2.0"}
+
+
+def test_an_axis_includes_zero_beside_a_log_axis():
+    line = Line("flat", [1, 1000], [300, 310])
+    panel = Panel(Axis("x", log=True), Axis("y", includes_zero=True), [line])
+    (drawn,) = Figure(Chart("f", "", "simulated", [panel])).panels
+    assert drawn.get_ylim()[0] <= 0
 
 
 def test_a_sweep_over_numbers_has_a_numeric_axis_and_its_uncertainties():

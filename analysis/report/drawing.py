@@ -134,7 +134,7 @@ def _draw_bars(axes: Axes, groups: list[Bars]) -> None:
 def _label_short_log_axis(axis: Axis) -> None:
     """matplotlib would label most minor ticks as powers, which run into each other."""
     low, high = axis.get_view_interval()
-    if high < _SHORT_LOG_SPAN * low and high < 1e6:
+    if high < _SHORT_LOG_SPAN * low and high < 1e4:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
@@ -144,11 +144,12 @@ def _set_axes(axes: Axes, panel: Panel) -> None:
     """After the series, since an end that is not given follows from them."""
     x, y = panel.x, panel.y
     axes.set(xlabel=x.label, ylabel=y.label)
+    # Setting a scale settles the limits, so this comes first.
+    axes.update_datalim([(0, 0)], updatex=x.includes_zero, updatey=y.includes_zero)
     if x.log:
         axes.set_xscale("log", nonpositive="mask")
     if y.log:
         axes.set_yscale("log")
-    axes.update_datalim([(0, 0)], updatex=x.includes_zero, updatey=y.includes_zero)
     if x.margin is not None:
         axes.set_xmargin(x.margin)
     if y.margin is not None:
