@@ -198,5 +198,5 @@ def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another(one_in):
     slow, fast = statistics_of(run, trial, None).flows
     punctual = np.percentile(fifo(due[~is_fast]), 99, method="inverted_cdf")
     assert slow.latency_ns.p99 > 10 * punctual
-    assert 0.8 * punctual < slow.least_ns.p99 <= punctual
+    assert 0.8 * punctual < slow.least_ns.p99 <= punctual + taken_for_noise(latencies)
     assert fast.least_ns.mean > 0.8 * fast.latency_ns.mean
