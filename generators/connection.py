@@ -75,6 +75,7 @@ class Connection:
         self._pending: dict[int, Pending] = {}
         self._first_line: bytes | None = None
         self._has_ended = False
+        self.is_answering = True
         self._reader = threading.Thread(target=self._read, name="gaplab-events", daemon=True)
         self._reader.start()
         try:
@@ -99,6 +100,10 @@ class Connection:
                 f"{version}, protocol {hello.get('digest', 'unknown')}) than this command (version "
                 f"{ENGINE_VERSION}, protocol {PROTOCOL_DIGEST}): install this gaplab there."
             )
+
+    def tell(self, command: protocol.Command) -> None:
+        """For a command whose answer is of no interest."""
+        self._write(_line(next(self._ids), command))
 
     def send(self, command: protocol.Command) -> Pending:
         pending = Pending(next(self._ids))
@@ -130,6 +135,7 @@ class Connection:
                 return
         if self._has_ended:
             raise self._death()
+        self.is_answering = False
         raise GaplabError(
             f"The engine on {self.host.name} has stopped answering, and stops sending by itself: "
             "check that host."
@@ -163,7 +169,7 @@ class Connection:
                         self._take(line)
                 if self.jobs() and time.monotonic() >= beat_at + _HEARTBEAT_S:
                     beat_at = time.monotonic()
-                    self._write(_line(0, protocol.Heartbeat()))
+                    self.tell(protocol.Heartbeat())
         finally:
             self._events.close()
             with self._changed:
@@ -173,6 +179,7 @@ class Connection:
     def _take(self, line: bytes) -> None:
         with self._changed:
             self._changed.notify_all()
+            self.is_answering = True
             if self._first_line is None:
                 self._first_line = line
                 return
@@ -205,7 +212,7 @@ class Connection:
         # One that is still opening a port sends nothing yet, and would keep the user waiting.
         with self._changed:
             is_busy = bool(self._pending) and not self.jobs()
-        self._write(_line(0, protocol.Quit()))
+        self.tell(protocol.Quit())
         with self._writing:
             self._commands.close()
         with suppress(subprocess.TimeoutExpired):

@@ -52,7 +52,7 @@ class JobHandle:
 
     def start(self) -> None:
         self._connection.move_reader_to(self._spare_cpus)
-        self._connection.send(protocol.Start(job=self._pending.id))
+        self._connection.tell(protocol.Start(job=self._pending.id))
 
     def counters(self) -> protocol.LiveCounters:
         """What has been sent and received so far, or in all if the job is over."""
@@ -85,12 +85,14 @@ class JobHandle:
     def stop(self) -> None:
         """Ends the job early. `wait` still gives its report."""
         if not self.has_ended:
-            self._connection.send(protocol.Stop(job=self._pending.id))
+            self._connection.tell(protocol.Stop(job=self._pending.id))
 
-    def wait(self, progress: Progress | None = None) -> JobResult:
+    def wait(self, progress: Progress | None = None, title: str = "") -> JobResult:
         """Waits for the job's end. Ctrl-C ends it early, and shows in the result."""
         with self.on_spare_cpus():
             try:
+                if progress:
+                    progress.begin(title)
                 self._follow(progress)
             except KeyboardInterrupt:
                 self._interrupted = True
@@ -130,6 +132,9 @@ class JobHandle:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        # After Ctrl-C it has been waited for, unless a second one has cut that short.
+        if self._interrupted or not self._connection.is_answering:
+            return
         # Its queues are free again only once it has ended. A dead engine has none to free.
         with suppress(GaplabError):
             self._follow(None)
@@ -188,7 +193,7 @@ class Engine:
         try:
             self._connection.wait_until(lambda: bool(pending.ready or pending.last))
         except KeyboardInterrupt:
-            self._connection.send(protocol.Stop(job=pending.id))
+            self._connection.tell(protocol.Stop(job=pending.id))
             raise
         answer = pending.ready or pending.last
         assert answer
@@ -207,9 +212,8 @@ class Engine:
             if warning:
                 progress.say(warning)
             with handle.on_spare_cpus():
-                progress.begin(title)
                 handle.start()
-                return handle.wait(progress)
+                return handle.wait(progress, title)
 
     @property
     def received(self) -> int:
@@ -219,7 +223,7 @@ class Engine:
     def stop(self) -> None:
         """Ends all jobs early."""
         for job in self._connection.jobs():
-            self._connection.send(protocol.Stop(job=job.id))
+            self._connection.tell(protocol.Stop(job=job.id))
 
     def close(self) -> None:
         self._connection.close()

@@ -251,7 +251,8 @@ mod tests {
             backlog.dry_spells
         };
         assert_eq!(hand_over(0..100, 0, true), 0);
-        // The NIC's clock is slow, so that it is still full long after the plain sum says otherwise.
+        // The NIC's clock is slow, so that it is still full long after the plain sum says
+        // otherwise.
         for n in 0..10_000 {
             assert_eq!(hand_over(100 + 10 * n..110 + 10 * n, 11 * n as i64, true), 0);
         }

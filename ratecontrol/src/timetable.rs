@@ -123,8 +123,8 @@ impl<'a, S: FrameSource> Timetable<'a, S> {
     /// Gives each flow its new rate from `now` on, or from the first frame that is not yet sent
     /// if that is due earlier. The `unsent` frames are the latest from `next`, and come again.
     ///
-    /// Returns when the rates changed, from the end of the warm-up, and how many frames came before.
-    /// None, and no change, during the warm-up and after the end.
+    /// Returns when the rates changed, from the end of the warm-up, and how many frames came
+    /// before. None, and no change, during the warm-up and after the end.
     #[cold]
     pub fn change_rates(
         &mut self,
@@ -134,7 +134,8 @@ impl<'a, S: FrameSource> Timetable<'a, S> {
     ) -> Option<(Time, u64)> {
         let first = unsent.first().copied().or(self.upcoming).filter(|first| !first.warm_up)?;
         let last_sent = first.departure.at - first.departure.gap;
-        let from = now.clamp(last_sent, first.departure.at);
+        let earliest = if first.sequence == 0 { first.departure.at } else { last_sent };
+        let from = now.clamp(earliest, first.departure.at);
         let taken = unsent.iter().chain(&self.upcoming);
         let mut taken =
             Vec::from_iter(taken.map(|next| (next.departure.at - self.origin, next.frame)));

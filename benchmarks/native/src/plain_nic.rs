@@ -16,7 +16,10 @@ use memmap2::{Advice, MmapMut};
 pub const RING: usize = 512;
 
 #[derive(Clone)]
-struct Registers(Arc<[AtomicU32]>, Sending);
+struct Registers {
+    values: Arc<[AtomicU32]>,
+    sending: Sending,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sending {
@@ -27,7 +30,7 @@ pub enum Sending {
 
 impl Hardware for Registers {
     fn read(&self, register: u32) -> u32 {
-        let stored = self.0[register as usize / 4].load(Relaxed);
+        let stored = self.values[register as usize / 4].load(Relaxed);
         match register {
             CTRL => 0,
             EEC | SECRXSTAT | LINKS => !0,
@@ -37,8 +40,8 @@ impl Hardware for Registers {
     }
 
     fn write(&self, register: u32, value: u32) {
-        self.0[register as usize / 4].store(value, Relaxed);
-        if register == TX_QUEUES + TAIL && self.1 == Sending::AtOnce {
+        self.values[register as usize / 4].store(value, Relaxed);
+        if register == TX_QUEUES + TAIL && self.sending == Sending::AtOnce {
             self.finish_sending();
         }
     }
@@ -84,7 +87,8 @@ pub struct PlainNic {
 
 impl PlainNic {
     pub fn open(sending: Sending) -> (PlainNic, Port) {
-        let registers = Registers((0..0x8000).map(|_| AtomicU32::new(0)).collect(), sending);
+        let registers =
+            Registers { values: (0..0x8000).map(|_| AtomicU32::new(0)).collect(), sending };
         let port = PortOptions { ring_size: Some(RING), ..PortOptions::default() };
         let options = NicOptions { port, interrupts: None, prefetch: true };
         let hardware = Box::new(registers.clone());

@@ -1,4 +1,5 @@
-//! The process that sends, receives, captures and forwards. `docs/protocol.md` says how it is driven.
+//! The process that sends, receives, captures and forwards. `docs/protocol.md` says how it is
+//! driven.
 //!
 //! `control` obeys commands and gives each job its queues and cores. The hot loops are in `tx` and
 //! `rx`. What is public here is so for the benchmarks.
@@ -12,6 +13,8 @@ mod rx;
 mod spool;
 mod stall_log;
 pub mod state;
+#[cfg(test)]
+mod testing;
 mod timestamps;
 pub mod tx;
 

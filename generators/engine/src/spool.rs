@@ -92,3 +92,35 @@ fn write_until_abandoned(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_reach_the_file_in_order_under_a_header_that_counts_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("records");
+        let header = |bytes: u64| bytes.to_le_bytes().to_vec();
+        let mut spool = Spool::create(&path, &header(0), Some(header)).unwrap();
+        let mut expected = header(4_000);
+        for number in 0..1_000u32 {
+            assert!(spool.offer(&number.to_le_bytes()));
+            expected.extend(number.to_le_bytes());
+        }
+        assert!(!spool.offer(&vec![0; RING_BYTES + 1]), "a batch goes in whole, or not at all");
+        spool.finish().unwrap();
+        assert_eq!(std::fs::read(&path).unwrap(), expected);
+        assert!(Spool::create(&path, &[], None).is_err(), "it overwrites nothing");
+    }
+
+    #[test]
+    fn a_full_disk_breaks_the_spool_and_shows_at_its_end() {
+        let mut spool = Spool::create(Path::new("/dev/full"), &[], None).unwrap();
+        assert!(spool.offer(b"record"));
+        while !spool.is_broken() {
+            thread::sleep(WRITE_INTERVAL);
+        }
+        assert!(spool.finish().is_err());
+    }
+}

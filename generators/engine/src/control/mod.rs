@@ -1,6 +1,7 @@
 //! All that is not per packet: commands, and the queues, cores and threads of each job.
 //!
-//! Read `session`, which obeys commands; then `supervisor`, of which each job has one; then `traffic`.
+//! Read `session`, which obeys commands; then `supervisor`, of which each job has one; then
+//! `traffic`.
 
 mod cpu;
 mod host;

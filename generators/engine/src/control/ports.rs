@@ -13,7 +13,9 @@ pub type RxLoan<'a> = Loan<'a, Box<dyn RxQueue>>;
 pub type LatchLoan<'a> = Loan<'a, Box<dyn StampLatch>>;
 
 /// Parts of one kind, by their numbers. Those on loan are None.
-struct Pool<T>(Mutex<Vec<Option<T>>>);
+struct Pool<T> {
+    slots: Mutex<Vec<Option<T>>>,
+}
 
 /// Goes back to its port when it is dropped.
 pub struct Loan<'a, T> {
@@ -24,16 +26,16 @@ pub struct Loan<'a, T> {
 
 impl<T> Pool<T> {
     fn new(parts: impl IntoIterator<Item = T>) -> Pool<T> {
-        Pool(Mutex::new(parts.into_iter().map(Some).collect()))
+        Pool { slots: Mutex::new(parts.into_iter().map(Some).collect()) }
     }
 
     fn size(&self) -> usize {
-        lock(&self.0).len()
+        lock(&self.slots).len()
     }
 
     /// The first `count` that are free among the `candidates`, if there are that many.
     fn lend(&self, count: usize, candidates: impl Iterator<Item = usize>) -> Option<Loan<'_, T>> {
-        let mut slots = lock(&self.0);
+        let mut slots = lock(&self.slots);
         let numbers: Vec<_> =
             candidates.filter(|&number| slots[number].is_some()).take(count).collect();
         if numbers.len() < count {
@@ -50,7 +52,7 @@ impl<T> Pool<T> {
 
 impl<T> Drop for Loan<'_, T> {
     fn drop(&mut self) {
-        let mut slots = lock(&self.pool.0);
+        let mut slots = lock(&self.pool.slots);
         for (part, &number) in self.parts.drain(..).zip(&self.numbers) {
             slots[number] = Some(part);
         }
@@ -144,7 +146,9 @@ fn unless_taken<Guard>(attempt: std::sync::TryLockResult<Guard>) -> Option<Guard
 }
 
 #[derive(Default)]
-pub struct Ports(Vec<OpenPort>);
+pub struct Ports {
+    open: Vec<OpenPort>,
+}
 
 impl Ports {
     pub fn new(ports: Vec<Port>) -> Ports {
@@ -156,18 +160,18 @@ impl Ports {
             latch: Pool::new(latch),
             wire: RwLock::default(),
         };
-        Ports(ports.into_iter().map(open).collect())
+        Ports { open: ports.into_iter().map(open).collect() }
     }
 
     pub fn get(&self, port: usize) -> Result<&OpenPort> {
-        match self.0.get(port) {
+        match self.open.get(port) {
             Some(open) => Ok(open),
             None => refuse!("Port {port} is not open: open it before the job."),
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &OpenPort> {
-        self.0.iter()
+        self.open.iter()
     }
 
     /// With those that are too slow to read during a job.
@@ -177,5 +181,45 @@ impl Ports {
             Ok(control.counters()?.plus(control.slow_counters()))
         };
         self.iter().map(read).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gaplab_driver::NoCounters;
+
+    use super::*;
+    use crate::testing::{FakeRx, FakeTx};
+
+    fn port_with_three_tx_queues() -> Ports {
+        Ports::new(vec![Port {
+            info: PortInfo::default(),
+            tx: (0..3).map(|_| Box::new(FakeTx::new(1)) as _).collect(),
+            rx: vec![Box::new(FakeRx::default())],
+            control: Box::new(NoCounters),
+            latch: None,
+        }])
+    }
+
+    #[test]
+    fn a_queue_has_one_borrower_and_comes_back_to_its_place() {
+        let ports = port_with_three_tx_queues();
+        let port = ports.get(0).unwrap();
+        let (first, last) = (port.lend_tx(1).unwrap(), port.lend_last_tx().unwrap());
+        assert_eq!([&first.numbers, &last.numbers], [&[0], &[2]]);
+        assert!(port.lend_tx(2).is_err());
+        drop(first);
+        assert_eq!(port.lend_tx(2).unwrap().numbers, [0, 1]);
+    }
+
+    #[test]
+    fn a_sender_that_needs_the_whole_wire_has_no_other_beside_it() {
+        let ports = port_with_three_tx_queues();
+        let port = ports.get(0).unwrap();
+        let shared = [port.use_wire(false).unwrap(), port.use_wire(false).unwrap()];
+        assert!(port.use_wire(true).is_err());
+        drop(shared);
+        let _exclusive = port.use_wire(true).unwrap();
+        assert!(port.use_wire(false).is_err());
     }
 }

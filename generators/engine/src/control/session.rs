@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::thread;
 
-use gaplab_driver::kernel::undo::Undo;
 use gaplab_driver::osnt::Registers;
 use gaplab_driver::vfio::binding::{bind, unbind};
-use gaplab_driver::{Error, Result, refuse};
+use gaplab_driver::{Error, Result, Undo, refuse};
 use gaplab_protocol::job::Job;
 use gaplab_protocol::{Command, Event, PortRequest, Request, RequestId, schema};
-use gaplab_sim::{Lab, LabSpec};
+use gaplab_sim::{LabSpec, Simulation};
 use gaplab_timestamping::tsc::TscClock;
 
 use super::cpu::Cpus;
@@ -132,7 +131,8 @@ impl Session {
         self.jobs.submit(id, job, self.resources.clone(), self.client.clone())
     }
 
-    /// Virtual time passes with each call, so a second thread would keep seeded runs from repeating.
+    /// Virtual time passes with each call, so a second thread would keep seeded runs from
+    /// repeating.
     fn check_simulation_is_idle(&self, request: &str) -> Result<()> {
         if self.resources.simulation.is_some() && !self.jobs.is_empty() {
             return refuse!(
@@ -178,7 +178,7 @@ impl Session {
             ports.collect::<Result<_>>()?
         } else if simulated == requests.len() {
             let requests = requests.iter().map(|port| (port.name.as_str(), &port.options));
-            let (lab, ports) = Lab::open(simulation, &Vec::from_iter(requests))?;
+            let (lab, ports) = Simulation::open(simulation, &Vec::from_iter(requests))?;
             self.resources.simulation = Some(lab);
             ports
         } else {

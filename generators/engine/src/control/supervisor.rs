@@ -7,7 +7,7 @@ use gaplab_driver::{Counters, Result, refuse};
 use gaplab_protocol::job::{CompareClocksJob, ForwardJob, Job, ResolveJob, SendJob};
 use gaplab_protocol::report::{ClocksReport, ForwardReport, JobReport, Outcome, ResolveReport};
 use gaplab_protocol::{Event, Forecast, RequestId};
-use gaplab_sim::Lab;
+use gaplab_sim::Simulation;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::tsc::{ClockReport, TscClock};
 
@@ -30,7 +30,7 @@ const SILENCE: Duration = Duration::from_secs(5);
 pub struct Resources {
     pub ports: Arc<Ports>,
     /// Set if the ports are simulated. It is then the jobs' clock.
-    pub simulation: Option<Lab>,
+    pub simulation: Option<Simulation>,
     pub clock: TscClock,
     pub cpus: Cpus,
 }
@@ -59,7 +59,7 @@ impl<'a> Supervisor<'a> {
 
     pub fn run(mut self, job: &Job) -> Result<JobReport> {
         let (outcome, clock) = match &self.resources.simulation {
-            Some(lab) => (self.in_virtual_time(job, lab)?, ClockReport::default()),
+            Some(simulation) => (self.in_virtual_time(job, simulation)?, ClockReport::default()),
             None => self.in_real_time(job)?,
         };
         let Supervisor { counters, cpus, fell_silent, .. } = self;
@@ -77,14 +77,14 @@ impl<'a> Supervisor<'a> {
         Ok((self.execute(job, clock)?, watch.finish()))
     }
 
-    fn in_virtual_time(&mut self, job: &Job, lab: &Lab) -> Result<Outcome> {
-        lab.begin_job(senders(job).any(|send| send.log.is_some()));
-        let outcome = self.execute(job, lab);
+    fn in_virtual_time(&mut self, job: &Job, simulation: &Simulation) -> Result<Outcome> {
+        simulation.begin_job(senders(job).any(|send| send.log.is_some()));
+        let outcome = self.execute(job, simulation);
         let recorded = senders(job)
             .filter(|send| send.record.is_some() && self.resources.ports.get(send.port).is_ok())
-            .filter_map(|send| lab.set_tap(send.port, None))
+            .filter_map(|send| simulation.set_tap(send.port, None))
             .try_for_each(|tap| tap.finish());
-        lab.end_job().and(recorded).and(outcome)
+        simulation.end_job().and(recorded).and(outcome)
     }
 
     fn execute(&mut self, job: &Job, clock: &(impl Clock + Sync)) -> Result<Outcome> {

@@ -100,7 +100,10 @@ fn started_latch(port: &OpenPort) -> Result<LatchLoan<'_>> {
     match loan.parts.first_mut() {
         Some(latch) => latch.start()?,
         None => {
-            return refuse!("{} has no timestamp registers: use --stamps software.", port.info.name);
+            return refuse!(
+                "{} has no timestamp registers: use --stamps software.",
+                port.info.name
+            );
         }
     }
     Ok(loan)

@@ -78,3 +78,40 @@ pub fn run_all<T: Send>(
         threads.into_iter().map(|thread| thread.join().or_else(|_| engine_fault())?).collect()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use nix::sched::CpuSet;
+
+    use super::super::cpu::Cpus;
+    use super::*;
+
+    /// Runs `work` beside a worker that ends only when the job is aborted.
+    fn run_beside_a_waiter(core: Core, work: fn()) -> Result<Vec<()>> {
+        let state = JobState::default();
+        state.start();
+        let wait = || {
+            while !state.is_aborted() {
+                std::thread::yield_now();
+            }
+        };
+        let priority = Priority::Normal;
+        let waiter = Worker { core: any_core(), priority, work: Box::new(wait) };
+        run_all(vec![waiter, Worker { core, priority, work: Box::new(work) }], &state, || {})
+    }
+
+    fn any_core() -> Core {
+        Cpus::allowed().unwrap().take(None).unwrap()
+    }
+
+    #[test]
+    fn a_worker_that_panics_ends_its_job() {
+        assert!(run_beside_a_waiter(any_core(), || panic!("on purpose")).is_err());
+    }
+
+    #[test]
+    fn a_worker_that_cannot_be_pinned_ends_its_job() {
+        let missing = Cpus { allowed: vec![CpuSet::count() - 1] }.take(None).unwrap();
+        assert!(run_beside_a_waiter(missing, || {}).is_err());
+    }
+}

@@ -1,8 +1,8 @@
-//! Where frames come from. A `Generator` prepares a few at a time in the rows of a stage, each with the
-//! time at which it is due. When that comes, a frame is copied to the port and gets its probe.
+//! Where frames come from. A `Generator` prepares a few at a time in the rows of a stage, each with
+//! the time at which it is due. When that comes, a frame is copied to the port and gets its probe.
 //!
-//! So every way of sending serves every kind of traffic. Rows and the port's buffers hold zeros past
-//! the stage's `reach`, and only what lies before that is ever copied or summed.
+//! So every way of sending serves every kind of traffic. Rows and the port's buffers hold zeros
+//! past the stage's `reach`, and only what lies before that is ever copied or summed.
 
 mod checksum;
 mod flows;
@@ -377,7 +377,8 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// Makes probes for the NICs of some of `frames`, which are in `batch`. `place_of` finds the nth.
+    /// Makes probes for the NICs of some of `frames`, which are in `batch`. `place_of` finds the
+    /// nth.
     #[inline]
     pub fn ask_for_stamps(
         &self,

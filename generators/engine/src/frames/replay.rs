@@ -1,4 +1,5 @@
-//! Makes frames from a capture. A thread of its own reads ahead, so that no disk holds the sender up.
+//! Makes frames from a capture. A thread of its own reads ahead, so that no disk holds the sender
+//! up.
 
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};

@@ -127,7 +127,8 @@ impl Script {
             packets,
         };
         let batch = Box::into_raw(Box::new(empty));
-        // SAFETY: only `script.lua` gets the FFI. It checks each access, and hides it from the script.
+        // SAFETY: only `script.lua` gets the FFI. It checks each access, and hides it from the
+        // script.
         let lua = unsafe { Lua::unsafe_new() };
         let options = SerializeOptions::new().set_array_metatable(false);
         let loaded = lua.to_value_with(&setup, options).and_then(|setup| {

@@ -1,5 +1,7 @@
 //! The values of a field or a size. Each follows from the frame's number in its flow alone.
 
+use gaplab_protocol::job::{Place, Values};
+
 pub fn is_sound(set: &Values) -> bool {
     set.count > 0 && (set.listed.is_empty() || set.listed.len() as u64 == set.count)
 }
@@ -43,8 +45,6 @@ fn count_up(mut values: &mut [u64], count: u64, number: u64) {
         (values, position) = (rest, 0);
     }
 }
-
-use gaplab_protocol::job::{Place, Values};
 
 /// The draw at `place` in a stream.
 #[inline]

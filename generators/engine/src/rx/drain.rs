@@ -4,7 +4,7 @@ use gaplab_driver::sleep_until_interrupt;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 
-use super::{Purpose, Receiver, ReceiverResult};
+use super::{Classifier, Purpose, Receiver, ReceiverResult};
 use crate::background::Background;
 use crate::spool::Spool;
 use crate::stall_log::StallWatch;
@@ -37,9 +37,9 @@ impl Receiver<'_> {
         let (direction, mut stalls) = (self.direction, StallWatch::new(clock));
         let (mut now, mut accounted, mut drain) = (clock.now(), self.accounted(), None);
         let (mut active, end) = (now, now + self.job.limit.duration());
-        let mut warm_up = self.report.warm_up;
+        let mut warm_up = self.classifier.report.warm_up;
         let began = self.began.unwrap_or(now);
-        while self.report.counts.received < self.job.limit.count() && !self.must_end() {
+        while self.classifier.report.counts.received < self.job.limit.count() && !self.must_end() {
             let busy = background.poll(clock) | self.poll(clock);
             // Only a poll that began after the deadline shows that nothing more has come.
             let polled = std::mem::replace(&mut now, clock.now());
@@ -57,8 +57,8 @@ impl Receiver<'_> {
                 Some(_) => direction.arrived(),
                 None => self.accounted(),
             };
-            if by_all > accounted || self.report.warm_up > warm_up {
-                (accounted, warm_up, active) = (by_all, self.report.warm_up, now);
+            if by_all > accounted || self.classifier.report.warm_up > warm_up {
+                (accounted, warm_up, active) = (by_all, self.classifier.report.warm_up, now);
             }
             let quiet = match &drain {
                 Some(drain) => self.quiet_time(drain, accounted, active),
@@ -68,7 +68,7 @@ impl Receiver<'_> {
                 None => Time::NEVER,
             };
             let deadline = end.min(active + quiet);
-            match self.stamps_by_polling() {
+            match self.classifier.stamps_by_polling() {
                 _ if polled >= deadline => break,
                 _ if busy || now >= deadline => {}
                 _ if !clock.is_virtual() && sleep_until_interrupt(self.queues.iter_mut()) => {}
@@ -87,31 +87,32 @@ impl Receiver<'_> {
 
     /// After how long a silence the path counts as empty. The latest packet came at `active`.
     fn quiet_time(&self, drain: &Drain, accounted: u64, active: Time) -> Time {
-        let (job, counts) = (self.job, &self.report.counts);
+        let (job, counts) = (self.job, &self.classifier.report.counts);
         if accounted >= drain.sent && counts.duplicates == 0 {
             return WAIT_FOR_DUPLICATES;
         }
-        let has_any = accounted + self.report.warm_up > 0;
+        let has_any = accounted + self.classifier.report.warm_up > 0;
         let least = job.first_quiet_ns.filter(|_| !has_any).or(job.quiet_ns).unwrap_or(Time::NEVER);
         // Two lower bounds on the path's longest latency, neither of which needs a timestamp.
         let after_the_end = active - drain.began;
-        let depth = self.missing.as_ref().map_or(0, |runs| runs.reordering_depth);
+        let depth = self.classifier.missing.as_ref().map_or(0, |runs| runs.reordering_depth);
         let overtaken_for = drain.sending / drain.sent.max(1) * depth;
         least.max(after_the_end).max(overtaken_for * 2)
     }
 
-    fn finish(mut self, sent: Option<u64>, clock: &impl Clock) -> ReceiverResult {
+    fn finish(self, sent: Option<u64>, clock: &impl Clock) -> ReceiverResult {
+        let Classifier { mut report, missing, timestampers, .. } = self.classifier;
         if let Purpose::Trial(accounts) = &self.purpose {
-            self.report.flows = accounts.flows.by_flow();
+            report.flows = accounts.flows.by_flow();
         }
-        self.report.pace = self.pace.finish();
-        self.report.missing = self.missing.zip(sent).map(|(mut runs, sent)| runs.finish(sent));
-        let prober = self.timestampers.prober;
+        report.pace = self.pace.finish();
+        report.missing = missing.zip(sent).map(|(mut runs, sent)| runs.finish(sent));
+        let prober = timestampers.prober;
         let (probes, rows) = prober.map(|prober| prober.finish(sent.unwrap_or(0), clock)).unzip();
-        self.report.probes = probes;
+        report.probes = probes;
         if let Some(Err(error)) = self.spool.map(Spool::finish) {
-            self.report.failure = Some(error.to_string());
+            report.failure = Some(error.to_string());
         }
-        ReceiverResult { report: self.report, log: self.log, probe_rows: rows.unwrap_or_default() }
+        ReceiverResult { report, log: self.log, probe_rows: rows.unwrap_or_default() }
     }
 }

@@ -1,9 +1,12 @@
 //! The receiving loop: accounts for a trial's packets, or captures all frames.
 
 mod accounts;
+mod classifier;
 mod drain;
 mod missing;
 mod pace;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -15,8 +18,6 @@ use gaplab_protocol::report::ReceiveReport;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::clock::Clock;
 use gaplab_timestamping::ethernet::MAX_SIZE;
-use gaplab_timestamping::filler::is_filler;
-use gaplab_timestamping::probe::{Condition, PtpForm, Sighting, View, is_udp_over_ipv4};
 
 use crate::background::{Background, SHORTEST_MARGIN};
 use crate::neighbours::Neighbour;
@@ -26,6 +27,7 @@ use crate::state::{DirectionState, JobState, RxTotals, lock};
 use crate::timestamps::{Departures, Prober};
 pub use accounts::FlowAccounts;
 use accounts::{Accounts, plus};
+use classifier::Classifier;
 pub use drain::SenderPlace;
 use missing::MissingRuns;
 use pace::PaceMeter;
@@ -80,21 +82,18 @@ enum Purpose {
     Capture { format: CaptureFormat, snap: usize },
 }
 
-/// What a receiver needs for stamps other than the sender's own and the frames'.
+/// What a receiver needs for timestamps other than the sender's own and the frames'.
 #[derive(Default)]
 pub struct Timestampers<'a> {
     pub departures: Option<Departures<'a>>,
     pub prober: Option<Prober<'a>>,
-    /// The present on the clock that stamps every frame, if that is a NIC's.
+    /// The present on the clock that timestamps every frame, if that is a NIC's.
     pub nic_epoch: Option<Time>,
 }
 
 pub struct Receiver<'a> {
     job: &'a ReceiveJob,
-    stamps: StampOrigin,
-    /// A card writes its stamps into the frames.
-    is_overwritten: bool,
-    timestampers: Timestampers<'a>,
+    classifier: Classifier<'a>,
     queues: &'a mut [Box<dyn RxQueue>],
     state: &'a JobState,
     direction: &'a DirectionState,
@@ -102,15 +101,11 @@ pub struct Receiver<'a> {
     sender: SenderPlace,
     neighbour: Option<Arc<Mutex<Neighbour<'a>>>>,
     purpose: Purpose,
-    missing: Option<MissingRuns>,
     /// When it first found a frame.
     began: Option<Time>,
     spool: Option<Spool>,
-    records: Vec<u8>,
-    epoch: Time,
     pace: PaceMeter,
     log: Log,
-    report: ReceiveReport,
 }
 
 impl<'a> Receiver<'a> {
@@ -151,13 +146,18 @@ impl<'a> Receiver<'a> {
         let log = Log::of_receiver(is_trial && port.rx_stamps == StampOrigin::Software);
         let has_one_queue = matches!(job.keep, Keep::Trial { queues: None | Some(..=1), .. });
         let report = ReceiveReport { epoch_ns: epoch.nanos(), ..ReceiveReport::default() };
-        let epoch = timestampers.nic_epoch.unwrap_or(epoch);
-        let stamps = port.rx_stamps;
+        let classifier = Classifier {
+            stamps: port.rx_stamps,
+            is_overwritten: port.driver == osnt::DRIVER,
+            epoch: timestampers.nic_epoch.unwrap_or(epoch),
+            timestampers,
+            missing: has_one_queue.then(MissingRuns::default),
+            records,
+            report,
+        };
         Ok(Receiver {
             job,
-            stamps,
-            is_overwritten: port.driver == osnt::DRIVER,
-            timestampers,
+            classifier,
             queues,
             state,
             direction,
@@ -165,172 +165,81 @@ impl<'a> Receiver<'a> {
             sender,
             neighbour,
             purpose,
-            missing: has_one_queue.then(MissingRuns::default),
             began: None,
             spool,
-            records,
-            epoch,
             pace: PaceMeter::default(),
             log,
-            report,
         })
-    }
-
-    /// Whether a frame's stamp is the moment at which we take it.
-    fn stamps_by_polling(&self) -> bool {
-        matches!(self.stamps, StampOrigin::Software | StampOrigin::Latch)
     }
 
     /// How many of the sender's packets no longer need waiting for.
     #[inline]
     fn accounted(&self) -> u64 {
-        self.report.counts.received + self.report.counts.corrupt
+        let counts = &self.classifier.report.counts;
+        counts.received + counts.corrupt
     }
 
     /// Takes one batch, and returns how many frames it had.
     #[inline]
     fn take_batch(&mut self, queue: usize, clock: &impl Clock) -> usize {
-        let (before, by_polling) = (self.report.counts.received, self.stamps_by_polling());
+        let classifier = &mut self.classifier;
+        let (before, foreign_before) =
+            (classifier.report.counts.received, classifier.report.foreign);
         let room = (self.job.limit.count() - before).min(BATCH as u64) as usize;
         let frames = match self.queues[queue].receive(room) {
             Ok([]) => return 0,
             Ok(frames) => frames,
             Err(error) => {
-                self.report.failure = Some(error.to_string());
+                classifier.report.failure = Some(error.to_string());
                 self.state.stop();
                 return 0;
             }
         };
-        let (now, taken, mut unstamped) = (clock.stamp(), frames.len(), 0);
+        let now = clock.stamp();
         self.began.get_or_insert_with(|| clock.now());
-        let stamp_of = |frame: &Incoming| if by_polling { Some(now) } else { frame.stamp() };
-        let mut arrival = |frame: &Incoming| {
-            let stamp = stamp_of(frame);
-            unstamped += u64::from(stamp.is_none());
-            stamp
-        };
-        self.records.clear();
-        let mut may_hold_requests = true;
+        classifier.records.clear();
         match &mut self.purpose {
-            Purpose::Capture { format, snap } => {
-                for frame in frames {
-                    let kept = &frame.data()[..frame.data().len().min(*snap)];
-                    if let Some(at) = arrival(frame) {
-                        format.append(&mut self.records, at, kept, frame.wire_len());
-                    }
-                }
-                self.report.counts.received += frames.len() as u64;
-            }
-            Purpose::Arrivals { udp_port } => {
-                for frame in frames {
-                    if udp_destination(frame.data()) == Some(*udp_port) {
-                        let received = &mut self.report.counts.received;
-                        if let Some(at) = arrival(frame) {
-                            samples::append(&mut self.records, *received, None, at - self.epoch);
-                        }
-                        *received += 1;
-                    } else {
-                        self.report.foreign += 1;
-                    }
-                }
-            }
-            Purpose::Trial(accounts) => {
-                let Timestampers { departures, prober, .. } = &mut self.timestampers;
-                // Departures go into the samples only if they are the trial's, and on the same clock.
-                let keeps_sent = prober.is_none()
-                    && !matches!(self.stamps, StampOrigin::Card | StampOrigin::Hardware);
-                let foreign_before = self.report.foreign;
-                for frame in frames {
-                    let (bytes, len) = (frame.data(), frame.wire_len() as usize);
-                    let view = View { bytes, len, is_overwritten: self.is_overwritten };
-                    let found = view.find(now, |tag| accounts.has_tag(tag));
-                    let Some(Sighting { probe, condition, .. }) = found else {
-                        if is_filler(frame.data()) {
-                            self.report.fillers += 1;
-                        } else {
-                            self.report.foreign += 1;
-                        }
-                        continue;
-                    };
-                    if condition == Condition::Unchecked {
-                        // No engine of this version has sent it.
-                        accounts.total.stale += 1;
-                        continue;
-                    }
-                    let Some(queue) = accounts.queue_of(&probe) else { continue };
-                    if probe.warm_up {
-                        self.report.warm_up += 1;
-                        if let Some(departures) = departures {
-                            // This takes its timestamp out of the socket.
-                            departures.of(probe.sequence, probe.sent);
-                        }
-                        continue;
-                    }
-                    if condition.is_corrupt() {
-                        let identified = (condition == Condition::Corrupt).then_some(&probe);
-                        let sequence = accounts.record_corrupt(queue, identified);
-                        if let (Some(missing), Some(sequence)) = (&mut self.missing, sequence) {
-                            missing.arrived(sequence);
-                        }
-                        if let Some(prober) = prober {
-                            prober.pass_over(sequence, PtpForm::is_shown_by(bytes));
-                        }
-                        continue;
-                    }
-                    let Some((sequence, name)) = accounts.record(queue, &probe) else {
-                        if let Some(prober) = prober {
-                            prober.pass_over(None, PtpForm::is_shown_by(bytes));
-                        }
-                        continue;
-                    };
-                    if let Some(missing) = &mut self.missing {
-                        missing.arrived(sequence);
-                    }
-                    let kernel = departures.as_mut();
-                    let sent =
-                        kernel.map_or(probe.sent, |kernel| kernel.of(probe.sequence, probe.sent));
-                    self.report.undated += u64::from(sent.is_none());
-                    if let Some(prober) = prober {
-                        let stamp = frame.stamp().filter(|_| self.stamps != StampOrigin::Software);
-                        prober.arrived(sequence, sent, stamp, now);
-                    }
-                    if let Some(at) = arrival(frame) {
-                        let sent = sent.filter(|_| keeps_sent).map(|sent| sent - self.epoch);
-                        samples::append(&mut self.records, name, sent, at - self.epoch);
-                    }
-                }
-                self.report.counts = accounts.total;
-                may_hold_requests = self.report.foreign > foreign_before;
+            Purpose::Capture { format, snap } => classifier.capture(frames, now, *format, *snap),
+            Purpose::Arrivals { udp_port } => classifier.count_udp(frames, now, *udp_port),
+            Purpose::Trial(accounts) => classifier.account(frames, now, accounts),
+        }
+        if let Some(neighbour) = &self.neighbour {
+            let is_capture = matches!(self.purpose, Purpose::Capture { .. });
+            if is_capture || classifier.report.foreign > foreign_before {
+                answer_requests(&mut lock(neighbour), frames, &mut classifier.report);
             }
         }
-        if let Some(neighbour) = self.neighbour.as_ref().filter(|_| may_hold_requests) {
-            let mut neighbour = lock(neighbour);
-            for frame in frames {
-                match neighbour.answer(frame.data()) {
-                    Ok(answered) => self.report.answered += u64::from(answered),
-                    Err(error) => self.report.failure = Some(error.to_string()),
-                }
-            }
+
+        let fresh = classifier.report.counts.received - before;
+        let first = classifier.timestamp(&frames[0], now);
+        let last = classifier.timestamp(&frames[frames.len() - 1], now);
+        if let (1.., Some(first), Some(last)) = (fresh, first, last) {
+            self.pace.add(before + fresh, first - classifier.epoch, last - classifier.epoch);
         }
-        let fresh = self.report.counts.received - before;
-        if let (1.., Some(first), Some(last)) =
-            (fresh, stamp_of(&frames[0]), stamp_of(&frames[taken - 1]))
-        {
-            self.pace.add(before + fresh, first - self.epoch, last - self.epoch);
-        }
-        self.report.unstamped += unstamped;
-        if by_polling {
-            self.report.batched += fresh.saturating_sub(1);
+        if classifier.stamps_by_polling() {
+            classifier.report.batched += fresh.saturating_sub(1);
         }
         if let Some(spool) = &mut self.spool {
-            self.report.unrecorded += if spool.offer(&self.records) { 0 } else { fresh };
+            if !spool.offer(&classifier.records) {
+                classifier.report.unrecorded += fresh;
+            }
             if spool.is_broken() {
                 self.state.stop();
             }
         }
-        self.live.received.set(self.report.counts.received);
-        self.live.corrupt.set(self.report.counts.corrupt);
-        taken
+        self.live.received.set(classifier.report.counts.received);
+        self.live.corrupt.set(classifier.report.counts.corrupt);
+        frames.len()
+    }
+}
+
+#[cold]
+fn answer_requests(neighbour: &mut Neighbour, frames: &[Incoming], report: &mut ReceiveReport) {
+    for frame in frames {
+        match neighbour.answer(frame.data()) {
+            Ok(answered) => report.answered += u64::from(answered),
+            Err(error) => report.failure = Some(error.to_string()),
+        }
     }
 }
 
@@ -338,25 +247,25 @@ impl Background for Receiver<'_> {
     #[inline]
     fn poll(&mut self, clock: &impl Clock) -> bool {
         let taken: usize = (0..self.queues.len()).map(|queue| self.take_batch(queue, clock)).sum();
-        if let Some(departures) = &mut self.timestampers.departures {
+        if let Some(departures) = &mut self.classifier.timestampers.departures {
             departures.keep_up(self.direction.tx[0].sent.get());
         }
-        if let Some(prober) = &mut self.timestampers.prober {
+        if let Some(prober) = &mut self.classifier.timestampers.prober {
             prober.poll(taken < BATCH, clock);
         }
         taken > 0
     }
 
     fn next_work(&self) -> Time {
-        self.timestampers.prober.as_ref().map_or(Time::NEVER, Prober::next_work)
+        self.classifier.timestampers.prober.as_ref().map_or(Time::NEVER, Prober::next_work)
     }
 
-    /// A software stamp is only as good as the polling; any other can wait.
+    /// A software timestamp is only as good as the polling; any other can wait.
     fn margin(&self) -> Time {
-        if self.stamps == StampOrigin::Software { SHORTEST_MARGIN } else { Time::from_micros(2) }
+        if self.classifier.stamps == StampOrigin::Software {
+            SHORTEST_MARGIN
+        } else {
+            Time::from_micros(2)
+        }
     }
-}
-
-fn udp_destination(frame: &[u8]) -> Option<u16> {
-    is_udp_over_ipv4(frame).then(|| u16::from_be_bytes([frame[36], frame[37]]))
 }

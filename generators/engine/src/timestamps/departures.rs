@@ -1,16 +1,16 @@
-//! Keeps the kernel's transmit stamps until their frames arrive.
+//! Keeps the kernel's transmit timestamps until their frames arrive.
 
 use gaplab_driver::{Latched, StampLatch};
 use gaplab_timestamping::Time;
 
 /// So many frames can be on their way at once.
 const SLOTS: usize = 1 << 20;
-/// The socket has room for a few hundred stamps.
+/// The socket has room for a few hundred timestamps.
 const MOST_WAITING: u64 = 32;
 
 pub struct Departures<'a> {
     source: &'a mut dyn StampLatch,
-    /// Each frame's number and its stamp, in the slot that its number gives.
+    /// Each frame's number and its timestamp, in the slot that its number gives.
     slots: Box<[(u32, i64)]>,
     collected_at: u64,
 }
@@ -38,9 +38,10 @@ impl<'a> Departures<'a> {
         }
     }
 
-    /// Of a frame that has arrived. The kernel stamped it before it left, or never.
+    /// Of a frame that has arrived. The kernel timestamped it before it left, or never.
     ///
-    /// `not_before` is the sender's own stamp, which tells it from a warm-up frame of that number.
+    /// `not_before` is the sender's own timestamp, which tells it from a warm-up frame of that
+    /// number.
     pub fn of(&mut self, sequence: u32, not_before: Option<Time>) -> Option<Time> {
         loop {
             let (number, nanos) = self.slots[sequence as usize % SLOTS];

@@ -1,4 +1,5 @@
-//! Timestamps that do not travel in the frame: the kernel's on departure, and the NICs' on single probes.
+//! Timestamps that do not travel in the frame: the kernel's on departure, and the NICs' on single
+//! probes.
 
 pub mod clocks;
 mod departures;

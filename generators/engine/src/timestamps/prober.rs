@@ -1,4 +1,5 @@
-//! Owns the latches during a trial: collects each probe's two stamps, and readings of their clocks.
+//! Owns the latches during a trial: collects each probe's two timestamps, and readings of their
+//! clocks.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,7 +16,7 @@ pub const HEADER: &str = "sequence,outcome,sent_ps,received_ps\n";
 const MOST_PROBES: usize = 1 << 20;
 /// Each look at a latch takes the sender's core about a microsecond.
 const CHECK_INTERVAL: Time = Time::from_micros(20);
-/// Linux fetches a departure stamp in a task of its own, perhaps after the frame has arrived.
+/// Linux fetches a departure timestamp in a task of its own, perhaps after the frame has arrived.
 const GRACE: Time = Time::from_millis(50);
 
 #[derive(Clone, Copy, Default)]
@@ -32,7 +33,7 @@ pub struct PortLatch<'a> {
     pub latch: &'a mut dyn StampLatch,
 }
 
-/// One end of the path. Without a latch, its stamps go by the system time.
+/// One end of the path. Without a latch, its timestamps go by the system time.
 struct End<'a> {
     latch: Option<&'a mut dyn StampLatch>,
     tracker: ClockTracker,
@@ -121,7 +122,7 @@ impl<'a> Prober<'a> {
     fn check_for_departure(&mut self, sequence: u64, now: Time) {
         self.row(sequence).asked = true;
         let Some(latch) = &mut self.ends[0].latch else { return self.latch_lock.unlock() };
-        // One driver hands out its last stamp again when it has no new latched.
+        // One driver hands out its last timestamp again when it has no new latched.
         let fresh = latch.take_sent().filter(|stamp| Some(stamp.time) != self.last_sent);
         let ours = fresh.filter(|stamp| stamp.sequence.is_none_or(|own| own == sequence as u32));
         if self.highest >= Some(sequence) {
@@ -136,7 +137,7 @@ impl<'a> Prober<'a> {
         }
     }
 
-    /// Takes any frame of the trial, with the stamps that it has without the latches.
+    /// Takes any frame of the trial, with the timestamps that it has without the latches.
     #[inline]
     pub fn arrived(&mut self, sequence: u64, sent: Option<Time>, stamp: Option<Time>, now: Time) {
         self.highest = self.highest.max(Some(sequence));
@@ -153,7 +154,7 @@ impl<'a> Prober<'a> {
             None => stamp.or(Some(now)),
             Some(latch) if row.asked && stamp.is_none() => {
                 // A probe that was in the ring before the last reading found the latch full, and
-                // without an id it could now be given a later probe's stamp.
+                // without an id it could now be given a later probe's timestamp.
                 let came_later = std::mem::take(&mut self.emptied) > 1;
                 let latched = latch.take_received().filter(|latched| match latched.sequence {
                     Some(id) if self.trusts_ids => id as u16 == sequence as u16,
@@ -216,5 +217,87 @@ impl<'a> Prober<'a> {
         }
         let clocks = self.ends.into_iter().map(|end| end.tracker.comparison).collect();
         (ProbesReport { clocks, outcomes }, csv)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use gaplab_driver::{Latched, Result};
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{FakeClock, TestJob, micros, now, set_now};
+
+    /// Hands out these timestamps, in ns, one for each time that it is asked.
+    struct FakeLatch {
+        sent: VecDeque<Option<i64>>,
+        received: VecDeque<Option<(i64, u32)>>,
+    }
+
+    impl StampLatch for FakeLatch {
+        fn start(&mut self) -> Result<()> {
+            Ok(())
+        }
+
+        fn clock(&mut self) -> Time {
+            Time::ZERO
+        }
+
+        fn take_sent(&mut self) -> Option<Latched> {
+            Some(Latched { time: Time::from_nanos(self.sent.pop_front()??), sequence: None })
+        }
+
+        fn take_received(&mut self) -> Option<Latched> {
+            let (nanos, id) = self.received.pop_front()??;
+            Some(Latched { time: Time::from_nanos(nanos), sequence: Some(id) })
+        }
+    }
+
+    #[test]
+    fn each_probe_has_its_own_timestamps_or_the_reason_why_not() {
+        let mut latch = FakeLatch {
+            sent: [Some(100), Some(200), Some(300), Some(300), None].into(),
+            received: [Some((150, 0)), Some((350, 1)), Some((450, 4))].into(),
+        };
+        let job = TestJob::sending(json!({ "probes": { "every": 1 } }));
+        let (sampling, lock) = (Sampling::of(job.send()).unwrap(), LatchLock::default());
+        let (ends, clock) =
+            (vec![Some(PortLatch { port: 0, latch: &mut latch })], FakeClock::default());
+        let mut prober = Prober::new(sampling, &lock, ends, Time::ZERO, &clock);
+        let poll_after = |prober: &mut Prober, wait: Time| {
+            set_now(now() + wait);
+            prober.poll(true, &clock);
+        };
+
+        // Probe 1 leaves while the latch is still probe 0's.
+        assert!(lock.try_lock(0) && !lock.try_lock(1));
+        poll_after(&mut prober, micros(100));
+        prober.arrived(0, None, None, now());
+        prober.arrived(1, None, None, now());
+        // Probe 2 never arrives, and the latch holds another's arrival when probe 3 does.
+        for sequence in [2, 3] {
+            assert!(lock.try_lock(sequence));
+            poll_after(&mut prober, micros(100));
+        }
+        prober.arrived(3, None, None, now());
+        // For probe 4, the latch only repeats the departure before.
+        assert!(lock.try_lock(4));
+        prober.arrived(4, None, None, now());
+        poll_after(&mut prober, micros(100));
+        assert_eq!(lock.holder(), Some(4));
+        poll_after(&mut prober, GRACE + micros(1));
+        assert_eq!(lock.holder(), None);
+
+        let (_, rows) = prober.finish(5, &clock);
+        let expected = [
+            "0,stamped,100000,150000",
+            "1,latch-busy,,",
+            "2,lost,200000,",
+            "3,no-arrival-stamp,300000,",
+            "4,no-departure-stamp,,450000",
+        ];
+        assert_eq!(Vec::from_iter(rows.lines()), expected);
     }
 }

@@ -37,8 +37,8 @@ impl Sampling {
     }
 }
 
-/// The one probe whose departure stamp is awaited. A latch does not say whose stamp it holds, so
-/// no other frame may ask for one until the receiver's side has unlocked this.
+/// The one probe whose departure timestamp is awaited. A latch does not say whose timestamp it
+/// holds, so no other frame may ask for one until the receiver's side has unlocked this.
 #[derive(Default)]
 pub struct LatchLock {
     /// One more than that probe's number, or zero.

@@ -61,7 +61,8 @@ impl Sender<'_> {
                 None,
                 &self.direction.latch_lock,
             );
-            // Those that the port does not take get new times, so the pacer moves on only afterwards.
+            // Those that the port does not take get new times, so the pacer moves on only
+            // afterwards.
             let launch = |pacer: &mut Pacer, next: &ScheduledFrame| {
                 let deadline = pacer.deadline(next.departure);
                 let actual = deadline.max(now + LEAST_NOTICE);

@@ -8,6 +8,8 @@ mod rate;
 mod record;
 mod result;
 mod standby;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::sync::Arc;

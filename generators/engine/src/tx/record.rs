@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use gaplab_capture::CaptureFormat;
 use gaplab_driver::{Context, Result};
-use gaplab_sim::{Lab, Tap};
+use gaplab_sim::{Simulation, Tap};
 use gaplab_timestamping::Time;
 
 use crate::spool::create_fresh;
@@ -22,11 +22,11 @@ pub struct Recording {
 }
 
 impl Recording {
-    pub fn start(lab: &Lab, port: usize, path: &Path) -> Result<()> {
+    pub fn start(simulation: &Simulation, port: usize, path: &Path) -> Result<()> {
         let format = CaptureFormat::for_path(path);
         let file = Ok(create_fresh(path, &format.header(true))?);
         let recording = Recording { format, path: path.to_owned(), pending: Vec::new(), file };
-        lab.set_tap(port, Some(Box::new(recording)));
+        simulation.set_tap(port, Some(Box::new(recording)));
         Ok(())
     }
 
