@@ -16,8 +16,8 @@ from statistics import median
 import numpy as np
 
 from gaplab import open_run
-from gaplab.analysis.runs import SAMPLE
 from gaplab.analysis.statistics.trials import statistics_of
+from gaplab.analysis.store.runs import SAMPLE
 
 from .harness import GAPLAB, gaplab, megabytes, peak_megabytes, print_table
 from .soak import TESTBED

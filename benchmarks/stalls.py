@@ -51,9 +51,9 @@ def compare_latency(draw: random.Random) -> None:
     line = f"{PATTERNS} --repeats {REPEATS}"
     calm, (stopped, stops) = gaplab(line), disturbed(line, draw)
     rows = []
-    for point in sorted({(t["load"], t["pattern"]) for t in calm["trials"] if t["load"]}):
+    for point in sorted({(t["load"], t["pattern"]) for t in calm["trials"] if "load" in t}):
         own = [
-            [t for t in run["trials"] if (t["load"], t["pattern"]) == point]
+            [t for t in run["trials"] if (t.get("load"), t["pattern"]) == point]
             for run in (calm, stopped)
         ]
         before, after = ([t["latency_ns"]["p99"] for t in trials if t["valid"]] for trials in own)
