@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .constants import RANDOM_PATTERNS
 from .errors import InputError, unknown
 from .files import read_columns
 from .quantities import TIME_UNITS, parse_number, parse_time
@@ -30,12 +31,10 @@ class _Parameter:
 
 
 _SHAPE = _Parameter("shape", 0.1, 100, 2)
-_STEADY: dict[str, list[_Parameter]] = {
+_PARAMETERS: dict[str, list[_Parameter]] = {
     "cbr": [],
     "burst": [_Parameter("frames", 1, 1e6, read=_whole)],
     "on-off": [_Parameter(name, 1, 1e13, read=parse_time) for name in ("on_ns", "off_ns")],
-}
-_RANDOM: dict[str, list[_Parameter]] = {
     "poisson": [],
     "poisson-idle": [],
     "uniform": [_Parameter("spread", 0, 1, 1)],
@@ -48,7 +47,6 @@ _RANDOM: dict[str, list[_Parameter]] = {
         _Parameter("sources", 1, 4096, 32, _whole),
     ],
 }
-_ALL = _STEADY | _RANDOM
 
 
 @dataclass(frozen=True)
@@ -73,8 +71,8 @@ class Pattern:
         name = name.lower().replace("_", "-").replace("onoff", "on-off")
         if name == "file":
             return _listed(f"file:{rest}", _read_gaps(Path(rest)))
-        if name not in _ALL:
-            raise unknown("pattern", name, [*_ALL, "file"])
+        if name not in _PARAMETERS:
+            raise unknown("pattern", name, [*_PARAMETERS, "file"])
         words = re.split(r"[:/]|(?<=s),", rest.lower()) if rest else []
         text = "".join(":".join([name, *words]).split())
         return Pattern(text, {"name": name} | _parameters(name, words))
@@ -85,7 +83,7 @@ class Pattern:
 
     @property
     def is_random(self) -> bool:
-        return self.name in _RANDOM
+        return self.name in RANDOM_PATTERNS
 
     @property
     def burst_frames(self) -> int:
@@ -101,7 +99,7 @@ class Pattern:
 
 
 def _parameters(name: str, words: list[str]) -> dict[str, object]:
-    wanted = _ALL[name]
+    wanted = _PARAMETERS[name]
     form = ":".join([name, *(parameter.name.removesuffix("_ns").upper() for parameter in wanted)])
     if len(words) > len(wanted) or any(
         parameter.default is None for parameter in wanted[len(words) :]

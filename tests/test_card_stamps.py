@@ -112,7 +112,7 @@ def test_the_simulated_card_s_capture_opens_in_tshark_and_is_labelled():
     ("stamps", "words"),
     [
         ("osnt-sume:rx=6", "try --stamps osnt-sume:rx=7"),
-        ("osnt-sume:rx=7,tx=4", "no rising OSNT stamp in word 4"),
+        ("osnt-sume:rx=7,tx=4", "no rising OSNT timestamp in word 4"),
         ("osnt-sume:rx=7,tx=7", "one word"),
         ("osnt-sume:rx=7.5", "whole number"),
         ("osnt-sume:position=7", "write --stamps osnt-sume:rx=N,tx=N"),

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use gaplab_capture::{Feed, FileFacts, Packet, Reading, Watch};
+use gaplab_capture::{FileFacts, Packet, PacketReader, Progress, ReadOptions};
 use gaplab_statistics::Quantities;
 use gaplab_statistics::survey::matching::{MatchError, Tap, match_taps};
-use gaplab_statistics::survey::{Choice, Survey};
+use gaplab_statistics::survey::{Survey, SurveyOptions};
 use gaplab_timestamping::Time;
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
@@ -24,19 +24,19 @@ struct Answer<'a, T> {
 }
 
 /// Runs `work` without the interpreter's lock, and says whether Ctrl-C cut it short.
-fn watched<T: Send>(
+fn with_progress<T: Send>(
     py: Python,
     progress: &Py<PyAny>,
-    work: impl FnOnce(&mut Watch) -> PyResult<T> + Send,
+    work: impl FnOnce(&mut Progress) -> PyResult<T> + Send,
 ) -> PyResult<(T, bool)> {
     let mut raised = None;
     let outcome = py.detach(|| {
-        let mut go_on = |packets: u64| {
+        let mut should_continue = |packets: u64| {
             raised =
                 Python::attach(|py| py.check_signals().and(progress.call1(py, (packets,)))).err();
             raised.is_none()
         };
-        work(&mut Watch::new(&mut go_on))
+        work(&mut Progress::new(&mut should_continue))
     });
     // Ctrl-C may have ended the program that fills our pipe, and so the work, before we looked.
     match (raised.or_else(|| py.check_signals().err()), outcome) {
@@ -68,8 +68,8 @@ fn reply<'py>(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SurveyQuestion {
-    reading: Reading,
-    choice: Choice,
+    reading: ReadOptions,
+    choice: SurveyOptions,
     expected: Option<Expected>,
 }
 
@@ -81,18 +81,19 @@ pub fn survey<'py>(
     progress: Py<PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (SurveyQuestion { reading, choice, expected }, [path]) = (settings(question)?, paths);
-    let ((facts, found), interrupted) = watched(py, &progress, |watch| {
+    let ((facts, found), interrupted) = with_progress(py, &progress, |progress| {
         let mut bad_load = None;
-        let intend = |first: &Packet| {
+        let schedule_of = |first: &Packet| {
             expected.as_ref()?.plan(first).map_err(|error| bad_load = Some(error)).ok()
         };
-        let (mut survey, mut feed) = (Survey::new(choice, intend), Feed::start(&path, &reading));
+        let (mut survey, mut reader) =
+            (Survey::new(choice, schedule_of), PacketReader::start(&path, &reading));
         let unreadable = |error| input_error(format!("{} {error}.", path.display()));
-        while feed.advance(watch).map_err(unreadable)? {
-            survey.add(feed.batch());
+        while reader.advance(progress).map_err(unreadable)? {
+            survey.add(reader.batch());
         }
-        let found = survey.finish(feed.facts.resolution).map_err(spill_error)?;
-        bad_load.map_or(Ok((feed.facts, found)), Err)
+        let found = survey.finish(reader.facts.resolution).map_err(spill_error)?;
+        bad_load.map_or(Ok((reader.facts, found)), Err)
     })?;
     let quantities = found.series.as_ref().map(|series| &series.quantities);
     reply(py, Answer { files: &[facts], interrupted, found: &found }, quantities)
@@ -101,7 +102,7 @@ pub fn survey<'py>(
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct MatchQuestion {
-    reading: Reading,
+    reading: ReadOptions,
     interfaces: [Option<u32>; 2],
     offset_ns: Time,
     keeps_samples: bool,
@@ -115,10 +116,11 @@ pub fn match_files<'py>(
     progress: Py<PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let MatchQuestion { reading, interfaces, offset_ns, keeps_samples } = settings(question)?;
-    let ((files, found), interrupted) = watched(py, &progress, |watch| {
-        let mut taps = [0, 1].map(|n| Tap::new(Feed::start(&paths[n], &reading), interfaces[n]));
-        match match_taps(&mut taps, offset_ns, keeps_samples, watch) {
-            Ok(found) => Ok((taps.map(|tap| tap.feed.facts), found)),
+    let ((files, found), interrupted) = with_progress(py, &progress, |progress| {
+        let mut taps =
+            [0, 1].map(|n| Tap::new(PacketReader::start(&paths[n], &reading), interfaces[n]));
+        match match_taps(&mut taps, offset_ns, keeps_samples, progress) {
+            Ok(found) => Ok((taps.map(|tap| tap.reader.facts), found)),
             Err(MatchError::Spill(error)) => Err(spill_error(error)),
             Err(error) => Err(input_error(error)),
         }

@@ -1,8 +1,8 @@
 //! What a sender meant to do.
 
-use gaplab_capture::{Kind, Packet};
+use gaplab_capture::{Packet, PacketKind};
 use gaplab_ratecontrol::{Intention, Load, Pattern, Schedule};
-use gaplab_statistics::survey::Plan;
+use gaplab_statistics::survey::ExpectedSchedule;
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{WIRE_OVERHEAD, wire_time};
 use pyo3::prelude::*;
@@ -31,7 +31,7 @@ enum RateUnit {
 }
 
 impl Expected {
-    pub fn plan(&self, first: &Packet) -> PyResult<Plan<Intention>> {
+    pub fn plan(&self, first: &Packet) -> PyResult<ExpectedSchedule<Intention>> {
         let size = self.size.unwrap_or(first.size as usize);
         if size == 0 && !matches!(self.rate_unit, RateUnit::Pps) {
             return Err(input_error("This file has no frame sizes: give --rate in pps."));
@@ -43,8 +43,12 @@ impl Expected {
         };
         let load = Load { rate_pps: self.load.rate_pps / bits as f64, ..self.load.clone() };
         let wire = self.link_bps.map_or(Time::ZERO, |bps| wire_time(size, bps));
-        let intended = Intention::new(&load, wire, self.seed_known, first.kind == Kind::Probe);
-        Ok(Plan { intended: intended.map_err(input_error)?, is_even: load.pattern == Pattern::Cbr })
+        let intended =
+            Intention::new(&load, wire, self.seed_known, first.kind == PacketKind::Probe);
+        Ok(ExpectedSchedule {
+            intended: intended.map_err(input_error)?,
+            is_even: load.pattern == Pattern::Cbr,
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::path::PathBuf;
 
-use gaplab_statistics::trial::{self, GoOn, LatencyOptions, SampleFile, TrialError};
+use gaplab_statistics::trial::{self, LatencyOptions, SampleFile, ShouldContinue, TrialError};
 use gaplab_timestamping::Time;
 use pyo3::prelude::*;
 use pythonize::pythonize;
@@ -13,15 +13,15 @@ use crate::convert::{Arrays, GaplabError, array, histogram, input_error, setting
 /// Runs `work` without the interpreter's lock, until it ends or a signal's handler raises.
 fn interruptible<T: Send>(
     py: Python,
-    work: impl FnOnce(GoOn) -> Result<T, TrialError> + Send,
+    work: impl FnOnce(ShouldContinue) -> Result<T, TrialError> + Send,
 ) -> PyResult<T> {
     py.detach(|| {
         let raised = Cell::new(None);
-        let go_on = || {
+        let should_continue = || {
             let checked = Python::attach(|py| py.check_signals());
             checked.map_err(|error| raised.set(Some(error))).is_ok()
         };
-        work(&go_on).map_err(|error| match error {
+        work(&should_continue).map_err(|error| match error {
             TrialError::Spill(error) => spill_error(error),
             TrialError::Write(..) => GaplabError::new_err(format!("{error}.")),
             _ => raised.take().unwrap_or_else(|| input_error(error)),
@@ -36,8 +36,9 @@ pub fn trial_latencies<'py>(
     options: &Bound<'py, PyAny>,
 ) -> PyResult<Option<(Bound<'py, PyAny>, Arrays<'py>)>> {
     let (py, options): (_, LatencyOptions) = (options.py(), settings(options)?);
-    let analyse =
-        |go_on: GoOn| trial::analyse_latencies(&SampleFile::open(&path, go_on)?, &options);
+    let analyse = |should_continue: ShouldContinue| {
+        trial::analyse_latencies(&SampleFile::open(&path, should_continue)?, &options)
+    };
     let Some(found) = interruptible(py, analyse)? else { return Ok(None) };
     Ok(Some((pythonize(py, &found)?, histogram(py, &found.histogram)?)))
 }
@@ -51,8 +52,8 @@ pub fn attribute_each<'py>(
 ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
     let (py, options): (_, LatencyOptions) = (options.py(), settings(options)?);
     let (mut added, mut touched) = (Vec::new(), Vec::new());
-    interruptible(py, |go_on| {
-        trial::attribute_each(&SampleFile::open(&path, go_on)?, &options, |sample| {
+    interruptible(py, |should_continue| {
+        trial::attribute_each(&SampleFile::open(&path, should_continue)?, &options, |sample| {
             added.push(sample.added);
             touched.push(sample.is_touched);
         })
@@ -67,21 +68,23 @@ pub fn estimate_loopback(
     step_ns: f64,
 ) -> PyResult<Bound<'_, PyAny>> {
     let step = Time::from_nanos_f64(step_ns);
-    let found = interruptible(py, |go_on| {
-        trial::estimate_loopback(&SampleFile::open(&path, go_on)?, step)
+    let found = interruptible(py, |should_continue| {
+        trial::estimate_loopback(&SampleFile::open(&path, should_continue)?, step)
     })?;
     Ok(pythonize(py, &found)?)
 }
 
 #[pyfunction]
 pub fn merge_by_arrival(py: Python, parts: Vec<PathBuf>, whole: PathBuf) -> PyResult<()> {
-    interruptible(py, |go_on| {
-        let files = parts.iter().map(|part| SampleFile::open(part, go_on));
+    interruptible(py, |should_continue| {
+        let files = parts.iter().map(|part| SampleFile::open(part, should_continue));
         trial::merge_by_arrival(&files.collect::<Result<Vec<_>, _>>()?, &whole)
     })
 }
 
 #[pyfunction]
 pub fn forget_departures(py: Python, path: PathBuf) -> PyResult<()> {
-    interruptible(py, |go_on| trial::forget_departures(&SampleFile::open(&path, go_on)?))
+    interruptible(py, |should_continue| {
+        trial::forget_departures(&SampleFile::open(&path, should_continue)?)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read};
 
-use crate::unpack::unpacked;
+use crate::compression::unpacked;
 use crate::{FileFacts, ReadError};
 
 /// Small enough to stay in the second-level cache between the copy and the parse.

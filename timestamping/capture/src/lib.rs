@@ -1,29 +1,32 @@
 //! Reads captures and tables, and the timestamps inside frames.
 //!
-//! `FrameReader` gives each frame's time and bytes. `Feed` gives what analysis needs of any file.
+//! `FrameReader` gives each frame's time and bytes. `PacketReader` gives what the analysis needs of
+//! any file.
 
+mod compression;
 mod fcs_batch;
-mod feed;
 mod formats;
 mod frames;
 mod identifier;
 mod input;
+mod inspect;
+mod neighbours;
+mod open;
 mod packets;
 mod probes;
-mod screen;
+mod reader;
 pub mod table;
 mod timestamps;
-mod unpack;
 
 use std::io;
 
 use gaplab_timestamping::Time;
 
-pub use feed::{Feed, Watch};
 pub use formats::samples;
 use formats::{pcap, pcapng};
 pub use frames::{Frame, FrameReader};
-pub use packets::{FileFacts, Integrity, Kind, Packet, Reading};
+pub use packets::{FileFacts, Integrity, Packet, PacketKind, ReadOptions};
+pub use reader::{PacketReader, Progress};
 
 /// No record may be larger. It is Wireshark's limit for a pcapng block.
 const MAX_RECORD: usize = 16 << 20;

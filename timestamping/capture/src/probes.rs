@@ -5,7 +5,7 @@ use gaplab_timestamping::probe::{Condition, Probe, Sighting, View};
 use rustc_hash::FxHashMap;
 
 use crate::Frame;
-use crate::timestamps::Stamped;
+use crate::timestamps::FrameTimes;
 
 /// So many probes whose check cannot vouch for them make a trial, if they count up in small steps.
 const CONVINCING_STREAK: u8 = 3;
@@ -26,18 +26,21 @@ impl Default for ProbeReader {
 
 impl ProbeReader {
     #[inline(always)]
-    pub(crate) fn read(&mut self, frame: &Frame, stamped: &Stamped) -> Option<Sighting> {
-        frame.is_ethernet.then_some(())?;
-        let len = (stamped.size.unwrap_or(frame.size()) as usize).saturating_sub(FCS_LEN);
+    pub(crate) fn read(&mut self, frame: &Frame, times: &FrameTimes) -> Option<Sighting> {
+        if !frame.is_ethernet {
+            return None;
+        }
+        let len = (times.size.unwrap_or(frame.size()) as usize).saturating_sub(FCS_LEN);
         let bytes = &frame.bytes[..frame.bytes.len().min(len)];
-        let view = View { bytes, len, is_overwritten: stamped.has_own_epoch };
-        let found = view.find(stamped.time, |tag| self.is_known[usize::from(tag)])?;
-        let is_known = &mut self.is_known[usize::from(found.probe.tag)];
-        match found.condition {
-            Condition::Unchecked => {}
-            _ if found.is_certain => *is_known = true,
-            _ if *is_known => {}
-            _ => self.is_convinced_by(found.probe).then_some(())?,
+        let view = View { bytes, len, is_overwritten: times.has_own_epoch };
+        let found = view.find(times.time, |tag| self.is_known[usize::from(tag)])?;
+        let tag = usize::from(found.probe.tag);
+        if found.condition != Condition::Unchecked {
+            if found.is_certain {
+                self.is_known[tag] = true;
+            } else if !self.is_known[tag] && !self.is_convinced_by(found.probe) {
+                return None;
+            }
         }
         Some(found)
     }

@@ -1,4 +1,7 @@
 //! The Internet checksum. Sums are of little-endian words, which gives the right bytes all the same.
+//!
+//! No library is used, so that these few instructions are inlined into the per-packet loops, which
+//! add up partial sums and fold them once.
 
 #[inline]
 pub fn sum_of(bytes: &[u8]) -> u64 {

@@ -8,7 +8,7 @@ pub trait Clock {
     /// Steady time, for deadlines.
     fn now(&self) -> Time;
 
-    /// The time base of software stamps, which need not be steady.
+    /// The time base of software timestamps, which need not be steady.
     fn stamp(&self) -> Time;
 
     /// Returns the first reading at or after `deadline`.
@@ -37,7 +37,7 @@ fn read(clock: ClockId) -> Time {
     Time::from_nanos(reading.tv_sec() * 1_000_000_000 + reading.tv_nsec())
 }
 
-/// The date. The kernel stamps packets with this clock, so software stamps use it too.
+/// The date. The kernel timestamps packets with this clock, so software timestamps use it too.
 #[inline]
 pub fn system_time() -> Time {
     read(ClockId::CLOCK_REALTIME)
@@ -66,7 +66,7 @@ pub fn bracket<T>(outer: impl Fn() -> Time, mut inner: impl FnMut() -> T) -> (Ti
         let (before, reading, after) = (outer(), inner(), outer());
         (before + (after - before) / 2, reading, after - before)
     });
-    tries.min_by_key(|one| one.2).expect("there are tries")
+    tries.min_by_key(|&(_, _, width)| width).expect("there are tries")
 }
 
 /// As `bracket`, where the width is of no interest.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::summary::{PERCENTILES, WHOLE};
-use crate::{PICOS_PER_NANO, Summary, Track, nanos};
+use crate::{PICOS_PER_NANO, Summary, TimeSeries, nanos};
 
 /// Few and long, so that neighbouring batches are all but independent.
 pub const BATCHES: usize = 10;
@@ -20,7 +20,7 @@ pub type Intervals = BTreeMap<&'static str, Interval>;
 /// Half the interval's width for the mean of all the batches.
 pub fn uncertainty_of_mean(means: [f64; BATCHES]) -> f64 {
     let mean = means.iter().sum::<f64>() / BATCHES as f64;
-    let squares: f64 = means.iter().map(|one| (one - mean).powi(2)).sum();
+    let squares: f64 = means.iter().map(|batch_mean| (batch_mean - mean).powi(2)).sum();
     COVERAGE * (squares / (BATCHES * (BATCHES - 1)) as f64).sqrt()
 }
 
@@ -71,26 +71,27 @@ fn batch(index: u64, count: u64) -> usize {
     (index * BATCHES as u64 / count) as usize
 }
 
-fn batch_means(track: &Track) -> [f64; BATCHES] {
+fn batch_means(series: &TimeSeries) -> [f64; BATCHES] {
     let mut totals = [(0, 0); BATCHES];
-    for (index, stretch) in track.stretches.iter().enumerate() {
-        let total = &mut totals[batch(index as u64, track.stretches.len() as u64)];
-        *total = (total.0 + stretch.sum, total.1 + stretch.count);
+    for (index, bucket) in series.buckets.iter().enumerate() {
+        let (sum, count) = &mut totals[batch(index as u64, series.buckets.len() as u64)];
+        *sum += bucket.sum;
+        *count += bucket.count;
     }
     totals.map(|(sum, count)| sum as f64 / count as f64 / PICOS_PER_NANO)
 }
 
 /// Woodruff's method: how far the share of values above the percentile can be off, in ranks.
 /// It is as for independent values, times how much more the batches' shares scatter than those would.
-fn reach_in_ranks(track: &Track, percentile: i64, share: f64) -> f64 {
+fn margin_in_ranks(series: &TimeSeries, percentile: i64, share: f64) -> f64 {
     let mut above = [0.0; BATCHES];
-    let seen = if percentile >= track.floor {
-        let peaks = track.peaks.iter().filter(|peak| peak.picos > percentile);
-        peaks.for_each(|peak| above[batch(peak.index, track.count)] += 1.0);
-        track.count
+    let seen = if percentile >= series.floor {
+        let peaks = series.peaks.iter().filter(|peak| peak.picos > percentile);
+        peaks.for_each(|peak| above[batch(peak.index, series.count)] += 1.0);
+        series.count
     } else {
-        let seen = track.excerpt.len() as u64;
-        let high = (0..).zip(&track.excerpt).filter(|(_, picos)| **picos > percentile);
+        let seen = series.subsample.len() as u64;
+        let high = (0..).zip(&series.subsample).filter(|(_, picos)| **picos > percentile);
         high.for_each(|(index, _)| above[batch(index, seen)] += 1.0);
         seen
     } as f64;
@@ -98,20 +99,23 @@ fn reach_in_ranks(track: &Track, percentile: i64, share: f64) -> f64 {
     let scatter = uncertainty_of_mean(above.map(|count| count * BATCHES as f64 / seen));
     // With ties, fewer lie above than the percentile says; with none above, this is NaN.
     let inflation = scatter / independent(above.iter().sum::<f64>() / seen);
-    track.count as f64 * independent(share) * inflation.max(1.0)
+    series.count as f64 * independent(share) * inflation.max(1.0)
 }
 
 /// None for fewer values than batches, or for values in no order.
-pub(crate) fn of(track: &Track, summary: &Summary) -> Option<Intervals> {
-    (track.count >= BATCHES as u64).then_some(())?;
-    let (mean, reach) = (summary.distribution.mean, uncertainty_of_mean(batch_means(track)));
-    let mut intervals = Intervals::from([("mean", [Some(mean - reach), Some(mean + reach)])]);
+pub(crate) fn of(series: &TimeSeries, summary: &Summary) -> Option<Intervals> {
+    if series.count < BATCHES as u64 {
+        return None;
+    }
+    let (mean, margin) = (summary.distribution.mean, uncertainty_of_mean(batch_means(series)));
+    let mut intervals = Intervals::from([("mean", [Some(mean - margin), Some(mean + margin)])]);
     for ((name, part), percentile) in PERCENTILES.into_iter().zip(summary.percentiles) {
         let share = part as f64 / WHOLE as f64;
-        let (rank, reach) = (share * track.count as f64, reach_in_ranks(track, percentile, share));
+        let (rank, margin) =
+            (share * series.count as f64, margin_in_ranks(series, percentile, share));
         let around = |rank: f64| summary.histogram.around_rank(rank as u64, summary.is_thinned);
-        let low = around((rank - reach).floor()).map(|(low, _)| nanos(low));
-        let high = around((rank + reach).ceil() + 1.0).map(|(_, high)| nanos(high));
+        let low = around((rank - margin).floor()).map(|(low, _)| nanos(low));
+        let high = around((rank + margin).ceil() + 1.0).map(|(_, high)| nanos(high));
         intervals.insert(name, [low, high]);
     }
     Some(intervals)

@@ -8,7 +8,7 @@ use std::{io, thread};
 use gaplab_timestamping::Time;
 use serde::Serialize;
 
-use crate::{Distribution, Intervals, Quantities, Quantity, Tally, Track};
+use crate::{Distribution, Intervals, Quantities, Quantity, Tally, TimeSeries};
 
 /// The names are those of the results' JSON. Any offset has been subtracted.
 #[derive(Debug, Serialize)]
@@ -44,7 +44,7 @@ struct Previous {
 
 /// Takes latencies in picoseconds. `time_of` gives the time at a place among them.
 pub(crate) struct LatencyTracker {
-    latency: Track,
+    latency: TimeSeries,
     ipdv: Tally,
     previous: Option<Previous>,
     differences: Vec<i64>,
@@ -52,7 +52,7 @@ pub(crate) struct LatencyTracker {
 
 impl LatencyTracker {
     pub(crate) fn new(keeps_samples: bool) -> LatencyTracker {
-        let latency = Track::new(keeps_samples);
+        let latency = TimeSeries::new(keeps_samples);
         LatencyTracker { latency, ipdv: Tally::default(), previous: None, differences: Vec::new() }
     }
 
@@ -93,7 +93,7 @@ impl LatencyTracker {
         self.previous = Some(Previous { next, latency });
     }
 
-    /// None without latencies. `step` and `visit` are as for a `Track`.
+    /// None without latencies. `step` and `visit` are as for a `TimeSeries`.
     pub(crate) fn finish(
         self,
         step: Option<Time>,

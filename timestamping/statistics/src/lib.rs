@@ -1,4 +1,7 @@
 //! Exact statistics of spans in picoseconds, in memory that does not grow with their number.
+//!
+//! `survey` makes one pass over a capture, and `trial` two over a trial's samples. Both report
+//! latency through `latency.rs`.
 
 mod intervals;
 mod latency;
@@ -8,7 +11,7 @@ mod spill;
 mod summary;
 pub mod survey;
 mod tally;
-mod track;
+mod time_series;
 pub mod trial;
 mod window;
 
@@ -18,7 +21,7 @@ pub use periodic::Periodic;
 pub use selection::{Extent, Selection};
 pub use summary::{Bin, Distribution, Histogram, Summary};
 pub use tally::Tally;
-pub use track::{Quantities, Quantity, Track};
+pub use time_series::{Quantities, Quantity, TimeSeries};
 
 const PICOS_PER_NANO: f64 = 1e3;
 

@@ -13,7 +13,7 @@ use rustfft::FftPlanner;
 use rustfft::num_complex::Complex;
 use serde::Serialize;
 
-use crate::track::Sample;
+use crate::time_series::Sample;
 use crate::{Summary, nanos};
 
 const NUMBERS_TRIED: [usize; 9] = [16, 32, 64, 128, 256, 512, 2_048, 8_192, 32_768];
@@ -90,14 +90,18 @@ fn fundamental(power: &[f32], events: usize, highest: usize) -> Option<(f64, f32
 /// The period of `events`, which are in order, with its strength.
 fn period_of(events: &[Sample], median_ns: f64, spacing_ns: f64) -> Option<(Periodic, f64)> {
     let span_ns = events.last()?.time_ns - events[0].time_ns;
-    (events.len() >= FEWEST_CYCLES && span_ns > 0.0).then_some(())?;
+    if events.len() < FEWEST_CYCLES || span_ns <= 0.0 {
+        return None;
+    }
     let highest = PADDING as f64 * span_ns / (FEWEST_PACKETS_IN_PERIOD * spacing_ns);
     let (cycles, power) = fundamental(&spectrum(events, span_ns), events.len(), highest as usize)?;
     let period_ns = PADDING as f64 * span_ns / cycles;
     let phase = |event: &Sample| Complex::cis(TAU * event.time_ns / period_ns);
     let together: Complex<f64> = events.iter().map(phase).sum();
     // A line that the bins have folded down is gone at the true times.
-    (together.norm_sqr() >= 0.5 * f64::from(power)).then_some(())?;
+    if together.norm_sqr() < 0.5 * f64::from(power) {
+        return None;
+    }
     let in_phase = events.iter().filter(|event| (phase(event) / together).arg().abs() < TAU / 8.0);
     let sizes: Vec<_> = in_phase.map(|event| (nanos(event.picos) - median_ns) as f32).collect();
     let count = Some(sizes.len()).filter(|&count| count > 0)?;
@@ -105,7 +109,7 @@ fn period_of(events: &[Sample], median_ns: f64, spacing_ns: f64) -> Option<(Peri
     Some((found, together.norm_sqr() / events.len() as f64))
 }
 
-/// `spacing_ns` is the mean time between values, and `step` the stamps'.
+/// `spacing_ns` is the mean time between values, and `step` the timestamps'.
 pub(crate) fn find(
     mut peaks: Vec<Sample>,
     summary: &Summary,
@@ -130,5 +134,5 @@ pub(crate) fn find(
         let tried = [Some(&events[..]), start].into_iter().flatten();
         tried.filter_map(|events| period_of(events, median_ns, spacing_ns)).collect_vec()
     });
-    found.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(periodic, _)| periodic)
+    found.max_by(|(_, a), (_, b)| a.total_cmp(b)).map(|(periodic, _)| periodic)
 }

@@ -37,25 +37,27 @@ impl Extent {
 
 /// Bins like floats with so many bits: they double in width with each power of two.
 #[derive(Clone, Copy)]
-struct Scale(u32);
+struct Scale {
+    bits: u32,
+}
 
 impl Scale {
     #[inline]
     fn bin(self, steps: u64) -> usize {
-        let shift = (steps | 1).ilog2().saturating_sub(self.0);
-        ((u64::from(shift) << self.0) + (steps >> shift)) as usize
+        let shift = (steps | 1).ilog2().saturating_sub(self.bits);
+        ((u64::from(shift) << self.bits) + (steps >> shift)) as usize
     }
 
     /// So many of the lowest bins hold one value each.
     #[inline]
     fn exact_bins(self) -> u64 {
-        2 << self.0
+        2 << self.bits
     }
 
     /// The lowest value and the width.
     fn span(self, bin: usize) -> (u64, u64) {
-        let shift = (bin as u64 >> self.0).saturating_sub(1);
-        ((bin as u64 - (shift << self.0)) << shift, 1 << shift)
+        let shift = (bin as u64 >> self.bits).saturating_sub(1);
+        ((bin as u64 - (shift << self.bits)) << shift, 1 << shift)
     }
 }
 
@@ -134,7 +136,8 @@ impl Search {
             self.narrow(&counters[self.place..], |bin| (low + ((bin as u64) << shift), 1 << shift));
         } else {
             let values = &mut counters[self.place - self.count as usize..self.place];
-            (self.low, self.width) = (*values.select_nth_unstable(self.rank as usize - 1).1, 0);
+            let (_, &mut value, _) = values.select_nth_unstable(self.rank as usize - 1);
+            (self.low, self.width) = (value, 0);
         }
     }
 }
@@ -180,7 +183,11 @@ impl Selection {
     fn new(groups: usize, extent: Extent, budget: u64) -> Selection {
         let highest = extent.steps(extent.max.abs_diff(extent.min));
         let fits = |scale: &Scale| (scale.bin(highest) + 1) * groups <= budget as usize;
-        let scale = (0..=budget.ilog2()).rev().map(Scale).find(fits).unwrap_or(Scale(0));
+        let scale = (0..=budget.ilog2())
+            .rev()
+            .map(|bits| Scale { bits })
+            .find(fits)
+            .unwrap_or(Scale { bits: 0 });
         let bins_in_group = scale.bin(highest) + 1;
         let (counters, moments) = (vec![0; groups * bins_in_group], vec![Moments::NONE; groups]);
         let (kept, searches) = (Some(Vec::new()), Vec::new());

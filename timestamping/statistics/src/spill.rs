@@ -13,7 +13,7 @@ pub(crate) type Source<'a> = Box<dyn FnMut(&mut Vec<Bin>, usize) -> io::Result<(
 
 const BIN_LEN: usize = 16;
 /// Bins that a merge holds of each source.
-const IN_HAND: usize = 512;
+const BUFFERED_BINS: usize = 512;
 
 pub(crate) struct Spill {
     file: File,
@@ -38,7 +38,7 @@ impl Spill {
     pub(crate) fn sources(&self) -> impl Iterator<Item = Source<'_>> {
         self.runs.iter().cloned().map(move |mut rest| -> Source {
             Box::new(move |bins, count| {
-                let mut words = [[[0; 8]; 2]; IN_HAND];
+                let mut words = [[[0; 8]; 2]; BUFFERED_BINS];
                 let words = &mut words[..count.min((rest.end - rest.start) as usize / BIN_LEN)];
                 self.file.read_exact_at(words.as_flattened_mut().as_flattened_mut(), rest.start)?;
                 rest.start += (words.len() * BIN_LEN) as u64;
@@ -63,18 +63,21 @@ pub(crate) fn source<'a>(mut all: impl Iterator<Item = Bin> + 'a) -> Source<'a> 
 /// All the sources' bins, ascending, in slabs. Sorting a slab is faster than a heap, whose
 /// branches cannot be predicted.
 pub(crate) fn merged(sources: Vec<Source>) -> impl Iterator<Item = io::Result<Vec<Bin>>> {
-    let mut hands = Vec::from_iter(sources.into_iter().map(|source| (source, Vec::new())));
+    let mut buffers = Vec::from_iter(sources.into_iter().map(|source| (source, Vec::new())));
     let mut next_slab = move || {
-        for (source, hand) in hands.iter_mut().filter(|(_, hand)| hand.len() < IN_HAND) {
-            source(hand, IN_HAND - hand.len())?;
+        for (source, buffer) in
+            buffers.iter_mut().filter(|(_, buffer)| buffer.len() < BUFFERED_BINS)
+        {
+            source(buffer, BUFFERED_BINS - buffer.len())?;
         }
-        hands.retain(|(_, hand)| !hand.is_empty());
+        buffers.retain(|(_, buffer)| !buffer.is_empty());
         // Nothing below this is still to come.
-        let limit = hands.iter().filter_map(|(_, hand)| hand.last()).map(|bin| bin.picos).min();
+        let limit =
+            buffers.iter().filter_map(|(_, buffer)| buffer.last()).map(|bin| bin.picos).min();
         let Some(limit) = limit else { return Ok(None) };
         let mut slab = Vec::new();
-        for (_, hand) in &mut hands {
-            slab.extend(hand.drain(..hand.partition_point(|bin| bin.picos <= limit)));
+        for (_, buffer) in &mut buffers {
+            slab.extend(buffer.drain(..buffer.partition_point(|bin| bin.picos <= limit)));
         }
         slab.sort_by_key(|bin| bin.picos);
         Ok(Some(slab))

@@ -1,7 +1,9 @@
-//! Counts each distinct value. Stamps lie on a grid, so values repeat.
+//! Counts each distinct value. Timestamps lie on a grid, so values repeat.
 //!
 //! Most fall in a window on that grid, and the rest in a map or a list. Once that is full, it
 //! goes to a temporary file, sorted by another thread, and the end merges them all.
+//!
+//! An HDR histogram would round the values, and percentiles here are exact.
 
 use std::io;
 use std::thread::{self, JoinHandle};
@@ -13,7 +15,7 @@ use crate::spill::{Spill, merged, source};
 use crate::window::Window;
 use crate::{Bin, Summary};
 
-/// The window is laid around this many first values.
+/// The window is placed around this many first values.
 const SETTLING: u64 = 4_096;
 /// Distinct values in a run. It is just under where the map would double.
 const RUN: usize = 450_000;
@@ -44,7 +46,7 @@ impl Tally {
         }
         *self.map.entry(picos).or_default() += count;
         self.outside += count;
-        if self.outside == SETTLING && self.window.is_unlaid() {
+        if self.outside == SETTLING && self.window.is_unplaced() {
             self.window = Window::around(&self.map);
         } else if self.map.len() == RUN {
             self.make_room();
@@ -55,7 +57,7 @@ impl Tally {
     fn make_room(&mut self) {
         if self.window.widen_for(&self.map) {
             let before: u64 = self.map.values().sum();
-            self.map.retain(|&picos, &mut count| !self.window.takes(picos, count));
+            self.map.retain(|&picos, &mut count| !self.window.try_add(picos, count));
             self.outside -= before - self.map.values().sum::<u64>();
         }
         if self.map.len() > RUN / 2 {

@@ -1,4 +1,4 @@
-//! A byte for each value in a stretch of a grid: the fastest way to count them.
+//! A byte for each value in a range of a grid: the fastest way to count them.
 
 use std::slice;
 
@@ -13,9 +13,11 @@ const WIDE: usize = 1 << 25;
 /// Counts are searched this many at a time.
 const ROW: usize = 64;
 
-/// A step of 1,000 to this power, in picoseconds.
+/// Its step is 1,000 to this power, in picoseconds.
 #[derive(Clone, Copy, Default)]
-struct Grid(u32);
+struct Grid {
+    power: u32,
+}
 
 impl Grid {
     /// The coarsest that nine tenths of the distinct `values` share with `base`.
@@ -26,11 +28,11 @@ impl Grid {
         };
         // One value alone says nothing.
         let coarsest = if values.len() > 1 { 2 } else { 1 };
-        (1..=coarsest).rev().map(Grid).find(fits).unwrap_or(Grid(0))
+        (1..=coarsest).rev().map(|power| Grid { power }).find(fits).unwrap_or(Grid { power: 0 })
     }
 
     fn step(self) -> i64 {
-        1_000i64.pow(self.0)
+        1_000i64.pow(self.power)
     }
 
     /// The steps from `base`, but far more than `WIDE` for a value below it or off the grid.
@@ -39,7 +41,7 @@ impl Grid {
     fn places_from(self, base: i64) -> impl Fn(i64) -> usize {
         const INVERSE_OF_125: u64 = 0x1CAC_0831_26E9_78D5;
         const _: () = assert!(INVERSE_OF_125.wrapping_mul(125) == 1);
-        let (inverse, twos) = (INVERSE_OF_125.wrapping_pow(self.0), 3 * self.0);
+        let (inverse, twos) = (INVERSE_OF_125.wrapping_pow(self.power), 3 * self.power);
         move |picos| {
             (picos.wrapping_sub(base) as u64).wrapping_mul(inverse).rotate_right(twos) as usize
         }
@@ -68,16 +70,16 @@ impl Window {
             passed += *count;
             2 * passed >= total
         });
-        let laid = median.and_then(|(&median, _)| {
+        let placed = median.and_then(|(&median, _)| {
             let grid = Grid::of(first.keys().copied(), median);
             // Times have their long tail above.
             let base = grid.base(median, NARROW / 4, NARROW)?;
             Some(Window { counts: vec![0; NARROW], base, grid })
         });
-        laid.unwrap_or_default()
+        placed.unwrap_or_default()
     }
 
-    pub(crate) fn is_unlaid(&self) -> bool {
+    pub(crate) fn is_unplaced(&self) -> bool {
         self.counts.is_empty()
     }
 
@@ -98,13 +100,16 @@ impl Window {
         self.counts.get(self.grid.places_from(self.base)(picos)).is_some_and(|&count| count > 0)
     }
 
-    pub(crate) fn takes(&mut self, picos: i64, more: u64) -> bool {
-        let count = self.counts.get_mut(self.grid.places_from(self.base)(picos));
-        count
-            .is_some_and(|count| u8::try_from(u64::from(*count) + more).map(|n| *count = n).is_ok())
+    /// False if the value lies outside, or its byte has no room for so many more.
+    pub(crate) fn try_add(&mut self, picos: i64, more: u64) -> bool {
+        let place = self.grid.places_from(self.base)(picos);
+        let Some(count) = self.counts.get_mut(place) else { return false };
+        let Ok(sum) = u8::try_from(u64::from(*count) + more) else { return false };
+        *count = sum;
+        true
     }
 
-    /// Does so once, and only if it then holds most of the values that are `outside`.
+    /// Widens at most once, and only if it then holds most of the values that are `outside`.
     pub(crate) fn widen_for(&mut self, outside: &FxHashMap<i64, u64>) -> bool {
         let lowest = outside.keys().min().map_or(0, |&lowest| self.base.saturating_sub(lowest));
         let below = (lowest / self.grid.step()).clamp(0, (WIDE - NARROW) as i64 / 2) as usize;

@@ -1,5 +1,5 @@
 //! File formats. Each is a `Decoder` in a file of its own, with a line in `Container::recognise`
-//! if it holds frames, and else in `packets::open`.
+//! if it holds frames, and else in `open`.
 
 pub mod erf;
 pub mod mscap;

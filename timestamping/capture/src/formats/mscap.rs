@@ -4,7 +4,7 @@ use gaplab_timestamping::{ByteOrder, Time};
 
 use crate::identifier::{Numbering, counts_up};
 use crate::input::{Decoded, Decoder};
-use crate::{FileFacts, Kind, Packet};
+use crate::{FileFacts, Packet, PacketKind};
 
 const RECORD: usize = 12;
 /// Since 2018 MoonSniff has kept only the low 32 bits of each time.
@@ -47,7 +47,7 @@ impl Decoder for Mscap {
             nanos = earliest + (nanos - earliest).rem_euclid(WRAP_NS);
         }
         self.latest_ns = Some(nanos);
-        let mut packet = Packet::new(Kind::Plain, Time::from_nanos(nanos));
+        let mut packet = Packet::new(PacketKind::Plain, Time::from_nanos(nanos));
         packet.identify(id, self.numbering.as_mut());
         Decoded::Item(RECORD, packet)
     }

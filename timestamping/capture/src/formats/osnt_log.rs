@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 use crate::input::{Decoded, Decoder};
 use crate::table::Lines;
 use crate::timestamps::SUME_STEP;
-use crate::{BINARY_TICK, FileFacts, Kind, Packet};
+use crate::{BINARY_TICK, FileFacts, Packet, PacketKind};
 
 const MARK: &str = "packet no:";
 
@@ -43,7 +43,7 @@ impl Decoder for OsntLog {
             self.lowered.clear();
             self.lowered.extend(line.iter().map(u8::to_ascii_lowercase));
             let Some(at) = self.mark.find(&self.lowered) else { return Ok(None) };
-            let mut packet = Packet::new(Kind::Latency, Time::ZERO);
+            let mut packet = Packet::new(PacketKind::Latency, Time::ZERO);
             packet.value_ps =
                 latency_ps(&line[at..]).ok_or("it has no usable delta in brackets")?;
             Ok(Some(packet))

@@ -1,4 +1,7 @@
 //! Classic pcap, in microseconds or nanoseconds and in either byte order.
+//!
+//! No library is used, so that decoding is inlined into the loop over a chunk's frames, and a file
+//! that is cut or ends in zeros still gives its whole packets.
 
 use gaplab_timestamping::{ByteOrder, Time};
 

@@ -1,4 +1,7 @@
 //! pcapng: any number of sections and interfaces, either byte order, any resolution.
+//!
+//! No library is used, so that a packet's block is decoded in place, inlined into the loop over a
+//! chunk's frames, with no allocation and without parsing its options.
 
 use gaplab_timestamping::{ByteOrder, Time};
 

@@ -3,7 +3,7 @@
 use gaplab_timestamping::{ByteOrder, Time};
 
 use crate::input::{Decoded, Decoder};
-use crate::{FileFacts, Kind, Packet};
+use crate::{FileFacts, Packet, PacketKind};
 
 pub const HEADER_LEN: usize = 192;
 pub const ROW_LEN: usize = 24;
@@ -56,7 +56,7 @@ impl Decoder for Samples {
         let Some(row) = bytes.first_chunk::<ROW_LEN>() else { return Decoded::Incomplete };
         let field = |at| ByteOrder::Little.u64(row, at) as i64;
         let (sequence, sent, received) = (field(0), field(8), field(16));
-        let mut packet = Packet::new(Kind::Probe, Time::from_picos(received));
+        let mut packet = Packet::new(PacketKind::Probe, Time::from_picos(received));
         packet.id = u64::from(sequence as u32);
         if sent != UNKNOWN {
             packet.set_latency(Some(received.saturating_sub(sent)));

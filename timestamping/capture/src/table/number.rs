@@ -132,7 +132,10 @@ pub(super) fn may_be_grouped(cell: &[u8], mark: u8) -> bool {
 
 /// `1500.25` for `1,500.25`, where the decimal mark shows what the other one is.
 pub(super) fn without_grouping(cell: &[u8]) -> Option<Vec<u8>> {
-    let has_decimals = |&(mark, decimal_mark): &(u8, u8)| matches!(after_groups(cell, mark), Some([next, b'0'..=b'9', ..]) if *next == decimal_mark);
+    let has_decimals = |&(mark, decimal_mark): &(u8, u8)| match after_groups(cell, mark) {
+        Some(&[next, b'0'..=b'9', ..]) => next == decimal_mark,
+        _ => false,
+    };
     let (mark, _) = [(b',', b'.'), (b'.', b',')].into_iter().find(has_decimals)?;
     Some(cell.iter().copied().filter(|&byte| byte != mark).collect())
 }

@@ -9,7 +9,7 @@ use super::sniff::LINES_TO_JUDGE_BY;
 use super::text::{Lines, cells, check_other_cell, first_lines, is_comment};
 use super::units::Unit;
 use crate::input::{CHUNK, Decoded, Decoder};
-use crate::{FileFacts, Kind, Packet};
+use crate::{FileFacts, Packet, PacketKind};
 
 const MOST_COUNTED: i128 = 1 << 53;
 
@@ -85,20 +85,21 @@ impl Rows {
             let nanos = i64::try_from(picos / 1_000).map_err(|_| too_large())?;
             let rest = (picos - i128::from(nanos) * 1_000) as i64;
             let fraction = if rest == 0 { Time::ZERO } else { Time::from_picos(rest) };
-            return Ok(Some(Packet::new(Kind::Plain, Time::from_nanos(nanos) + fraction)));
+            return Ok(Some(Packet::new(PacketKind::Plain, Time::from_nanos(nanos) + fraction)));
         }
-        let mut packet = Packet::new(Kind::Latency, Time::ZERO);
+        let mut packet = Packet::new(PacketKind::Latency, Time::ZERO);
         packet.value_ps = i64::try_from(picos).map_err(|_| too_large())?;
         if count_column.is_some() {
             let whole = Number::parse(count).and_then(Number::whole);
             let whole = whole.filter(|whole| (0..MOST_COUNTED - self.counted).contains(whole));
             let whole = whole.ok_or_else(|| no_number(count, "count"))?;
             self.counted += whole;
-            packet.kind = if values == Values::Gaps { Kind::GapBin } else { Kind::LatencyBin };
+            packet.kind =
+                if values == Values::Gaps { PacketKind::GapBin } else { PacketKind::LatencyBin };
             packet.id = whole as u64;
         } else if let Some(elapsed) = &mut self.elapsed {
             *elapsed += Time::from_picos(packet.value_ps);
-            packet = Packet::new(Kind::Plain, *elapsed);
+            packet = Packet::new(PacketKind::Plain, *elapsed);
         }
         Ok(Some(packet))
     }
@@ -113,7 +114,7 @@ impl Decoder for Table {
         let Rows { layout, elapsed, .. } = &mut self.rows;
         if layout.values == Values::Gaps && layout.count_column.is_none() && elapsed.is_none() {
             *elapsed = Some(Time::ZERO);
-            return Decoded::Item(0, Packet::new(Kind::Plain, Time::ZERO));
+            return Decoded::Item(0, Packet::new(PacketKind::Plain, Time::ZERO));
         }
         let is_data = self.lines.number >= layout.skipped;
         self.lines.decode(bytes, |line| if is_data { self.rows.read(line) } else { Ok(None) })

@@ -1,4 +1,4 @@
-//! Hardware stamps inside frames. Each kind has a line in `KINDS`.
+//! Hardware timestamps inside frames. Each format has a line in `FORMATS`.
 
 mod netfpga;
 mod plus;
@@ -14,9 +14,9 @@ pub(crate) use sume::STEP as SUME_STEP;
 /// Enough to rule out chance, and few enough to cost no time.
 const FRAMES_TO_JUDGE_BY: usize = 256;
 
-/// What a frame's stamps say.
+/// What a frame's timestamps say.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Stamped {
+pub(crate) struct FrameTimes {
     pub time: Time,
     pub sent: Option<Time>,
     pub counter: Option<u32>,
@@ -25,29 +25,29 @@ pub(crate) struct Stamped {
     pub size: Option<u32>,
     /// The card counts from its reset, so a probe's departure cannot be compared with it.
     pub has_own_epoch: bool,
-    /// The stamp went in after the FCS was made.
+    /// The timestamp went in after the FCS was made.
     pub is_altered: bool,
 }
 
-impl Stamped {
+impl FrameTimes {
     #[inline]
-    pub(crate) fn at(time: Time) -> Stamped {
-        Stamped { time, ..Stamped::default() }
+    pub(crate) fn at(time: Time) -> FrameTimes {
+        FrameTimes { time, ..FrameTimes::default() }
     }
 
     #[inline]
-    fn by_card(time: Time) -> Stamped {
-        Stamped { time, has_own_epoch: true, is_altered: true, ..Stamped::default() }
+    fn by_card(time: Time) -> FrameTimes {
+        FrameTimes { time, has_own_epoch: true, is_altered: true, ..FrameTimes::default() }
     }
 }
 
-pub(crate) trait Stamps {
+pub(crate) trait TimestampReader {
     /// None for a frame without them.
-    fn read(&self, frame: &Frame) -> Option<Stamped>;
+    fn read(&self, frame: &Frame) -> Option<FrameTimes>;
     /// None if it is the file's.
     fn resolution(&self) -> Option<Time>;
-    /// Whether a stamp lies on a probe's sequence number or signature.
-    fn spoils_probes(&self) -> bool {
+    /// Whether a timestamp lies on a probe's sequence number or signature.
+    fn overwrites_probes(&self) -> bool {
         false
     }
     fn remark(&self) -> Option<String> {
@@ -58,9 +58,9 @@ pub(crate) trait Stamps {
 /// The file's own times, of frames in which a card may have written over a probe's departure.
 struct HostTimes;
 
-impl Stamps for HostTimes {
-    fn read(&self, frame: &Frame) -> Option<Stamped> {
-        frame.time.map(Stamped::by_card)
+impl TimestampReader for HostTimes {
+    fn read(&self, frame: &Frame) -> Option<FrameTimes> {
+        frame.time.map(FrameTimes::by_card)
     }
 
     fn resolution(&self) -> Option<Time> {
@@ -69,11 +69,13 @@ impl Stamps for HostTimes {
 }
 
 /// The `rx=7,tx=6` of `osnt-sume:rx=7,tx=6`.
-struct Settings(Vec<(String, f64)>);
+struct Settings {
+    values: Vec<(String, f64)>,
+}
 
 impl Settings {
     fn get(&self, name: &str) -> Option<f64> {
-        self.0.iter().find(|setting| setting.0 == name).map(|setting| setting.1)
+        self.values.iter().find(|(given, _)| given == name).map(|&(_, value)| value)
     }
 
     /// A place in the frame, in words of eight bytes.
@@ -87,7 +89,7 @@ impl Settings {
     }
 }
 
-enum Sighting {
+enum Detection {
     /// With these settings.
     Sure(String),
     /// Worth a remark.
@@ -96,31 +98,31 @@ enum Sighting {
     Unclear(String),
 }
 
-type Built = Result<Box<dyn Stamps>, String>;
+type BuiltReader = Result<Box<dyn TimestampReader>, String>;
 
-struct Kind {
+struct Format {
     /// The first is the proper one.
     names: &'static [&'static str],
     settings: &'static [&'static str],
     /// From the settings and the first frames.
-    build: fn(&Settings, &[Frame]) -> Built,
-    recognise: fn(&[Frame]) -> Option<Sighting>,
+    build: fn(&Settings, &[Frame]) -> BuiltReader,
+    recognise: fn(&[Frame]) -> Option<Detection>,
 }
 
-const KINDS: [Kind; 7] = [
-    sume::KIND,
-    plus::KIND,
+const FORMATS: [Format; 7] = [
+    sume::FORMAT,
+    plus::FORMAT,
     trailers::EXABLAZE,
     trailers::METAMAKO,
     trailers::EXPCAP,
     trailers::MOONSNIFF,
-    netfpga::KIND,
+    netfpga::FORMAT,
 ];
 /// Asks for the times in the file's own headers.
 const FILE: &str = "file";
 
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct Chosen {
     /// As the option would say it.
     pub name: Option<String>,
     pub remarks: Vec<String>,
@@ -136,48 +138,48 @@ fn mostly_rises<T: PartialOrd + Clone>(values: &[T]) -> bool {
     !values.is_empty() && 2 * rises + 1 >= values.len()
 }
 
-fn parse(text: &str) -> Result<(&'static Kind, Settings), String> {
+fn parse(text: &str) -> Result<(&'static Format, Settings), String> {
     let (name, rest) = text.split_once(':').unwrap_or((text, ""));
-    let kind = KINDS.iter().find(|kind| kind.names.contains(&name)).ok_or_else(|| {
-        let known = KINDS.iter().map(|kind| kind.names[0]).join(", ");
-        format!("cannot have the stamps '{name}': choose --stamps from {known} and {FILE}")
+    let format = FORMATS.iter().find(|format| format.names.contains(&name)).ok_or_else(|| {
+        let known = FORMATS.iter().map(|format| format.names[0]).join(", ");
+        format!("cannot have the timestamps '{name}': choose --stamps from {known} and {FILE}")
     })?;
     let setting = |item: &str| {
         let (name, value) =
-            item.split_once('=').filter(|(name, _)| kind.settings.contains(name))?;
+            item.split_once('=').filter(|(name, _)| format.settings.contains(name))?;
         Some((name.to_owned(), value.parse().ok().filter(|n| (0.0..1e6).contains(n))?))
     };
     let settings: Option<Vec<_>> = rest.split_terminator([',', ':', ';']).map(setting).collect();
     match settings.filter(|all| all.iter().map(|(name, _)| name).all_unique()) {
-        Some(settings) => Ok((kind, Settings(settings))),
+        Some(values) => Ok((format, Settings { values })),
         None => {
-            let form = kind.settings.iter().map(|name| format!("{name}=N")).join(",");
-            let form = format!("{}:{form}", kind.names[0]);
+            let form = format.settings.iter().map(|name| format!("{name}=N")).join(",");
+            let form = format!("{}:{form}", format.names[0]);
             Err(format!("cannot be read with '{text}': write --stamps {}", form.trim_matches(':')))
         }
     }
 }
 
-fn spelled(kind: &Kind, settings: &str) -> String {
-    format!("{}:{settings}", kind.names[0]).trim_end_matches(':').to_owned()
+fn as_option(format: &Format, settings: &str) -> String {
+    format!("{}:{settings}", format.names[0]).trim_end_matches(':').to_owned()
 }
 
 fn recognise(head: &[Frame], remarks: &mut Vec<String>) -> Result<Option<String>, String> {
-    for kind in &KINDS {
-        match (kind.recognise)(head) {
-            Some(Sighting::Sure(settings)) => {
-                let name = spelled(kind, &settings);
+    for format in &FORMATS {
+        match (format.recognise)(head) {
+            Some(Detection::Sure(settings)) => {
+                let name = as_option(format, &settings);
                 remarks.push(format!(
-                    "The times are a card's stamps, recognised as --stamps {name}; \
+                    "The times are a card's timestamps, recognised as --stamps {name}; \
                      --stamps {FILE} takes the file's headers as they are."
                 ));
                 return Ok(Some(name));
             }
-            Some(Sighting::Possible) => remarks.push(format!(
+            Some(Detection::Possible) => remarks.push(format!(
                 "The frames may carry better times than the file's: try --stamps {}.",
-                kind.names[0]
+                format.names[0]
             )),
-            Some(Sighting::Unclear(advice)) => {
+            Some(Detection::Unclear(advice)) => {
                 return Err(format!("{advice}, or --stamps {FILE} for the host's times"));
             }
             None => {}
@@ -186,34 +188,39 @@ fn recognise(head: &[Frame], remarks: &mut Vec<String>) -> Result<Option<String>
     Ok(None)
 }
 
-/// The stamps that were asked for, or else those that the first frames show.
+/// The timestamps that were asked for, or else those that the first frames show.
 pub(crate) fn choose(
     asked: Option<&str>,
     head: &[Frame],
-) -> Result<(Option<Box<dyn Stamps>>, Found), String> {
+) -> Result<(Option<Box<dyn TimestampReader>>, Chosen), String> {
     let head = &head[..head.len().min(FRAMES_TO_JUDGE_BY)];
-    let mut found = Found::default();
+    let mut found = Chosen::default();
     let text = match asked.map(|text| text.to_lowercase().replace(' ', "").replace('_', "-")) {
         Some(text) if text == FILE => {
-            let is_stamped = (sume::KIND.recognise)(head).is_some();
-            return Ok((is_stamped.then(|| Box::new(HostTimes) as Box<dyn Stamps>), found));
+            let is_stamped = (sume::FORMAT.recognise)(head).is_some();
+            return Ok((
+                is_stamped.then(|| Box::new(HostTimes) as Box<dyn TimestampReader>),
+                found,
+            ));
         }
         Some(text) if text != "auto" => Some(text),
         _ if head.is_empty() => None,
         _ => recognise(head, &mut found.remarks)?,
     };
     let Some(mut text) = text else { return Ok((None, found)) };
-    let (kind, mut settings) = parse(&text)?;
+    let (format, mut settings) = parse(&text)?;
     if head.is_empty() {
         return Ok((None, found));
     }
-    if let (true, Some(Sighting::Sure(seen))) = (settings.0.is_empty(), (kind.recognise)(head)) {
-        text = spelled(kind, &seen);
-        settings = parse(&text)?.1;
+    if let (true, Some(Detection::Sure(seen))) =
+        (settings.values.is_empty(), (format.recognise)(head))
+    {
+        text = as_option(format, &seen);
+        (_, settings) = parse(&text)?;
     }
-    let stamps = (kind.build)(&settings, head)?;
+    let stamps = (format.build)(&settings, head)?;
     found.remarks.extend(stamps.remark());
-    found.name = Some(spelled(kind, text.split_once(':').map_or("", |(_, rest)| rest)));
+    found.name = Some(as_option(format, text.split_once(':').map_or("", |(_, rest)| rest)));
     Ok((Some(stamps), found))
 }
 
@@ -229,8 +236,8 @@ fn words(frames: &[Frame], place: usize) -> Vec<u64> {
 }
 
 /// How many nanoseconds pass in the file's headers for each count of a word.
-fn pace_ns(frames: &[Frame], place: usize) -> Option<f64> {
+fn nanos_per_count(frames: &[Frame], place: usize) -> Option<f64> {
     let mut both = frames.iter().filter_map(|frame| frame.time.zip(word(frame, place)));
-    let (first, last) = (both.next()?, both.next_back()?);
-    Some((last.0 - first.0).nanos_f64() / last.1.wrapping_sub(first.1) as f64)
+    let ((first_time, first_count), (last_time, last_count)) = (both.next()?, both.next_back()?);
+    Some((last_time - first_time).nanos_f64() / last_count.wrapping_sub(first_count) as f64)
 }

@@ -1,9 +1,9 @@
-//! OSNT on the NetFPGA-10G. Its `monitor` program puts the card's stamps in the file's headers.
+//! OSNT on the NetFPGA-10G. Its `monitor` program puts the card's timestamps in the file's headers.
 
 use gaplab_timestamping::{ByteOrder, Time};
 use itertools::Itertools;
 
-use super::{Built, Kind, Settings, Sighting, Stamped, Stamps};
+use super::{BuiltReader, Detection, Format, FrameTimes, Settings, TimestampReader};
 use crate::{BINARY_TICK, Frame};
 
 const STEPS_PER_SECOND: u64 = 1 << 27;
@@ -12,7 +12,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const FEWEST_FRAMES: usize = 16;
 const SIGNATURE: [u8; 4] = [0xDE, 0xAD, 0xBE, 0xEF];
 
-pub(super) const KIND: Kind = Kind {
+pub(super) const FORMAT: Format = Format {
     names: &["osnt-10g", "osnt-nf10", "osnt-netfpga-10g", "netfpga-10g", "nf10"],
     settings: &["tx"],
     build,
@@ -31,7 +31,7 @@ impl NetFpga {
     }
 }
 
-fn build(settings: &Settings, head: &[Frame]) -> Built {
+fn build(settings: &Settings, head: &[Frame]) -> BuiltReader {
     let card = NetFpga { departure: settings.word("tx")?.map(|word| 8 * word) };
     match card.departure {
         Some(at) if head.iter().all(|frame| card.counter_and_departure(frame).is_none()) => Err(
@@ -42,7 +42,7 @@ fn build(settings: &Settings, head: &[Frame]) -> Built {
 }
 
 /// Each time is a step of the counter, rounded down to a nanosecond.
-fn recognise(head: &[Frame]) -> Option<Sighting> {
+fn recognise(head: &[Frame]) -> Option<Detection> {
     let times = head.iter().filter_map(|frame| frame.time);
     let nanos: Vec<_> = times.map(|time| time.nanos() as u64 % NANOS_PER_SECOND).unique().collect();
     let is_on_grid = |&nanos: &u64| {
@@ -53,15 +53,15 @@ fn recognise(head: &[Frame]) -> Option<Sighting> {
     let is_rounded =
         |frame: &Frame| frame.time.is_some_and(|at| Time::from_nanos(at.nanos()) == at);
     (nanos.len() >= FEWEST_FRAMES && nanos.iter().all(is_on_grid) && head.iter().all(is_rounded))
-        .then(|| Sighting::Sure(String::new()))
+        .then(|| Detection::Sure(String::new()))
 }
 
-impl Stamps for NetFpga {
-    fn read(&self, frame: &Frame) -> Option<Stamped> {
+impl TimestampReader for NetFpga {
+    fn read(&self, frame: &Frame) -> Option<FrameTimes> {
         let (counter, sent) = self.counter_and_departure(frame).unzip();
         // Rounded down like the arrival, so that the rounding adds no bias.
         let sent = sent.map(|sent| Time::from_nanos(sent.nanos()));
-        Some(Stamped { sent, counter, ..Stamped::by_card(frame.time?) })
+        Some(FrameTimes { sent, counter, ..FrameTimes::by_card(frame.time?) })
     }
 
     fn resolution(&self) -> Option<Time> {

@@ -2,16 +2,19 @@
 
 use gaplab_timestamping::Time;
 
-use super::{Built, Kind, Settings, Sighting, Stamped, Stamps, mostly_rises, pace_ns, word, words};
+use super::{
+    BuiltReader, Detection, Format, FrameTimes, Settings, TimestampReader, mostly_rises,
+    nanos_per_count, word, words,
+};
 use crate::Frame;
 
 const USUAL_MHZ: f64 = 250.0;
 const FEWEST_FRAMES: usize = 8;
-/// 13 days. The host's own frames have addresses in the stamp's place, which lie further off.
+/// 13 days. The host's own frames have addresses in the timestamp's place, which lie further off.
 const FURTHEST: u64 = 1 << 48;
 
-pub(super) const KIND: Kind =
-    Kind { names: &["osnt-plus", "plus"], settings: &["mhz"], build, recognise };
+pub(super) const FORMAT: Format =
+    Format { names: &["osnt-plus", "plus"], settings: &["mhz"], build, recognise };
 
 struct Plus {
     hertz: u64,
@@ -19,35 +22,37 @@ struct Plus {
     usual: u64,
 }
 
-fn build(settings: &Settings, head: &[Frame]) -> Built {
+fn build(settings: &Settings, head: &[Frame]) -> BuiltReader {
     let megahertz = settings.get("mhz").unwrap_or(USUAL_MHZ);
     if megahertz < 1.0 {
         return Err("cannot have so slow a clock: write --stamps osnt-plus:mhz=250".into());
     }
     let mut counts = words(head, 1);
     if !mostly_rises(&counts) {
-        return Err("has no rising OSNT-PLUS stamp in bytes 0 to 7: check --stamps".into());
+        return Err("has no rising OSNT-PLUS timestamp in bytes 0 to 7: check --stamps".into());
     }
     counts.sort_unstable();
     Ok(Box::new(Plus { hertz: (megahertz * 1e6).round() as u64, usual: counts[counts.len() / 2] }))
 }
 
 /// The count has no mark, but keeps pace with the host's clock.
-fn recognise(head: &[Frame]) -> Option<Sighting> {
+fn recognise(head: &[Frame]) -> Option<Detection> {
     let counts = words(head, 1);
-    (counts.len() >= FEWEST_FRAMES && mostly_rises(&counts)).then_some(())?;
+    if counts.len() < FEWEST_FRAMES || !mostly_rises(&counts) {
+        return None;
+    }
     // A short burst reaches the host more slowly than it reached the card.
-    match pace_ns(head, 1)? * USUAL_MHZ / 1e3 {
-        0.98..1.02 => Some(Sighting::Sure(String::new())),
-        0.1..1e3 => Some(Sighting::Possible),
+    match nanos_per_count(head, 1)? * USUAL_MHZ / 1e3 {
+        0.98..1.02 => Some(Detection::Sure(String::new())),
+        0.1..1e3 => Some(Detection::Possible),
         _ => None,
     }
 }
 
-impl Stamps for Plus {
-    fn read(&self, frame: &Frame) -> Option<Stamped> {
+impl TimestampReader for Plus {
+    fn read(&self, frame: &Frame) -> Option<FrameTimes> {
         let count = word(frame, 1).filter(|count| count.abs_diff(self.usual) < FURTHEST)?;
-        Some(Stamped::by_card(Time::from_ticks(count, self.hertz)))
+        Some(FrameTimes::by_card(Time::from_ticks(count, self.hertz)))
     }
 
     fn resolution(&self) -> Option<Time> {

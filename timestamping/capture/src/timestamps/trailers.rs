@@ -1,10 +1,10 @@
-//! Stamps that a switch or a card appends to each frame. A new FCS may follow them.
+//! TimestampReader that a switch or a card appends to each frame. A new FCS may follow them.
 
 use gaplab_timestamping::ByteOrder::{Big, Little};
 use gaplab_timestamping::Time;
 use gaplab_timestamping::ethernet::{FCS_LEN, has_good_fcs};
 
-use super::{Built, Kind, Sighting, Stamped, Stamps, is_most};
+use super::{BuiltReader, Detection, Format, FrameTimes, TimestampReader, is_most};
 use crate::Frame;
 
 const NANOS_PER_SECOND: u32 = 1_000_000_000;
@@ -29,7 +29,7 @@ struct Trailer {
     tail: usize,
 }
 
-macro_rules! kind {
+macro_rules! trailer_format {
     ($names:expr, $parse:ident, $resolution:expr, keeps_fcs: $keeps_fcs:expr) => {{
         const TRAILER: Trailer = Trailer {
             name: $names[0],
@@ -38,7 +38,7 @@ macro_rules! kind {
             keeps_fcs: $keeps_fcs,
             tail: 0,
         };
-        Kind {
+        Format {
             names: &$names,
             settings: &[],
             build: |_, head| TRAILER.build(head),
@@ -50,12 +50,14 @@ macro_rules! kind {
 const NANOSECOND: Time = Time::from_nanos(1);
 const FUSION_TICK: Time = Time::from_ticks(1, 1 << 40);
 
-pub(super) const METAMAKO: Kind =
-    kind!(["metamako", "arista", "arista-7130"], metamako, NANOSECOND, keeps_fcs: true);
-pub(super) const EXABLAZE: Kind =
-    kind!(["exablaze", "exablaze-hpt", "hpt"], fusion, FUSION_TICK, keeps_fcs: true);
-pub(super) const EXPCAP: Kind = kind!(["expcap"], expcap, Time::from_picos(1), keeps_fcs: true);
-pub(super) const MOONSNIFF: Kind = kind!(["moonsniff"], x552, NANOSECOND, keeps_fcs: false);
+pub(super) const METAMAKO: Format =
+    trailer_format!(["metamako", "arista", "arista-7130"], metamako, NANOSECOND, keeps_fcs: true);
+pub(super) const EXABLAZE: Format =
+    trailer_format!(["exablaze", "exablaze-hpt", "hpt"], fusion, FUSION_TICK, keeps_fcs: true);
+pub(super) const EXPCAP: Format =
+    trailer_format!(["expcap"], expcap, Time::from_picos(1), keeps_fcs: true);
+pub(super) const MOONSNIFF: Format =
+    trailer_format!(["moonsniff"], x552, NANOSECOND, keeps_fcs: false);
 
 fn date(seconds: u32, nanos: u32) -> Option<Time> {
     (nanos < NANOS_PER_SECOND)
@@ -147,7 +149,7 @@ impl Trailer {
         if with > without { (with_fcs, with) } else { (self, without) }
     }
 
-    fn build(self, head: &[Frame]) -> Built {
+    fn build(self, head: &[Frame]) -> BuiltReader {
         match self.best_fit(head) {
             (trailer, evidence) if 2 * evidence.steady > head.len() => Ok(Box::new(trailer)),
             _ => Err(format!(
@@ -157,24 +159,24 @@ impl Trailer {
         }
     }
 
-    fn recognise(self, head: &[Frame]) -> Option<Sighting> {
+    fn recognise(self, head: &[Frame]) -> Option<Detection> {
         let (_, evidence) = self.best_fit(head);
         let holds = |count| is_most(count, head.len());
         // Trailers of one length share the FCS's place, so the date has to tell them apart.
         match (holds(evidence.good_fcs), holds(evidence.near_file_time)) {
-            (true, true) => Some(Sighting::Sure(String::new())),
+            (true, true) => Some(Detection::Sure(String::new())),
             (false, false) => None,
-            _ => holds(evidence.steady).then_some(Sighting::Possible),
+            _ => holds(evidence.steady).then_some(Detection::Possible),
         }
     }
 }
 
-impl Stamps for Trailer {
-    fn read(&self, frame: &Frame) -> Option<Stamped> {
+impl TimestampReader for Trailer {
+    fn read(&self, frame: &Frame) -> Option<FrameTimes> {
         let Parsed { time, device, port, frame_len } = self.of(frame)?;
         let size = Some((frame_len + if self.keeps_fcs { 0 } else { FCS_LEN }) as u32);
         let port = Some(u32::from(device) << 8 | u32::from(port)).filter(|_| self.keeps_fcs);
-        Some(Stamped { size, port, is_altered: true, ..Stamped::at(time) })
+        Some(FrameTimes { size, port, is_altered: true, ..FrameTimes::at(time) })
     }
 
     fn resolution(&self) -> Option<Time> {

@@ -49,7 +49,7 @@ pub struct View<'a> {
     /// As far as they were captured.
     pub bytes: &'a [u8],
     pub len: usize,
-    /// A capture card has written its stamps over some of the bytes.
+    /// A capture card has written its timestamps over some of the bytes.
     pub is_overwritten: bool,
 }
 
@@ -128,14 +128,15 @@ impl<'a> View<'a> {
             // At millions of frames a second, the check alone holds at a wrong place now and then.
             is_identified && (is_marked || is_plain && at == START || is_certain && is_known)
         };
-        _ = is_settled_by(START)
-            || headers_end != START && is_settled_by(headers_end)
-            || self.any_likely_place(|at| at != START && at != headers_end && is_settled_by(at));
+        let is_settled = is_settled_by(START) || headers_end != START && is_settled_by(headers_end);
+        if !is_settled {
+            self.visit_likely_places(|at| at != START && at != headers_end && is_settled_by(at));
+        }
         best.map(|(_, sighting)| sighting)
     }
 
     /// Visits the even places where a probe would have a constant or the mark, until one will do.
-    fn any_likely_place(self, mut will_do: impl FnMut(usize) -> bool) -> bool {
+    fn visit_likely_places(self, mut will_do: impl FnMut(usize) -> bool) {
         let is_constant = |word: &[u8]| (word[1] == CONSTANT) | (word == unchecked::CONSTANT);
         let is_sign = |word: &[u8]| is_constant(word) | (word == MOVED_MARK);
         let stretches = self.bytes[EARLIEST + CONSTANT_AT - 1..].chunks(STRETCH);
@@ -149,11 +150,10 @@ impl<'a> View<'a> {
             }
             for (word, at) in stretch.chunks_exact(2).zip((first..).step_by(2)) {
                 if is_constant(word) && will_do(at) || word == MOVED_MARK && will_do(at - 2) {
-                    return true;
+                    return;
                 }
             }
         }
-        false
     }
 
     /// What lies `at` a place, and whether the mark of a moved probe follows it.
@@ -232,13 +232,13 @@ impl Candidate<'_> {
             }
         }
         // If one byte is damaged, the parity says by what, and the check which one.
-        let mended = |byte: u32| Identity(identity.0 ^ error << (8 * byte));
-        let mut fitting = (0..8).map(mended).filter(|&mended| tail_len(mended).is_some());
+        let repaired = |byte: u32| Identity(identity.0 ^ error << (8 * byte));
+        let mut fitting = (0..8).map(repaired).filter(|&repaired| tail_len(repaired).is_some());
         if let (true, Some(only), None) = (has_constant, fitting.next(), fitting.next()) {
             // Eight tries make a fit by chance eight times as likely.
             return sighting(only, Condition::Corrupt, false);
         }
-        let guesses = [identity, mended(6), mended(7)];
+        let guesses = [identity, repaired(6), repaired(7)];
         let guesses = &guesses[..if has_constant { guesses.len() } else { 1 }];
         let known = guesses.iter().find(|guess| is_known(guess.tag()))?;
         let warm_up = identity.flags() & WARM_UP_BIT != 0;
@@ -255,7 +255,9 @@ impl Candidate<'_> {
     /// How many bytes were sent behind the probe, if the check of these `fields` holds.
     #[inline]
     fn checked_tail_len(&self, fields: Fields, headers: &Headers) -> Option<usize> {
-        self.can_be_checked().then_some(())?;
+        if !self.can_be_checked() {
+            return None;
+        }
         let len = headers.packet_end.unwrap_or(self.view.len).checked_sub(self.at + LEN)?;
         if fields.timing & HAS_PAYLOAD != 0 {
             let holds = |&len: &usize| {

@@ -71,7 +71,7 @@ pub(super) struct Headers {
     pub are_sound: bool,
 }
 
-struct Walk<'a> {
+struct HeaderWalk<'a> {
     /// As far as it was captured.
     frame: &'a [u8],
     len: usize,
@@ -85,18 +85,18 @@ struct Walk<'a> {
 
 /// Of a frame of `len` bytes, whose probe is `at` this place.
 pub(super) fn check(frame: &[u8], len: usize, at: usize) -> Headers {
-    Walk::through(frame, len, at, true)
+    HeaderWalk::through(frame, len, at, true)
 }
 
 /// Where the headers that we know end.
 pub(super) fn end(frame: &[u8], len: usize) -> usize {
-    Walk::through(frame, len, frame.len(), false).end
+    HeaderWalk::through(frame, len, frame.len(), false).end
 }
 
-impl<'a> Walk<'a> {
+impl<'a> HeaderWalk<'a> {
     fn through(frame: &[u8], len: usize, limit: usize, sums_payload: bool) -> Headers {
         let found = Headers { end: 0, packet_end: None, are_sound: true };
-        let mut walk = Walk { frame, len, limit, sums_payload, addresses: None, found };
+        let mut walk = HeaderWalk { frame, len, limit, sums_payload, addresses: None, found };
         let mut next = Some(Layer::Ethernet);
         while let Some(layer) = next {
             next = walk.pass(layer);
@@ -172,7 +172,9 @@ impl<'a> Walk<'a> {
                     self.require_checksum(UDP, start, field(header, 6));
                 }
                 let has_room = self.rest().len() >= VXLAN_LEN + ETHERNET_LEN;
-                (has_room && VXLAN_PORTS.contains(&field(header, 2))).then_some(())?;
+                if !has_room || !VXLAN_PORTS.contains(&field(header, 2)) {
+                    return None;
+                }
                 self.take(VXLAN_LEN).and(Some(Layer::Ethernet))
             }
             Layer::Protocol(TCP) => {
@@ -232,7 +234,7 @@ impl<'a> Walk<'a> {
     fn damaged_ipv6(&self) -> Option<Layer> {
         let (start, end) = (self.found.end, self.found.end + IPV6_LEN);
         let found = Headers { end, packet_end: Some(self.len), are_sound: true };
-        let beyond = Walk { addresses: Some(start + 8..end), found, ..*self };
+        let beyond = HeaderWalk { addresses: Some(start + 8..end), found, ..*self };
         (end <= self.limit && beyond.is_transport_header()).then_some(Layer::Ipv6)
     }
 

@@ -29,14 +29,14 @@ const TEMPLATES: [&str; 13] = [
 ];
 
 /// A frame that is put together here, header by header.
-struct Built {
+struct TestFrame {
     bytes: Vec<u8>,
     layers: Vec<(&'static str, usize)>,
     at: usize,
 }
 
-impl Built {
-    fn new(template: &'static str, tail_len: usize, payload: &[u8]) -> Built {
+impl TestFrame {
+    fn new(template: &'static str, tail_len: usize, payload: &[u8]) -> TestFrame {
         let kinds: Vec<_> = template.split('/').collect();
         let (mut bytes, mut layers) = (Vec::new(), Vec::new());
         for (place, &kind) in kinds.iter().enumerate() {
@@ -71,14 +71,14 @@ impl Built {
         bytes.extend(MOVED_MARK.iter().filter(|_| at != START));
         bytes.extend(payload);
         bytes.resize(bytes.len() + tail_len, 0);
-        let mut built = Built { bytes, layers, at };
+        let mut built = TestFrame { bytes, layers, at };
         PROBE.write(&mut built.bytes, at, Contents::default());
-        built.mend();
+        built.set_lengths_and_checksums();
         built
     }
 
     /// Sets the lengths and checksums, as a device would that has changed the frame on purpose.
-    fn mend(&mut self) {
+    fn set_lengths_and_checksums(&mut self) {
         let bytes = &mut self.bytes;
         for (place, &(kind, start)) in self.layers.iter().enumerate().rev() {
             let len = bytes.len() - start;
@@ -144,9 +144,11 @@ const INTACT: Option<(Condition, Probe)> = Some((Condition::Intact, PROBE));
 const CORRUPT: Option<(Condition, Probe)> =
     Some((Condition::Corrupt, Probe { sent: None, ..PROBE }));
 
-fn all_frames() -> impl Iterator<Item = Built> {
+fn all_frames() -> impl Iterator<Item = TestFrame> {
     let tails = [(0, &[][..]), (1, &[]), (70, &[]), (7, b"a script wrote this")];
-    TEMPLATES.into_iter().flat_map(move |name| tails.map(|(len, text)| Built::new(name, len, text)))
+    TEMPLATES
+        .into_iter()
+        .flat_map(move |name| tails.map(|(len, text)| TestFrame::new(name, len, text)))
 }
 
 #[test]
@@ -181,7 +183,7 @@ fn every_changed_byte_is_found_and_the_packet_is_still_known() {
 
 #[test]
 fn an_unknown_protocol_is_no_damage() {
-    let mut frame = Built::new("eth/ipv6", 0, &[]);
+    let mut frame = TestFrame::new("eth/ipv6", 0, &[]);
     // These numbers put the packet's length where UDP has it, and every checksum comes up.
     let first = (frame.bytes.len() as u32 - 54) << 24;
     for sequence in first..first + 200_000 {
@@ -204,8 +206,8 @@ fn every_other_length_is_corrupt_with_mended_headers_or_without() {
             if len < whole.len() || len > whole.len() + 8 {
                 assert_eq!(found(&frame.bytes), CORRUPT, "{:?} as {len}", frame.layers);
             }
-            frame.mend();
-            assert_eq!(found(&frame.bytes), CORRUPT, "{:?} mended as {len}", frame.layers);
+            frame.set_lengths_and_checksums();
+            assert_eq!(found(&frame.bytes), CORRUPT, "{:?} repaired as {len}", frame.layers);
         }
     }
 }
@@ -230,12 +232,12 @@ fn rewriting_tags_and_tunnels_are_no_damage() {
         for &(_, ip) in frame.layers.iter().filter(|layer| layer.0.starts_with("ip")) {
             [1, 8, 13, 19].into_iter().for_each(|offset| frame.bytes[ip + offset] ^= 0x14);
         }
-        frame.mend();
+        frame.set_lengths_and_checksums();
         let (addresses, rest) = frame.bytes.split_at(12);
         let tagged = [addresses, &[0x88, 0xA8, 0, 7, 0x81, 0, 0, 8], rest].concat();
-        let mut tunnel = Built::new("eth/ipv4/vxlan", 0, &[]);
+        let mut tunnel = TestFrame::new("eth/ipv4/vxlan", 0, &[]);
         tunnel.bytes.splice(50.., frame.bytes.iter().copied());
-        tunnel.mend();
+        tunnel.set_lengths_and_checksums();
         let mut unknown_tunnel = tunnel.bytes.clone();
         unknown_tunnel[36] = 8;
         for bytes in [&frame.bytes, &tagged, &tunnel.bytes, &unknown_tunnel] {
@@ -243,7 +245,7 @@ fn rewriting_tags_and_tunnels_are_no_damage() {
         }
     }
     for template in ["eth/vlan/ipv4/udp", "eth/vlan/ipv4", "eth/vlan"] {
-        let mut untagged = Built::new(template, 0, &[]).bytes;
+        let mut untagged = TestFrame::new(template, 0, &[]).bytes;
         untagged.drain(12..16);
         untagged.resize(untagged.len().max(END), 0);
         assert_eq!(found(&untagged), INTACT, "{template}");
@@ -252,7 +254,7 @@ fn rewriting_tags_and_tunnels_are_no_damage() {
 
 #[test]
 fn a_checksum_that_linux_left_to_the_nic_is_no_damage() {
-    let mut bytes = Built::new("eth/ipv4/udp+sum", 0, &[]).bytes;
+    let mut bytes = TestFrame::new("eth/ipv4/udp+sum", 0, &[]).bytes;
     let partial = fold(sum_of(&bytes[26..34]) + pseudo_header(17, 26)).map(|byte| !byte);
     bytes[40..42].copy_from_slice(&partial);
     assert_eq!(found(&bytes), INTACT);
@@ -260,7 +262,7 @@ fn a_checksum_that_linux_left_to_the_nic_is_no_damage() {
 
 #[test]
 fn under_a_cards_stamp_the_parity_still_finds_damage() {
-    let mut bytes = Built::new("eth/ipv4/udp", 0, &[]).bytes;
+    let mut bytes = TestFrame::new("eth/ipv4/udp", 0, &[]).bytes;
     bytes[48..56].fill(0);
     let stamped = |bytes: &[u8]| find(View { is_overwritten: true, ..View::whole(bytes) });
     assert_eq!(stamped(&bytes), Some((Condition::PartlyChecked, Probe { sent: None, ..PROBE })));
@@ -275,7 +277,7 @@ fn under_a_cards_stamp_the_parity_still_finds_damage() {
 #[test]
 fn it_is_still_itself_and_checked_in_either_ptp_form() {
     for (form, tail_len) in [(PtpForm::Layer2, 0), (PtpForm::Udp, PTP_UDP_LEN - END)] {
-        let mut bytes = Built::new("eth/ipv4/udp", tail_len, &[]).bytes;
+        let mut bytes = TestFrame::new("eth/ipv4/udp", tail_len, &[]).bytes;
         form.disguise(&mut bytes, PROBE.sequence);
         assert!(PtpForm::is_shown_by(&bytes));
         assert_eq!(found(&bytes), INTACT);
@@ -303,7 +305,7 @@ fn a_run_and_a_late_departure_give_the_same_bytes() {
 
 #[test]
 fn headers_that_were_sent_wrong_are_not_held_against_the_device() {
-    let mut bytes = Built::new("eth/ipv4/udp", 9, &[]).bytes;
+    let mut bytes = TestFrame::new("eth/ipv4/udp", 9, &[]).bytes;
     bytes[17] += 1;
     bytes[START..].fill(0);
     let contents = Contents::of(&bytes, START);
@@ -317,8 +319,8 @@ fn the_first_layout_is_found_in_place_behind_a_tag_and_moved() {
     let start = [0x98, 0xBA, 0xDC, 0xFE, 0xD2, 0x84];
     let departure = PROBE.sent.unwrap().nanos().to_le_bytes();
     let probe = [&start[..], &departure, &[0x34, 0x9A], &unchecked::CONSTANT].concat();
-    let plain = Built::new("eth/ipv4/udp", 0, &[]).bytes;
-    let tagged = Built::new("eth/vlan/ipv4/udp", 0, &[]).bytes;
+    let plain = TestFrame::new("eth/ipv4/udp", 0, &[]).bytes;
+    let tagged = TestFrame::new("eth/vlan/ipv4/udp", 0, &[]).bytes;
     let expected = Some((Condition::Unchecked, PROBE));
     assert_eq!(found(&[&plain[..START], &probe].concat()), expected);
     assert_eq!(found(&[&tagged[..START + 4], &probe].concat()), expected);
@@ -332,7 +334,7 @@ fn the_first_layout_is_found_in_place_behind_a_tag_and_moved() {
 
 #[test]
 fn headers_that_pass_for_a_probe_do_not_hide_the_real_one() {
-    let mut bytes = Built::new("eth/ipv6", 0, &[]).bytes;
+    let mut bytes = TestFrame::new("eth/ipv6", 0, &[]).bytes;
     bytes.splice(54..54, [0; 8]);
     let irregular = Contents { has_payload: true, is_irregular: true };
     PROBE.write(&mut bytes, 64, irregular);
@@ -347,7 +349,7 @@ fn foreign_frames_are_not_taken_for_ours() {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 56) as u8
     };
-    let plain = Built::new("eth/ipv4/udp", 0, &[]).bytes;
+    let plain = TestFrame::new("eth/ipv4/udp", 0, &[]).bytes;
     for count in 0..100_000 {
         let noise = (0..LEN + count % 200).map(|_| random());
         let headers = &plain[..[12, 14, 15, START][count % 4]];

@@ -7,12 +7,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use gaplab_capture::{Feed, Integrity, Kind, Packet, ReadError, Watch};
+use gaplab_capture::{Integrity, Packet, PacketKind, PacketReader, Progress, ReadError};
 use gaplab_timestamping::{Source, Time};
 use serde::Serialize;
 
-use super::overdue::{MAX_OVERDUE, Overdue, Waiting};
-use super::ring::{CAPACITY, Entry, Fate, Ring};
+use super::overdue::{MAX_OVERDUE, Overdue, OverduePacket};
+use super::ring::{CAPACITY, Entry, MatchState, Ring};
 use crate::latency::LatencyTracker;
 use crate::{LatencyStatistics, Quantities};
 
@@ -48,40 +48,43 @@ pub struct TapCounts {
 
 /// One of the two files.
 pub struct Tap {
-    pub feed: Feed,
+    pub reader: PacketReader,
     interface: Option<u32>,
     next: usize,
     counts: TapCounts,
 }
 
 impl Tap {
-    pub fn new(feed: Feed, interface: Option<u32>) -> Tap {
-        Tap { feed, interface, next: 0, counts: TapCounts::default() }
+    pub fn new(reader: PacketReader, interface: Option<u32>) -> Tap {
+        Tap { reader, interface, next: 0, counts: TapCounts::default() }
     }
 
     /// The next packet that has an identifier, which then also tells trials apart.
     #[inline(always)]
-    fn next(&mut self, watch: &mut Watch) -> Result<Option<Packet>, MatchError> {
+    fn next(&mut self, progress: &mut Progress) -> Result<Option<Packet>, MatchError> {
         loop {
-            let Some(packet) = self.feed.batch().get(self.next) else {
+            let Some(packet) = self.reader.batch().get(self.next) else {
                 self.next = 0;
-                match self.feed.advance(watch) {
+                match self.reader.advance(progress) {
                     Ok(true) => continue,
                     Ok(false) => return Ok(None),
-                    Err(error) => return Err(MatchError::Read(self.feed.path.clone(), error)),
+                    Err(error) => return Err(MatchError::Read(self.reader.path.clone(), error)),
                 }
             };
             self.next += 1;
             self.counts.packets += 1;
-            if matches!(packet.kind, Kind::Filler | Kind::WarmUp)
+            if matches!(packet.kind, PacketKind::Filler | PacketKind::WarmUp)
                 || self.interface.is_some_and(|chosen| chosen != packet.interface)
             {
                 self.counts.set_aside += 1;
             } else if packet.integrity == Integrity::Unidentified {
                 self.counts.unidentified += 1;
-            } else if matches!(packet.kind, Kind::Probe | Kind::Numbered | Kind::Labelled) {
+            } else if matches!(
+                packet.kind,
+                PacketKind::Probe | PacketKind::Numbered | PacketKind::Labelled
+            ) {
                 self.counts.identified += 1;
-                let number = packet.id & u64::MAX >> (u64::BITS - self.feed.facts.id_bits);
+                let number = packet.id & u64::MAX >> (u64::BITS - self.reader.facts.id_bits);
                 return Ok(Some(Packet { id: number | u64::from(packet.tag) << 32, ..*packet }));
             }
         }
@@ -121,7 +124,7 @@ enum Partner {
 
 struct Matcher<'a, 'b> {
     first: &'a mut Tap,
-    watch: &'a mut Watch<'b>,
+    progress: &'a mut Progress<'b>,
     ring: Ring,
     origin: Option<Time>,
     latest_ps: i64,
@@ -132,9 +135,10 @@ struct Matcher<'a, 'b> {
     due: u64,
     highest_match: u64,
     numbered: u64,
-    /// How many of the packets that have left the ring count, and the latest one's time and fate.
+    /// How many of the packets that have left the ring count, and the latest one's time and state.
     retired: u64,
-    last_retired: (i64, Fate),
+    last_retired_ps: i64,
+    last_retired_state: MatchState,
     /// Of those, the first and the last that reached the second tap.
     arrived: Option<[u64; 2]>,
     overdue: Overdue,
@@ -142,7 +146,8 @@ struct Matcher<'a, 'b> {
     late_samples: Option<Vec<(u64, i64)>>,
     first_sample_ps: Option<i64>,
     /// The times and latencies of the latest to leave, with no loss between them.
-    streak: (Vec<i64>, Vec<i64>),
+    streak_times: Vec<i64>,
+    streak_latencies: Vec<i64>,
     tracker: LatencyTracker,
     found: Matches,
 }
@@ -151,7 +156,7 @@ impl Matcher<'_, '_> {
     /// Takes one more packet from the first file, and returns its identifier.
     #[inline(always)]
     fn read_on(&mut self) -> Result<Option<u64>, MatchError> {
-        let packet = if self.ended { None } else { self.first.next(self.watch)? };
+        let packet = if self.ended { None } else { self.first.next(self.progress)? };
         let Some(packet) = packet else {
             self.ended = true;
             return Ok(None);
@@ -167,7 +172,7 @@ impl Matcher<'_, '_> {
             let after = Time::from_picos(self.latest_ps.saturating_sub(time_ps));
             self.found.reuse_ns = Some(self.found.reuse_ns.map_or(after, |least| least.min(after)));
         }
-        let is_numbered = packet.kind != Kind::Labelled;
+        let is_numbered = packet.kind != PacketKind::Labelled;
         self.numbered += u64::from(is_numbered);
         if let Some(oldest) = self.ring.push(packet.id, self.latest_ps, is_numbered) {
             self.retire(oldest, !self.is_second_at_end);
@@ -177,47 +182,49 @@ impl Matcher<'_, '_> {
 
     #[inline(always)]
     fn retire(&mut self, entry: Entry, may_still_come: bool) {
-        let Entry { id, time_ps, fate, .. } = entry;
-        let (index, before) = (self.retired, self.last_retired.1);
-        match fate {
-            Fate::Matched(picos) => {
-                if before == Fate::Awaited && index > 0 {
+        let Entry { id, time_ps, state, .. } = entry;
+        let (index, before) = (self.retired, self.last_retired_state);
+        match state {
+            MatchState::Matched(picos) => {
+                if before == MatchState::Awaited && index > 0 {
                     self.overdue.set_next_latency(index - 1, picos);
                 }
-                self.streak.0.push(time_ps);
-                self.streak.1.push(picos);
+                self.streak_times.push(time_ps);
+                self.streak_latencies.push(picos);
             }
-            Fate::Awaited if !entry.is_numbered && 2 * self.numbered > self.ring.end => {
+            MatchState::Awaited if !entry.is_numbered && 2 * self.numbered > self.ring.end => {
                 return self.found.strays += 1;
             }
-            Fate::Awaited if may_still_come => {
+            MatchState::Awaited if may_still_come => {
                 self.end_streak();
-                let before = if let Fate::Matched(picos) = before { Some(picos) } else { None };
+                let before =
+                    if let MatchState::Matched(picos) = before { Some(picos) } else { None };
                 let (place, neighbours) = (self.ring.start() - 1, [before, None]);
-                self.overdue.push(Waiting { id, time_ps, place, index, fate, neighbours });
+                self.overdue.push(OverduePacket { id, time_ps, place, index, state, neighbours });
             }
-            Fate::Awaited | Fate::Corrupt => self.end_streak(),
+            MatchState::Awaited | MatchState::Corrupt => self.end_streak(),
         }
-        self.count(index, fate);
-        (self.retired, self.last_retired) = (index + 1, (time_ps, fate));
-        if self.streak.0.len() == LONGEST_STREAK {
+        self.count(index, state);
+        self.retired = index + 1;
+        (self.last_retired_ps, self.last_retired_state) = (time_ps, state);
+        if self.streak_times.len() == LONGEST_STREAK {
             self.end_streak();
         }
     }
 
     #[inline(always)]
-    fn count(&mut self, index: u64, fate: Fate) {
-        match fate {
-            Fate::Awaited => return,
-            Fate::Corrupt => self.found.corrupt += 1,
-            Fate::Matched(_) => self.found.matched += 1,
+    fn count(&mut self, index: u64, state: MatchState) {
+        match state {
+            MatchState::Awaited => return,
+            MatchState::Corrupt => self.found.corrupt += 1,
+            MatchState::Matched(_) => self.found.matched += 1,
         }
         let [first, last] = self.arrived.unwrap_or([index; 2]);
         self.arrived = Some([first.min(index), last.max(index)]);
     }
 
     fn end_streak(&mut self) {
-        let (times, latencies) = &mut self.streak;
+        let (times, latencies) = (&mut self.streak_times, &mut self.streak_latencies);
         let first = self.retired - times.len() as u64;
         self.first_sample_ps = self.first_sample_ps.or(times.first().copied());
         self.tracker.extend(first, latencies, |place| Time::from_picos(times[place]));
@@ -272,26 +279,26 @@ impl Matcher<'_, '_> {
             self.overdue.note_unmatched(packet.id);
             return Ok(0);
         };
-        let (sent_ps, fate, place) = match partner {
+        let (sent_ps, state, place) = match partner {
             Partner::InRing(place) => {
                 let entry = self.ring.at(place);
-                (entry.time_ps, &mut entry.fate, place)
+                (entry.time_ps, &mut entry.state, place)
             }
             Partner::Overdue(place) => {
                 let waiting = self.overdue.at(place);
-                (waiting.time_ps, &mut waiting.fate, waiting.place)
+                (waiting.time_ps, &mut waiting.state, waiting.place)
             }
         };
-        if *fate != Fate::Awaited {
+        if *state != MatchState::Awaited {
             self.found.duplicates += 1;
             return Ok(0);
         }
         let span = time_ps.saturating_sub(sent_ps);
         let excess = whole_wraps(span, wrap_ps);
         if packet.is_corrupt() {
-            *fate = Fate::Corrupt;
+            *state = MatchState::Corrupt;
         } else {
-            *fate = Fate::Matched(span - excess);
+            *state = MatchState::Matched(span - excess);
             self.found.reordered += u64::from(place < self.highest_match);
             self.highest_match = self.highest_match.max(place);
         }
@@ -304,22 +311,22 @@ impl Matcher<'_, '_> {
     /// For one that has just come.
     #[cold]
     fn count_overdue(&mut self, place: usize) {
-        let &mut Waiting { time_ps, index, fate, neighbours, .. } = self.overdue.at(place);
-        if let Fate::Matched(picos) = fate {
+        let &mut OverduePacket { time_ps, index, state, neighbours, .. } = self.overdue.at(place);
+        if let MatchState::Matched(picos) = state {
             self.end_streak();
             self.overdue.share_latency(place, picos);
             if let Some(late) = &mut self.late_samples {
                 late.push((self.found.matched, time_ps));
             }
             // The time series cannot go back, so there it stands beside the latest to leave the ring.
-            self.first_sample_ps.get_or_insert(self.last_retired.0);
-            self.tracker.add_late(picos, neighbours, Time::from_picos(self.last_retired.0));
+            self.first_sample_ps.get_or_insert(self.last_retired_ps);
+            self.tracker.add_late(picos, neighbours, Time::from_picos(self.last_retired_ps));
             if index + 1 == self.retired {
-                self.last_retired.1 = fate;
+                self.last_retired_state = state;
                 self.tracker.continue_from(self.retired, picos);
             }
         }
-        self.count(index, fate);
+        self.count(index, state);
     }
 }
 
@@ -347,11 +354,11 @@ pub fn match_taps(
     [first, second]: &mut [Tap; 2],
     offset: Time,
     keeps_samples: bool,
-    watch: &mut Watch,
+    progress: &mut Progress,
 ) -> Result<Matches, MatchError> {
     let mut matcher = Matcher {
         first,
-        watch,
+        progress,
         ring: Ring::new(),
         origin: None,
         latest_ps: 0,
@@ -361,12 +368,14 @@ pub fn match_taps(
         highest_match: 0,
         numbered: 0,
         retired: 0,
-        last_retired: (0, Fate::Awaited),
+        last_retired_ps: 0,
+        last_retired_state: MatchState::Awaited,
         arrived: None,
         overdue: Overdue::default(),
         late_samples: keeps_samples.then(Vec::new),
         first_sample_ps: None,
-        streak: Default::default(),
+        streak_times: Vec::new(),
+        streak_latencies: Vec::new(),
         tracker: LatencyTracker::new(keeps_samples),
         found: Matches::default(),
     };
@@ -374,8 +383,8 @@ pub fn match_taps(
     let start = matcher.origin.unwrap_or_default() + offset;
     // Files whose times wrap have each counted their own wraps, and may differ by some.
     let mut wraps_ahead_ps = None;
-    while let Some(packet) = second.next(matcher.watch)? {
-        let wrap = matcher.first.feed.facts.wrap.and(second.feed.facts.wrap);
+    while let Some(packet) = second.next(matcher.progress)? {
+        let wrap = matcher.first.reader.facts.wrap.and(second.reader.facts.wrap);
         let wrap_ps = wrap.and_then(Time::picos).unwrap_or(0);
         let time_ps = (packet.time - start).picos();
         let ahead =
@@ -403,7 +412,7 @@ pub fn match_taps(
     found.lost_at_ends = found.lost.min(retired - between_ends);
     found.rate_pps =
         (latest_ps > 0).then(|| retired.saturating_sub(1) as f64 * 1e12 / latest_ps as f64);
-    let step = first.feed.facts.resolution.max(second.feed.facts.resolution);
+    let step = first.reader.facts.resolution.max(second.reader.facts.resolution);
     let latency = tracker.finish(Some(step), |_, _| {})?;
     found.latency = latency.map(|report| report.add_to(&mut found.quantities));
     let late = matcher.late_samples.filter(|late| !late.is_empty()).zip(matcher.first_sample_ps);

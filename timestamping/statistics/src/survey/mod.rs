@@ -10,14 +10,14 @@ mod series;
 
 use std::io;
 
-use gaplab_capture::{Integrity, Kind, Packet};
+use gaplab_capture::{Integrity, Packet, PacketKind};
 use gaplab_timestamping::counting::NEAR;
 use gaplab_timestamping::{Intended, Time};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use series::Series;
-pub use series::{Fit, Plan, SeriesReport};
+pub use series::{ExpectedSchedule, Fit, SeriesReport};
 
 /// Each costs a megabyte. Numbered packets of further series count as plain ones.
 const MAX_NUMBERED_SERIES: usize = 64;
@@ -27,7 +27,7 @@ const MAX_INTERFACES: usize = 4_096;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Choice {
+pub struct SurveyOptions {
     /// Look at this interface alone.
     pub interface: Option<u32>,
     /// Take probes, and all else that is numbered, for ordinary packets.
@@ -43,7 +43,7 @@ pub struct Choice {
     pub samples_of: Option<String>,
 }
 
-impl Choice {
+impl SurveyOptions {
     fn keeps(&self, quantity: &str) -> bool {
         self.samples_of.as_deref() == Some(quantity)
     }
@@ -52,7 +52,7 @@ impl Choice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Key {
     interface: u32,
-    kind: Kind,
+    kind: PacketKind,
     tag: u16,
 }
 
@@ -63,15 +63,17 @@ impl Key {
     }
 
     fn plain(self) -> Key {
-        Key { kind: Kind::Plain, tag: 0, ..self }
+        Key { kind: PacketKind::Plain, tag: 0, ..self }
     }
 }
 
 pub struct Survey<I, F> {
-    choice: Choice,
+    options: SurveyOptions,
     /// Given a series' first packet, what its sender meant to do.
-    intend: F,
-    series: Vec<(Key, Series<I>)>,
+    schedule_of: F,
+    series: Vec<Series<I>>,
+    /// Of each series.
+    keys: Vec<Key>,
     places: FxHashMap<Key, usize>,
     /// A tag names a trial only once a second probe has come near the first.
     unconfirmed: FxHashMap<Key, Packet>,
@@ -101,12 +103,13 @@ pub struct SurveyReport {
     pub series: Option<SeriesReport>,
 }
 
-impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
-    pub fn new(choice: Choice, intend: F) -> Self {
+impl<I: Intended, F: FnMut(&Packet) -> Option<ExpectedSchedule<I>>> Survey<I, F> {
+    pub fn new(options: SurveyOptions, schedule_of: F) -> Self {
         Survey {
-            choice,
-            intend,
+            options,
+            schedule_of,
             series: Vec::new(),
+            keys: Vec::new(),
             places: FxHashMap::default(),
             unconfirmed: FxHashMap::default(),
             numbered_series: 0,
@@ -125,9 +128,9 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
         let (mut key, count) = (Key::of(&run[0]), series::count(run));
         self.totals.packets += count;
         match key.kind {
-            Kind::Filler => return self.totals.fillers += count,
-            Kind::Untimed => return self.totals.untimed += count,
-            Kind::Latency | Kind::LatencyBin | Kind::GapBin => {}
+            PacketKind::Filler => return self.totals.fillers += count,
+            PacketKind::Untimed => return self.totals.untimed += count,
+            PacketKind::Latency | PacketKind::LatencyBin | PacketKind::GapBin => {}
             _ => self.ends.get_or_insert([run[0].time; 2])[1] = run[run.len() - 1].time,
         }
         let interfaces = &mut self.totals.interfaces;
@@ -135,24 +138,28 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
             return;
         }
         *interfaces.entry(key.interface).or_default() += count;
-        if self.choice.interface.is_some_and(|chosen| chosen != key.interface) {
+        if self.options.interface.is_some_and(|chosen| chosen != key.interface) {
             return;
         }
         key = match key.kind {
-            Kind::Labelled => key.plain(),
-            Kind::Probe | Kind::Numbered | Kind::WarmUp if self.choice.ignore_probes => key.plain(),
-            Kind::WarmUp => return self.totals.warm_up += count,
+            PacketKind::Labelled => key.plain(),
+            PacketKind::Probe | PacketKind::Numbered | PacketKind::WarmUp
+                if self.options.ignore_probes =>
+            {
+                key.plain()
+            }
+            PacketKind::WarmUp => return self.totals.warm_up += count,
             _ => key,
         };
         while let Some((first, rest)) = run.split_first() {
             if let Some(place) = self.places.get(&key).copied().or_else(|| self.begin(key, first)) {
-                let series = &mut self.series[place].1;
+                let series = &mut self.series[place];
                 series.source = series.source.max(first.source);
                 return series.add(run);
             }
             let known = self.places.get(&key.plain()).copied();
             let place = known.unwrap_or_else(|| self.insert(key.plain(), first));
-            self.series[place].1.add(&run[..1]);
+            self.series[place].add(&run[..1]);
             run = rest;
         }
     }
@@ -160,16 +167,19 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
     /// None if the packet has to count as a plain one.
     #[cold]
     fn begin(&mut self, key: Key, packet: &Packet) -> Option<usize> {
-        if !matches!(key.kind, Kind::Probe | Kind::Numbered) {
+        if !matches!(key.kind, PacketKind::Probe | PacketKind::Numbered) {
             return Some(self.insert(key, packet));
         }
-        (packet.integrity != Integrity::Unidentified).then_some(())?;
-        (self.numbered_series < MAX_NUMBERED_SERIES).then_some(())?;
+        if packet.integrity == Integrity::Unidentified
+            || self.numbered_series >= MAX_NUMBERED_SERIES
+        {
+            return None;
+        }
         if self.unconfirmed.len() == MAX_UNCONFIRMED {
             self.unconfirmed.clear();
         }
         let first = match key.kind {
-            Kind::Probe => Some(
+            PacketKind::Probe => Some(
                 self.unconfirmed
                     .insert(key, *packet)
                     .filter(|first| (1..=NEAR).contains(&first.id.abs_diff(packet.id)))?,
@@ -178,24 +188,25 @@ impl<I: Intended, F: FnMut(&Packet) -> Option<Plan<I>>> Survey<I, F> {
         };
         self.numbered_series += 1;
         let place = self.insert(key, packet);
-        self.series[place].1.add(first.as_slice());
+        self.series[place].add(first.as_slice());
         Some(place)
     }
 
     fn insert(&mut self, key: Key, first: &Packet) -> usize {
-        let plan = (self.intend)(&Packet { kind: key.kind, ..*first });
+        let schedule = (self.schedule_of)(&Packet { kind: key.kind, ..*first });
         self.places.insert(key, self.series.len());
-        self.series.push((key, Series::new(key.kind, plan, &self.choice)));
+        self.keys.push(key);
+        self.series.push(Series::new(key.kind, schedule, &self.options));
         self.series.len() - 1
     }
 
     /// Reports the largest trial, or else the most numbered packets, or else the busiest interface.
-    /// `step` is the stamps'.
+    /// `step` is the timestamps'.
     pub fn finish(self, step: Time) -> io::Result<SurveyReport> {
-        let step = self.choice.seeks_periods.then_some(step);
-        let trials = self.series.iter().filter(|(key, _)| key.kind == Kind::Probe).count();
+        let step = self.options.seeks_periods.then_some(step);
+        let trials = self.keys.iter().filter(|key| key.kind == PacketKind::Probe).count();
         // Reversed, so that the earliest wins a tie.
-        let candidates = self.series.into_iter().rev();
+        let candidates = self.keys.into_iter().zip(self.series).rev();
         let chosen = candidates.max_by_key(|(key, series)| (key.kind, series.packets));
         let picos = |time: Time| {
             let whole = Time::from_nanos(time.nanos());

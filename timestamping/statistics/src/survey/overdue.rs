@@ -6,17 +6,17 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ring::Fate;
+use super::ring::MatchState;
 
 pub(super) const MAX_OVERDUE: usize = 1 << 20;
 
-pub(super) struct Waiting {
+pub(super) struct OverduePacket {
     pub id: u64,
     pub time_ps: i64,
     /// Where it was in the ring, and its place among the packets that count.
     pub place: u64,
     pub index: u64,
-    pub fate: Fate,
+    pub state: MatchState,
     /// The latencies of the packets sent before and after it, where they are known.
     pub neighbours: [Option<i64>; 2],
 }
@@ -24,7 +24,7 @@ pub(super) struct Waiting {
 #[derive(Default)]
 pub(super) struct Overdue {
     /// In the order of sending.
-    queue: VecDeque<Waiting>,
+    queue: VecDeque<OverduePacket>,
     /// For each identifier, how many were pushed before it.
     places: FxHashMap<u64, u64>,
     dropped: u64,
@@ -36,7 +36,7 @@ pub(super) struct Overdue {
 }
 
 impl Overdue {
-    pub(super) fn push(&mut self, waiting: Waiting) {
+    pub(super) fn push(&mut self, waiting: OverduePacket) {
         if self.queue.len() == MAX_OVERDUE {
             self.failure = self.failure.take().or(self.drop_oldest().err());
         }
@@ -51,7 +51,7 @@ impl Overdue {
         }
         self.dropped += 1;
         let file = match &mut self.given_up {
-            _ if oldest.fate != Fate::Awaited => return Ok(()),
+            _ if oldest.state != MatchState::Awaited => return Ok(()),
             Some(file) => file,
             None => self.given_up.insert(BufWriter::new(tempfile::tempfile()?)),
         };
@@ -69,7 +69,7 @@ impl Overdue {
         self.places.get(&id).map(|place| (place - self.dropped) as usize)
     }
 
-    pub(super) fn at(&mut self, place: usize) -> &mut Waiting {
+    pub(super) fn at(&mut self, place: usize) -> &mut OverduePacket {
         &mut self.queue[place]
     }
 

@@ -7,7 +7,7 @@ const LONGEST_CHAIN: usize = 64;
 
 /// What the second tap has seen of a packet.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum MatchState {
     Awaited,
     Corrupt,
     /// With its latency in picoseconds.
@@ -18,7 +18,7 @@ pub(super) enum Fate {
 pub(super) struct Entry {
     pub id: u64,
     pub time_ps: i64,
-    pub fate: Fate,
+    pub state: MatchState,
     pub is_numbered: bool,
     /// How far back the next entry of its chain lies; 0 at the end.
     back: u32,
@@ -75,7 +75,7 @@ impl Ring {
         let head = std::mem::replace(&mut self.heads[chain(id)], self.end + 1);
         let back = head.checked_sub(1).map(|place| self.end - place).filter(|&n| n < CAPACITY);
         let back = back.unwrap_or(0) as u32;
-        let entry = Entry { id, time_ps, fate: Fate::Awaited, is_numbered, back };
+        let entry = Entry { id, time_ps, state: MatchState::Awaited, is_numbered, back };
         self.end += 1;
         if self.end <= CAPACITY {
             self.entries.push(entry);

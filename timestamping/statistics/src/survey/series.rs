@@ -2,14 +2,14 @@
 
 use std::{io, mem};
 
-use gaplab_capture::{Integrity, Kind, Packet};
+use gaplab_capture::{Integrity, Packet, PacketKind};
 use gaplab_timestamping::counting::{Arrival, CorruptArrival, Counts, SequenceCounter};
 use gaplab_timestamping::{Intended, Source, Time};
 use serde::Serialize;
 
-use super::Choice;
+use super::SurveyOptions;
 use crate::latency::LatencyTracker;
-use crate::{Distribution, LatencyStatistics, Quantities, Tally, Track};
+use crate::{Distribution, LatencyStatistics, Quantities, Tally, TimeSeries};
 
 /// So many packets stay in the first-level cache from one loop over them to the next.
 const BLOCK: usize = 256;
@@ -17,21 +17,21 @@ const BLOCK: usize = 256;
 const MOST_MISSING: u64 = 1 << 28;
 const MOST_MISSING_FOR_EACH: u64 = 1_000;
 
-pub struct Plan<I> {
+pub struct ExpectedSchedule<I> {
     pub intended: I,
     /// Whether every gap is meant to be the mean, so that the errors follow from the gaps' tally.
     pub is_even: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Seen {
+struct TimedPacket {
     sequence: u64,
     time: Time,
     due: Time,
 }
 
 pub(super) struct Series<I> {
-    kind: Kind,
+    kind: PacketKind,
     intended: Option<I>,
     even_gap_ps: Option<i64>,
     /// Whether the schedule is drawn packet by packet.
@@ -50,13 +50,13 @@ pub(super) struct Series<I> {
     unnumbered_inside: u64,
     latest_arrival: Option<Time>,
     longest_silence: Option<Time>,
-    first: Option<Seen>,
+    first: Option<TimedPacket>,
     /// The highest so far.
-    last: Seen,
+    last: TimedPacket,
     /// Whether `last` was also the latest to arrive.
     last_is_latest: bool,
-    gaps: Track,
-    gap_errors: Track,
+    gaps: TimeSeries,
+    gap_errors: TimeSeries,
     micro_bursts: u64,
     latencies: LatencyTracker,
     has_departures: bool,
@@ -93,7 +93,7 @@ pub struct SeriesReport {
 #[inline]
 pub(super) fn count(packets: &[Packet]) -> u64 {
     match packets.first().map(|first| first.kind) {
-        Some(Kind::LatencyBin | Kind::GapBin) => packets.iter().map(|row| row.id).sum(),
+        Some(PacketKind::LatencyBin | PacketKind::GapBin) => packets.iter().map(|row| row.id).sum(),
         _ => packets.len() as u64,
     }
 }
@@ -107,18 +107,24 @@ fn fill(room: &mut Vec<i64>, values: impl Iterator<Item = i64>) -> &[i64] {
 }
 
 impl<I: Intended> Series<I> {
-    pub(super) fn new(kind: Kind, plan: Option<Plan<I>>, choice: &Choice) -> Self {
-        let even = plan.as_ref().filter(|plan| plan.is_even);
-        let is_in_order = kind != Kind::GapBin && choice.keeps("gap_errors");
+    pub(super) fn new(
+        kind: PacketKind,
+        schedule: Option<ExpectedSchedule<I>>,
+        options: &SurveyOptions,
+    ) -> Self {
+        let even = schedule.as_ref().filter(|schedule| schedule.is_even);
+        let is_in_order = kind != PacketKind::GapBin && options.keeps("gap_errors");
         let even_gap_ps =
-            even.filter(|_| !is_in_order).and_then(|plan| plan.intended.mean_gap().picos());
+            even.filter(|_| !is_in_order).and_then(|schedule| schedule.intended.mean_gap().picos());
         Series {
             kind,
-            is_drawn: plan.as_ref().is_some_and(|plan| !plan.is_even && plan.intended.is_exact()),
-            intended: plan.map(|plan| plan.intended),
+            is_drawn: schedule
+                .as_ref()
+                .is_some_and(|schedule| !schedule.is_even && schedule.intended.is_exact()),
+            intended: schedule.map(|schedule| schedule.intended),
             even_gap_ps,
-            offset_ps: choice.offset.picos().unwrap_or(0),
-            skips_latency: choice.skips_latency,
+            offset_ps: options.offset.picos().unwrap_or(0),
+            skips_latency: options.skips_latency,
             packets: 0,
             source: Source::Measured,
             waiting: Vec::new(),
@@ -131,12 +137,12 @@ impl<I: Intended> Series<I> {
             latest_arrival: None,
             longest_silence: None,
             first: None,
-            last: Seen::default(),
+            last: TimedPacket::default(),
             last_is_latest: false,
-            gaps: Track::new(choice.keeps("gaps")),
-            gap_errors: Track::new(choice.keeps("gap_errors")),
+            gaps: TimeSeries::new(options.keeps("gaps")),
+            gap_errors: TimeSeries::new(options.keeps("gap_errors")),
             micro_bursts: 0,
-            latencies: LatencyTracker::new(choice.keeps("latency")),
+            latencies: LatencyTracker::new(options.keeps("latency")),
             has_departures: false,
         }
     }
@@ -165,13 +171,15 @@ impl<I: Intended> Series<I> {
     }
 
     fn add_block(&mut self, packets: &[Packet]) {
-        if !matches!(self.kind, Kind::Latency | Kind::LatencyBin | Kind::GapBin) {
+        if !matches!(self.kind, PacketKind::Latency | PacketKind::LatencyBin | PacketKind::GapBin) {
             self.add_silences(packets);
         }
         match self.kind {
-            Kind::Probe | Kind::Numbered => self.add_numbered(packets),
-            Kind::LatencyBin | Kind::GapBin => packets.iter().for_each(|row| self.add_bin(row)),
-            Kind::Latency => self.add_latencies(self.added, packets),
+            PacketKind::Probe | PacketKind::Numbered => self.add_numbered(packets),
+            PacketKind::LatencyBin | PacketKind::GapBin => {
+                packets.iter().for_each(|row| self.add_bin(row))
+            }
+            PacketKind::Latency => self.add_latencies(self.added, packets),
             _ => self.add_consecutive(self.added, packets),
         }
         self.added += packets.len() as u64;
@@ -222,7 +230,7 @@ impl<I: Intended> Series<I> {
     }
 
     fn add_bin(&mut self, row: &Packet) {
-        if row.kind == Kind::GapBin {
+        if row.kind == PacketKind::GapBin {
             return self.gaps.add_many(row.value_ps, row.id);
         }
         self.has_departures = true;
@@ -241,8 +249,11 @@ impl<I: Intended> Series<I> {
                     if self.is_drawn {
                         self.bound_drawing(sequence);
                     }
-                    let due = self.intended.as_mut().map_or(Time::ZERO, |one| one.due(sequence));
-                    self.last = Seen { sequence, time: packet.time, due };
+                    let due = self
+                        .intended
+                        .as_mut()
+                        .map_or(Time::ZERO, |intended| intended.due(sequence));
+                    self.last = TimedPacket { sequence, time: packet.time, due };
                     self.first.get_or_insert(self.last);
                     self.last_is_latest = true;
                     done += 1;
@@ -256,7 +267,7 @@ impl<I: Intended> Series<I> {
     fn bound_drawing(&mut self, sequence: u64) {
         let span = self.first.map_or(0, |first| sequence - first.sequence);
         if span > MOST_MISSING + MOST_MISSING_FOR_EACH * self.packets {
-            (self.intended, self.is_drawn, self.gap_errors) = (None, false, Track::new(false));
+            (self.intended, self.is_drawn, self.gap_errors) = (None, false, TimeSeries::new(false));
         }
     }
 
@@ -272,7 +283,7 @@ impl<I: Intended> Series<I> {
         let Some(latest) = packets.last() else { return 0 };
         self.gaps.extend(values, |place| packets[place].time);
         let (before, sequence) = (self.last, self.last.sequence + packets.len() as u64);
-        self.last = Seen { sequence, time: latest.time, ..before };
+        self.last = TimedPacket { sequence, time: latest.time, ..before };
         let Some(intended) = &mut self.intended else { return packets.len() };
         if intended.is_exact() && self.even_gap_ps.is_none() {
             self.drawn.resize(packets.len(), Time::ZERO);
@@ -299,7 +310,8 @@ impl<I: Intended> Series<I> {
         let (kind, offset_ps) = (self.kind, self.offset_ps);
         let counts = |packet: &Packet| {
             packet.has_departure()
-                && (packet.kind == kind || !matches!(packet.kind, Kind::Probe | Kind::WarmUp))
+                && (packet.kind == kind
+                    || !matches!(packet.kind, PacketKind::Probe | PacketKind::WarmUp))
         };
         let mut done = 0;
         while let Some(skipped) = packets[done..].iter().position(counts) {
@@ -314,7 +326,7 @@ impl<I: Intended> Series<I> {
         }
     }
 
-    /// `step` is as for a track.
+    /// `step` is as for a `TimeSeries`.
     pub(super) fn finish(mut self, step: Option<Time>) -> io::Result<SeriesReport> {
         self.add_waiting();
         let mut quantities = Quantities::new();
@@ -339,7 +351,8 @@ impl<I: Intended> Series<I> {
 
         let gaps = quantities.get("gaps").map(|gaps| gaps.summary.distribution);
         let mean_intended_gap_ns = self.intended.as_ref().map(I::mean_gap);
-        // In how long how many packets came, and in how long they should have. A histogram has a mean.
+        // The time that so many packets took, and the time that the schedule gave them.
+        // A histogram has no first packet, so its mean gap stands in.
         let pace = match (self.first, gaps) {
             (Some(first), _) => {
                 let (took, due) = (self.last.time - first.time, self.last.due - first.due);

@@ -6,24 +6,24 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::Result;
-use super::catch_up::{Arrival, CatchUp, Knot};
+use super::catch_up::{Arrival, CatchUp, LatenessPoint};
 use super::flows::Flows;
 use super::sample_file::SampleFile;
 use super::stall_log::StallLog;
-use super::stalls::{self, Exposure, Stall, StampDelays};
+use super::stalls::{self, Stall, StallExposure, TimestampDelays};
 use crate::Extent;
 
-/// Less than this, or than one part in `TELLING` of a sample's excess over the median, does not
-/// explain the sample.
+/// A sample is touched if the tester could have added more than `SHORTEST` to it, and more than one
+/// part in `NOTICEABLE` of its excess over the median.
 const SHORTEST: i64 = 1_000_000;
-const TELLING: i64 = 10;
+const NOTICEABLE: i64 = 10;
 
 /// How the samples were taken.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tester {
     pub stall_log: Option<PathBuf>,
-    pub stamps: Exposure,
+    pub stamps: StallExposure,
     /// The date from which the samples' times count.
     pub epoch_ns: i64,
     /// The sender's.
@@ -45,20 +45,20 @@ pub struct Attributed {
     pub latency: i64,
     /// The most that the tester could have added. It never takes a latency below the lowest.
     pub added: i64,
-    /// Whether that would explain a telling part of it.
+    /// Whether that would explain a noticeable part of it.
     pub is_touched: bool,
     pub(super) flow: Option<usize>,
 }
 
 /// What the attribution must know of all the latencies.
 #[derive(Clone, Copy)]
-pub(super) struct Levels {
+pub(super) struct LatencyLevels {
     pub extent: Extent,
     pub p10: i64,
     pub median: i64,
 }
 
-impl Levels {
+impl LatencyLevels {
     /// Up to this latency, a packet counts as having met an empty device. The lowest latency will
     /// not do, since it is an outlier of the noise, and every packet would seem to have waited.
     /// Nor will a low percentile alone, which under a heavy load is a real wait.
@@ -71,15 +71,15 @@ impl Levels {
 pub(super) struct Attribution<'a> {
     tester: &'a Tester,
     stalls: Vec<Stall>,
-    knots: Vec<Vec<Knot>>,
-    levels: Levels,
+    points: Vec<Vec<LatenessPoint>>,
+    levels: LatencyLevels,
 }
 
 impl<'a> Attribution<'a> {
-    pub(super) fn new(tester: &'a Tester, levels: Levels) -> Result<Attribution<'a>> {
+    pub(super) fn new(tester: &'a Tester, levels: LatencyLevels) -> Result<Attribution<'a>> {
         let log = tester.stall_log.as_ref().map(|path| StallLog::read(path, tester)).transpose()?;
-        let StallLog { stalls, knots } = log.unwrap_or_default();
-        Ok(Attribution { tester, stalls: stalls::in_order(stalls), knots, levels })
+        let StallLog { stalls, points } = log.unwrap_or_default();
+        Ok(Attribution { tester, stalls: stalls::in_order(stalls), points, levels })
     }
 
     /// One pass over the samples that have a latency.
@@ -90,16 +90,16 @@ impl<'a> Attribution<'a> {
         flows: &Flows,
         mut visit: impl FnMut(Attributed),
     ) -> Result<()> {
-        let mut stamp_delays = StampDelays::new(&self.stalls, self.tester.stamps);
-        let mut catch_up = CatchUp::new(&self.knots, flows.count().max(1));
-        let (Levels { extent, median, .. }, mut rows) = (self.levels, 0);
+        let mut timestamp_delays = TimestampDelays::new(&self.stalls, self.tester.stamps);
+        let mut catch_up = CatchUp::new(&self.points, flows.count().max(1));
+        let (LatencyLevels { extent, median, .. }, mut rows) = (self.levels, 0);
         let when_empty = self.levels.of_empty_device();
         file.for_each(|row| {
             let flow = flows.of(rows, row);
             rows += 1;
             let Some(latency) = row.latency() else { return };
             let excess = latency.saturating_sub(extent.min);
-            let mut added = stamp_delays.of(row).min(excess);
+            let mut added = timestamp_delays.of(row).min(excess);
             if let Some(catch_up) = &mut catch_up {
                 let (queue, number) = self.tester.queue_and_number(row.packet());
                 let most_wait = latency.saturating_sub(when_empty).max(0);
@@ -111,7 +111,8 @@ impl<'a> Attribution<'a> {
                 added = added.saturating_add(999) / 1_000 * 1_000;
             }
             let added = added.min(excess);
-            let is_touched = added > SHORTEST && added > latency.saturating_sub(median) / TELLING;
+            let is_touched =
+                added > SHORTEST && added > latency.saturating_sub(median) / NOTICEABLE;
             visit(Attributed { latency, added, is_touched, flow });
         })
     }

@@ -12,10 +12,10 @@ use std::ops::Range;
 
 use super::cursor::Cursor;
 
-/// Between two knots of a queue, its lateness is linear. Before the first and after the last it is
-/// zero. Of two knots at number 0, the first is the warm-up's largest lateness.
+/// Between two points of a queue, its lateness is linear. Before the first and after the last it is
+/// zero. Of two points at number 0, the first is the warm-up's largest lateness.
 #[derive(Clone, Copy)]
-pub(super) struct Knot {
+pub(super) struct LatenessPoint {
     pub number: i64,
     pub lateness: i64,
 }
@@ -28,12 +28,12 @@ pub(super) struct Arrival {
     pub received: i64,
     /// Its latency above that of an empty device.
     pub most_wait: i64,
-    /// Its latency above the lowest, less what stalls could have added to its stamps.
+    /// Its latency above the lowest, less what stalls could have added to its timestamps.
     pub least_wait: i64,
 }
 
 #[derive(Clone, Copy)]
-struct Passage {
+struct PacketState {
     arrival: Arrival,
     lateness: i64,
     head_start: i64,
@@ -43,25 +43,25 @@ struct Passage {
 }
 
 struct Lateness<'a> {
-    knots: &'a [Knot],
+    points: &'a [LatenessPoint],
     cursors: [Cursor; 2],
     /// The latest run of packets that were all on time, as most are.
     punctual: Range<i64>,
 }
 
 impl Lateness<'_> {
-    /// With the number of knots up to there.
+    /// With the number of points up to there.
     fn at(&mut self, cursor: usize, number: i64) -> (i64, usize) {
-        let passed = self.cursors[cursor].seek(self.knots, |knot| knot.number <= number);
-        let lateness = match (self.knots[..passed].last(), self.knots.get(passed)) {
+        let passed = self.cursors[cursor].seek(self.points, |point| point.number <= number);
+        let lateness = match (self.points[..passed].last(), self.points.get(passed)) {
             (Some(from), _) if from.number == number => from.lateness,
             (Some(from), Some(to)) if from.lateness != 0 || to.lateness != 0 => {
                 let share = (number - from.number) as f64 / (to.number - from.number) as f64;
                 from.lateness + (share * (to.lateness - from.lateness) as f64) as i64
             }
             (from, to) => {
-                let start = from.map_or(0, |knot| knot.number + 1);
-                self.punctual = start..to.map_or(i64::MAX, |knot| knot.number);
+                let start = from.map_or(0, |point| point.number + 1);
+                self.punctual = start..to.map_or(i64::MAX, |point| point.number);
                 0
             }
         };
@@ -79,23 +79,23 @@ impl Lateness<'_> {
             return (own, own);
         }
         let (earliest, start) = self.at(1, first);
-        let between = self.knots[start..end].iter().map(|knot| knot.lateness);
+        let between = self.points[start..end].iter().map(|point| point.lateness);
         (own, between.fold(own.max(earliest), i64::max))
     }
 
     /// The most that the sender was behind in the warm-up.
     fn in_warm_up(&self) -> i64 {
-        match self.knots {
-            [peak, Knot { number: 0, .. }, ..] => peak.lateness,
+        match self.points {
+            [peak, LatenessPoint { number: 0, .. }, ..] => peak.lateness,
             // The trial begins in an episode whose height the log does not give.
-            [Knot { number: 0, lateness: 1.. }, ..] => i64::MAX,
+            [LatenessPoint { number: 0, lateness: 1.. }, ..] => i64::MAX,
             _ => 0,
         }
     }
 
     /// `before` went through the same queue of the device ahead of `arrival`.
     #[inline(always)]
-    fn follow(&mut self, before: Option<&Passage>, arrival: Arrival) -> Passage {
+    fn follow(&mut self, before: Option<&PacketState>, arrival: Arrival) -> PacketState {
         let first_unseen = before.map_or(0, |before| before.arrival.number + 1);
         let (lateness, peak) = self.own_and_peak(first_unseen, arrival.number);
         let (mut silence, mut silence_end) = (0, arrival.received);
@@ -112,11 +112,11 @@ impl Lateness<'_> {
         };
         // No more can have been added than the packet has waited.
         let head_start = head_start.min(lateness.saturating_add(arrival.most_wait));
-        Passage { arrival, lateness, head_start, silence, silence_end }
+        PacketState { arrival, lateness, head_start, silence, silence_end }
     }
 }
 
-impl Passage {
+impl PacketState {
     /// For `next`, which arrived `silence` later. `peak` is the largest lateness on the way to it.
     ///
     /// A stall that the device's backlog outlasts begins no busy period: the catch-up only gives
@@ -147,11 +147,11 @@ impl Passage {
 struct Queue<'a> {
     lateness: Lateness<'a>,
     /// The packet with the highest number so far.
-    front: Option<Passage>,
+    front: Option<PacketState>,
     /// Of the latest packet that `front` has overtaken.
     overtaken_head_start: i64,
     /// The latest packet of each flow.
-    flows: Vec<Option<Passage>>,
+    flows: Vec<Option<PacketState>>,
     added: i64,
 }
 
@@ -159,47 +159,50 @@ impl Queue<'_> {
     #[inline(always)]
     fn add(&mut self, flow: usize, arrival: Arrival) {
         let is_overtaken = self.front.is_some_and(|front| front.arrival.number > arrival.number);
-        let passage = if is_overtaken {
+        let state = if is_overtaken {
             // The device has several queues, and only the flow's own packets say how full this is.
-            let passage = self.lateness.follow(self.flows[flow].as_ref(), arrival);
-            self.overtaken_head_start = passage.head_start;
-            passage
+            let state = self.lateness.follow(self.flows[flow].as_ref(), arrival);
+            self.overtaken_head_start = state.head_start;
+            state
         } else {
             // A packet that overtakes none has waited behind those that the front overtook.
-            let front = self.front.as_mut().filter(|f| f.arrival.number + 1 == arrival.number);
+            let front =
+                self.front.as_mut().filter(|front| front.arrival.number + 1 == arrival.number);
             if let Some(front) = front {
                 front.head_start = front.head_start.max(self.overtaken_head_start);
             }
             self.overtaken_head_start = 0;
             *self.front.insert(self.lateness.follow(self.front.as_ref(), arrival))
         };
-        self.flows[flow] = Some(passage);
-        self.added = (passage.head_start - passage.lateness).max(0);
+        self.flows[flow] = Some(state);
+        self.added = (state.head_start - state.lateness).max(0);
     }
 }
 
-pub(super) struct CatchUp<'a>(Vec<Queue<'a>>);
+pub(super) struct CatchUp<'a> {
+    queues: Vec<Queue<'a>>,
+}
 
 impl<'a> CatchUp<'a> {
-    /// `knots` are those of each queue. None if the sender was never behind.
-    pub(super) fn new(knots: &'a [Vec<Knot>], flows: usize) -> Option<CatchUp<'a>> {
-        let queue = |knots: &'a Vec<Knot>| Queue {
-            lateness: Lateness { knots, cursors: Default::default(), punctual: 0..0 },
+    /// `points` are those of each queue. None if the sender was never behind.
+    pub(super) fn new(points: &'a [Vec<LatenessPoint>], flows: usize) -> Option<CatchUp<'a>> {
+        let queue = |points: &'a Vec<LatenessPoint>| Queue {
+            lateness: Lateness { points, cursors: Default::default(), punctual: 0..0 },
             front: None,
             overtaken_head_start: 0,
             flows: vec![None; flows],
             added: 0,
         };
-        knots
+        points
             .iter()
-            .any(|knots| !knots.is_empty())
-            .then(|| CatchUp(knots.iter().map(queue).collect()))
+            .any(|points| !points.is_empty())
+            .then(|| CatchUp { queues: points.iter().map(queue).collect() })
     }
 
     /// Takes the samples in order of arrival. One queue's catch-up also delays the others' packets.
     #[inline(always)]
     pub(super) fn added_to(&mut self, queue: usize, flow: usize, arrival: Arrival) -> i64 {
-        self.0[queue].add(flow, arrival);
-        self.0.iter().map(|queue| queue.added).fold(0, i64::max)
+        self.queues[queue].add(flow, arrival);
+        self.queues.iter().map(|queue| queue.added).fold(0, i64::max)
     }
 }

@@ -24,9 +24,10 @@ impl Flows {
         Ok(match named_in {
             _ if count < 2 => Flows::Together,
             None => Flows::InRows(count),
-            Some(path) => {
-                Flows::LookedUp(count, look_up(file, &SampleFile::open(path, file.go_on)?)?)
-            }
+            Some(path) => Flows::LookedUp(
+                count,
+                look_up(file, &SampleFile::open(path, file.should_continue)?)?,
+            ),
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use gaplab_timestamping::Time;
 use serde::{Deserialize, Serialize};
 
-use super::attribution::{Attributed, Attribution, Levels};
+use super::attribution::{Attributed, Attribution, LatencyLevels};
 use super::flows::Flows;
 use super::overview::Overview;
 use super::sample_file::SampleFile;
@@ -45,7 +45,8 @@ pub struct Latencies {
     pub least: Option<Distribution>,
     pub untouched: Option<Distribution>,
     pub mean: Option<Estimate>,
-    /// How many count as the tail, and how many of those are touched.
+    /// How many count as the tail, and how many of those are touched: the tester could have
+    /// lengthened them noticeably.
     pub slowest: u64,
     pub slowest_touched: u64,
     /// Empty for fewer than two.
@@ -66,14 +67,14 @@ pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<
     let Some(overview) = Overview::of(file, options)? else {
         return Ok(None);
     };
-    let Overview { levels: Levels { extent, .. }, slowest, tail_start, .. } = overview;
+    let Overview { levels: LatencyLevels { extent, .. }, slowest, tail_start, .. } = overview;
     let flows = Flows::new(options.flows.into(), file, options.flows_named_in.as_deref())?;
     let attribution = Attribution::new(&options.tester, overview.levels)?;
 
-    let (mut mean, mut tail) = (None, [Share::default(); 2]);
+    let (mut mean, mut tied, mut above) = (None, Share::default(), Share::default());
     let groups = Selection::distributions(FIRST_FLOW + 2 * flows.count(), extent, |selection| {
         let mut batches = BatchMeans::new(extent.count);
-        tail = Default::default();
+        (tied, above) = Default::default();
         attribution.for_each(file, &flows, |sample| {
             let excess = sample.latency.abs_diff(extent.min);
             let least = excess - sample.added as u64;
@@ -87,7 +88,7 @@ pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<
                 selection.add(FIRST_FLOW + 2 * flow + 1, least);
             }
             if sample.latency >= tail_start {
-                let share = &mut tail[usize::from(sample.latency > tail_start)];
+                let share = if sample.latency > tail_start { &mut above } else { &mut tied };
                 share.all += 1;
                 share.touched += u64::from(sample.is_touched);
             }
@@ -97,7 +98,6 @@ pub fn analyse_latencies(file: &SampleFile, options: &LatencyOptions) -> Result<
     })?;
 
     // Of the samples that tie for the tail's last places, a fair share is touched.
-    let [tied, above] = tail;
     let tied_touched =
         u128::from(tied.touched) * u128::from(slowest - above.all) / u128::from(tied.all);
     let flow = |pair: &[Option<_>]| Some(FlowLatencies { measured: pair[0]?, least: pair[1]? });

@@ -33,7 +33,7 @@ fn tally(file: &SampleFile, keeps: impl Fn(i64) -> bool) -> Result<(Tally, u64)>
     Ok((tally, count + waiting.len() as u64))
 }
 
-/// `step` is the stamps'. None if the latencies are too few for an interval.
+/// `step` is the timestamps'. None if the latencies are too few for an interval.
 pub fn estimate_loopback(file: &SampleFile, step: Time) -> Result<Option<Loopback>> {
     let (all, count) = tally(file, |_| true)?;
     let mut ranked = Ranked::new([1, 5, 9].map(|tenths| (count * tenths).div_ceil(10)));

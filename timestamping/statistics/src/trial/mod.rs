@@ -22,7 +22,7 @@ pub use attribution::{Attributed, Tester};
 pub use latencies::{Latencies, LatencyOptions, analyse_latencies, attribute_each};
 pub use loopback::{Loopback, estimate_loopback};
 pub use rewrite::{forget_departures, merge_by_arrival};
-pub use sample_file::{GoOn, SampleFile};
+pub use sample_file::{SampleFile, ShouldContinue};
 
 #[derive(Debug, thiserror::Error)]
 pub enum TrialError {

@@ -2,7 +2,7 @@
 
 use gaplab_timestamping::Time;
 
-use super::attribution::Levels;
+use super::attribution::LatencyLevels;
 use super::sample_file::SampleFile;
 use super::{LatencyOptions, Result, TrialError};
 use crate::latency::LatencyTracker;
@@ -40,7 +40,7 @@ pub(super) struct Overview {
     pub statistics: LatencyStatistics,
     pub histogram: Histogram,
     pub measured: Distribution,
-    pub levels: Levels,
+    pub levels: LatencyLevels,
     pub slowest: u64,
     /// The lowest latency among the slowest.
     pub tail_start: i64,
@@ -105,7 +105,11 @@ impl Overview {
             statistics: report.statistics,
             measured: report.latency.summary.distribution_plus(offset),
             histogram: report.latency.summary.histogram,
-            levels: Levels { extent: Extent { count, min, max, is_in_nanoseconds }, p10, median },
+            levels: LatencyLevels {
+                extent: Extent { count, min, max, is_in_nanoseconds },
+                p10,
+                median,
+            },
             slowest,
             tail_start,
         }))

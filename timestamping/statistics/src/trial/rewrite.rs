@@ -31,6 +31,12 @@ impl Part<'_> {
     }
 }
 
+/// A part, with its earliest row that has not been written.
+struct Head<'a> {
+    row: Row,
+    part: Part<'a>,
+}
+
 /// Writes all rows of `files` to `whole`, which is on the disk when this returns.
 /// Each file's rows keep their order, and the earlier file wins a tie.
 pub fn merge_by_arrival(files: &[SampleFile], whole: &Path) -> Result<()> {
@@ -40,10 +46,10 @@ pub fn merge_by_arrival(files: &[SampleFile], whole: &Path) -> Result<()> {
     let mut heads = Vec::new();
     for file in files {
         let mut part = Part { file, taken: 0, chunk: Vec::new() };
-        heads.extend(part.next_row()?.map(|row| (row, part)));
+        heads.extend(part.next_row()?.map(|row| Head { row, part }));
     }
-    while let Some(earliest) = (0..heads.len()).min_by_key(|&place| heads[place].0.received) {
-        let (row, part) = &mut heads[earliest];
+    while let Some(earliest) = (0..heads.len()).min_by_key(|&place| heads[place].row.received) {
+        let Head { row, part } = &mut heads[earliest];
         out.write_all(row.encode().as_flattened()).map_err(&failed)?;
         match part.next_row()? {
             Some(next) => *row = next,
@@ -53,7 +59,7 @@ pub fn merge_by_arrival(files: &[SampleFile], whole: &Path) -> Result<()> {
     out.flush().and_then(|()| out.get_ref().sync_all()).map_err(&failed)
 }
 
-/// For samples whose two stamps are on different clocks. It may be repeated if it was cut short.
+/// For samples whose two timestamps are on different clocks. It may be repeated if it was cut short.
 pub fn forget_departures(file: &SampleFile) -> Result<()> {
     let failed = TrialError::writing(file.path);
     let (out, mut bytes) = (File::options().write(true).open(file.path).map_err(&failed)?, vec![]);

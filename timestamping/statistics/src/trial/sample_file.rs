@@ -15,7 +15,7 @@ pub(super) const CHUNK: u64 = 8_192;
 pub(super) const UNKNOWN: i64 = i64::MIN;
 
 /// Asked before each chunk whether the work should go on.
-pub type GoOn<'a> = &'a dyn Fn() -> bool;
+pub type ShouldContinue<'a> = &'a dyn Fn() -> bool;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Row {
@@ -56,7 +56,7 @@ impl Row {
 pub struct SampleFile<'a> {
     pub(super) path: &'a Path,
     pub(super) rows: u64,
-    pub(super) go_on: GoOn<'a>,
+    pub(super) should_continue: ShouldContinue<'a>,
     file: File,
 }
 
@@ -69,14 +69,14 @@ fn rows_in(header: &[u8]) -> Option<u64> {
 }
 
 impl<'a> SampleFile<'a> {
-    pub fn open(path: &'a Path, go_on: GoOn<'a>) -> Result<SampleFile<'a>> {
+    pub fn open(path: &'a Path, should_continue: ShouldContinue<'a>) -> Result<SampleFile<'a>> {
         let file = File::open(path).map_err(TrialError::reading(path))?;
         let length = file.metadata().map_err(TrialError::reading(path))?.len();
         let mut header = [0; HEADER_LEN];
         let rows = file.read_exact_at(&mut header, 0).ok().and_then(|()| rows_in(&header));
         match rows.filter(|&rows| rows <= length.saturating_sub(HEADER_LEN as u64) / ROW_LEN as u64)
         {
-            Some(rows) => Ok(SampleFile { path, rows, go_on, file }),
+            Some(rows) => Ok(SampleFile { path, rows, should_continue, file }),
             None => Err(TrialError::Damaged(path.to_owned(), "samples")),
         }
     }
@@ -87,7 +87,7 @@ impl<'a> SampleFile<'a> {
 
     /// Fills `bytes` with the chunk that begins at row `first`, which is empty at the end.
     pub(super) fn read_chunk(&self, first: u64, bytes: &mut Vec<u8>) -> Result<()> {
-        if !(self.go_on)() {
+        if !(self.should_continue)() {
             return Err(TrialError::Interrupted);
         }
         bytes.resize(CHUNK.min(self.rows - first) as usize * ROW_LEN, 0);

@@ -7,26 +7,26 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::catch_up::Knot;
+use super::catch_up::LatenessPoint;
 use super::{Result, Tester, TrialError};
 
 #[derive(Default)]
 pub(super) struct StallLog {
-    /// Those that can move a stamp of this tester.
+    /// Those that can move a timestamp of this tester.
     pub stalls: Vec<Range<i64>>,
     /// For each queue, in order of number.
-    pub knots: Vec<Vec<Knot>>,
+    pub points: Vec<Vec<LatenessPoint>>,
 }
 
 impl StallLog {
     pub(super) fn read(path: &Path, tester: &Tester) -> Result<StallLog> {
-        let mut log = StallLog { knots: vec![Vec::new(); tester.queues.get()], ..Self::default() };
+        let mut log = StallLog { points: vec![Vec::new(); tester.queues.get()], ..Self::default() };
         let file = File::open(path).map_err(TrialError::reading(path))?;
         for line in BufReader::new(file).lines().skip(1) {
             let added = log.add(&line.map_err(TrialError::reading(path))?, tester);
             added.ok_or_else(|| TrialError::Damaged(path.to_owned(), "stall log"))?;
         }
-        log.knots.iter_mut().for_each(|knots| knots.sort_by_key(|knot| knot.number));
+        log.points.iter_mut().for_each(|points| points.sort_by_key(|point| point.number));
         Ok(log)
     }
 
@@ -38,7 +38,7 @@ impl StallLog {
         match kind {
             "behind" => {
                 let (queue, number) = tester.queue_and_number(sequence.parse().ok()?);
-                self.knots[queue].push(Knot { number, lateness: length });
+                self.points[queue].push(LatenessPoint { number, lateness: length });
             }
             _ if tester.stamps.are_moved_by(kind) => {
                 self.stalls.push(end.checked_sub(length)?..end)

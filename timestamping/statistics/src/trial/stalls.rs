@@ -1,4 +1,4 @@
-//! How far the tester's stalls could have moved a sample's own two stamps.
+//! How far the tester's stalls could have moved a sample's own two timestamps.
 
 use std::ops::Range;
 
@@ -10,10 +10,10 @@ use super::sample_file::Row;
 /// The log takes a moment to note the end, which shifts the whole entry.
 const LOG_LAG: i64 = 1_000_000;
 
-/// Which of the stamps wait for the engine.
+/// Which of the timestamps wait for the engine.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Exposure {
+pub enum StallExposure {
     /// Hardware takes both.
     Neither,
     /// The arrival is stamped without the engine, so only a slow send of the frame itself counts.
@@ -22,12 +22,12 @@ pub enum Exposure {
     Both,
 }
 
-impl Exposure {
+impl StallExposure {
     pub(super) fn are_moved_by(self, kind_of_entry: &str) -> bool {
         match self {
-            Exposure::Neither => false,
-            Exposure::Departure => kind_of_entry == "slow-send",
-            Exposure::Both => matches!(kind_of_entry, "slow-send" | "stall"),
+            StallExposure::Neither => false,
+            StallExposure::Departure => kind_of_entry == "slow-send",
+            StallExposure::Both => matches!(kind_of_entry, "slow-send" | "stall"),
         }
     }
 }
@@ -56,24 +56,24 @@ pub(super) fn in_order(mut spans: Vec<Range<i64>>) -> Vec<Stall> {
     spans.into_iter().map(next).collect()
 }
 
-pub(super) struct StampDelays<'a> {
+pub(super) struct TimestampDelays<'a> {
     stalls: &'a [Stall],
-    exposure: Exposure,
+    exposure: StallExposure,
     cursors: [Cursor; 3],
 }
 
-impl<'a> StampDelays<'a> {
-    pub(super) fn new(stalls: &'a [Stall], exposure: Exposure) -> StampDelays<'a> {
-        StampDelays { stalls, exposure, cursors: Default::default() }
+impl<'a> TimestampDelays<'a> {
+    pub(super) fn new(stalls: &'a [Stall], exposure: StallExposure) -> TimestampDelays<'a> {
+        TimestampDelays { stalls, exposure, cursors: Default::default() }
     }
 
     /// The most that stalls could have added to the row's latency.
     #[inline]
     pub(super) fn of(&mut self, row: Row) -> i64 {
         match self.exposure {
-            Exposure::Neither => 0,
-            Exposure::Departure => self.in_own_send(row),
-            Exposure::Both => self.in_our_ring(row),
+            StallExposure::Neither => 0,
+            StallExposure::Departure => self.in_own_send(row),
+            StallExposure::Both => self.in_our_ring(row),
         }
     }
 

@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
-use crate::packets::open;
-use crate::{FileFacts, Packet, ReadError, Reading};
+use crate::open::open;
+use crate::{FileFacts, Packet, ReadError, ReadOptions};
 
 /// Enough that waking the other thread costs little.
 const BATCH: usize = 16 << 10;
@@ -18,29 +18,29 @@ const GRACE: Duration = Duration::from_millis(300);
 type Batch = Result<(Vec<Packet>, FileFacts), ReadError>;
 
 /// Tells the caller of the progress now and then, and lets it stop the reading.
-pub struct Watch<'a> {
-    go_on: &'a mut dyn FnMut(u64) -> bool,
+pub struct Progress<'a> {
+    should_continue: &'a mut dyn FnMut(u64) -> bool,
     packets: u64,
-    told: Instant,
+    last_report: Instant,
     stopped: bool,
 }
 
-impl<'a> Watch<'a> {
-    /// `go_on` gets the number of packets so far.
-    pub fn new(go_on: &'a mut dyn FnMut(u64) -> bool) -> Watch<'a> {
-        Watch { go_on, packets: 0, told: Instant::now(), stopped: false }
+impl<'a> Progress<'a> {
+    /// `should_continue` gets the number of packets so far.
+    pub fn new(should_continue: &'a mut dyn FnMut(u64) -> bool) -> Progress<'a> {
+        Progress { should_continue, packets: 0, last_report: Instant::now(), stopped: false }
     }
 
     fn allows_more(&mut self) -> bool {
-        if !self.stopped && self.told.elapsed() >= TICK {
-            self.stopped = !(self.go_on)(self.packets);
-            self.told = Instant::now();
+        if !self.stopped && self.last_report.elapsed() >= TICK {
+            self.stopped = !(self.should_continue)(self.packets);
+            self.last_report = Instant::now();
         }
-        !self.stopped || self.told.elapsed() < GRACE
+        !self.stopped || self.last_report.elapsed() < GRACE
     }
 }
 
-pub struct Feed {
+pub struct PacketReader {
     pub path: PathBuf,
     /// As of the latest batch.
     pub facts: FileFacts,
@@ -52,11 +52,11 @@ pub struct Feed {
 
 fn read_batches(
     path: &Path,
-    reading: &Reading,
+    options: &ReadOptions,
     full: &SyncSender<Batch>,
     spent: &Receiver<Vec<Packet>>,
 ) -> Result<(), ReadError> {
-    let (mut source, mut more) = (open(path, reading)?, true);
+    let (mut source, mut more) = (open(path, options)?, true);
     // A pipe may fall silent, so what it has given is passed on at once.
     let least = if path.is_file() { BATCH } else { 1 };
     // A spent batch lies in the other core's cache. Small writes would wait for each line of it,
@@ -74,19 +74,19 @@ fn read_batches(
     Ok(())
 }
 
-impl Feed {
-    pub fn start(path: &Path, reading: &Reading) -> Feed {
+impl PacketReader {
+    pub fn start(path: &Path, options: &ReadOptions) -> PacketReader {
         let (to_full, full) = mpsc::sync_channel(BATCHES_AHEAD);
         let (spent, from_spent) = mpsc::channel();
-        let (own_path, reading) = (path.to_owned(), reading.clone());
+        let (own_path, options) = (path.to_owned(), options.clone());
         // Not scoped: a read from a silent pipe must not hold up a caller who has stopped.
         let reader = Some(thread::spawn(move || {
-            if let Err(error) = read_batches(&own_path, &reading, &to_full, &from_spent) {
+            if let Err(error) = read_batches(&own_path, &options, &to_full, &from_spent) {
                 _ = to_full.send(Err(error));
             }
         }));
         let (path, facts) = (path.to_owned(), FileFacts::default());
-        Feed { path, facts, batch: Vec::new(), full, spent, reader }
+        PacketReader { path, facts, batch: Vec::new(), full, spent, reader }
     }
 
     #[inline]
@@ -94,14 +94,14 @@ impl Feed {
         &self.batch
     }
 
-    /// Moves on to the next batch. False at the end, or once the watch has stopped it.
-    pub fn advance(&mut self, watch: &mut Watch) -> Result<bool, ReadError> {
+    /// Moves on to the next batch. False at the end, or once the caller has stopped it.
+    pub fn advance(&mut self, progress: &mut Progress) -> Result<bool, ReadError> {
         _ = self.spent.send(mem::take(&mut self.batch));
-        while watch.allows_more() {
+        while progress.allows_more() {
             match self.full.recv_timeout(TICK) {
                 Ok(batch) => {
                     (self.batch, self.facts) = batch?;
-                    watch.packets += self.batch.len() as u64;
+                    progress.packets += self.batch.len() as u64;
                     return Ok(true);
                 }
                 Err(RecvTimeoutError::Timeout) => {}

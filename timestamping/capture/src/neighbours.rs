@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::identifier::{differ_in_one_high_byte, distance};
 use crate::packets::PacketSource;
-use crate::{FileFacts, Integrity, Kind, Packet, ReadError};
+use crate::{FileFacts, Integrity, Packet, PacketKind, ReadError};
 
 /// How many packets of a file are searched for the next of one stream.
 const LOOK_AHEAD: usize = 256;
@@ -23,7 +23,7 @@ const LARGEST_FALL: Time = Time::from_seconds(10);
 const MAX_STREAMS: usize = 1 << 12;
 
 /// The interface, the kind and the tag.
-type Key = (u32, Kind, u16);
+type Key = (u32, PacketKind, u16);
 
 #[inline(always)]
 fn key(packet: &Packet) -> Key {
@@ -31,8 +31,9 @@ fn key(packet: &Packet) -> Key {
 }
 
 #[inline(always)]
-fn is_screened(packet: &Packet) -> bool {
-    packet.integrity == Integrity::Unchecked && matches!(packet.kind, Kind::Probe | Kind::Numbered)
+fn needs_check(packet: &Packet) -> bool {
+    packet.integrity == Integrity::Unchecked
+        && matches!(packet.kind, PacketKind::Probe | PacketKind::Numbered)
 }
 
 #[inline(always)]
@@ -61,41 +62,42 @@ struct Stream {
     id_mask: u64,
 }
 
-enum Finding {
+enum Judgement {
     Sound,
     /// With its true number, if that shows.
     Corrupt(Option<u64>),
 }
 
 impl Stream {
-    fn judge(&self, packet: &Packet, next: Option<&Packet>) -> Finding {
+    fn judge(&self, packet: &Packet, next: Option<&Packet>) -> Judgement {
         let expected = self.front.id.wrapping_add(1);
         let leap = steps(expected, packet.id);
         let onward = next.map(|next| steps(packet.id, next.id));
         if leap >= 0 && onward.is_some_and(|onward| onward > 0) {
             let is_wrong = next.is_some_and(|next| self.has_wrong_departure(packet, next));
-            return if is_wrong { Finding::Corrupt(Some(packet.id)) } else { Finding::Sound };
+            return if is_wrong { Judgement::Corrupt(Some(packet.id)) } else { Judgement::Sound };
         }
         if leap == 0 {
             let is_wrong = next.is_none() && self.has_impossible_departure(packet);
-            return if is_wrong { Finding::Corrupt(Some(packet.id)) } else { Finding::Sound };
+            return if is_wrong { Judgement::Corrupt(Some(packet.id)) } else { Judgement::Sound };
         }
         let fills_slot = next.is_none_or(|next| steps(expected, next.id) == 1);
-        if fills_slot && self.is_stand_in(packet, next, leap) {
-            return Finding::Corrupt(Some(expected));
+        if fills_slot && self.is_the_missing_packet(packet, next, leap) {
+            return Judgement::Corrupt(Some(expected));
         }
         let is_followed = onward.is_some_and(|onward| onward.unsigned_abs() < NEAR / 2);
-        let is_too_far = leap < -LATEST || leap >= NEAR as i64 && !self.had_time_for(packet, leap);
+        let is_too_far =
+            leap < -LATEST || leap >= NEAR as i64 && !self.is_silence_long_enough(packet, leap);
         let left_later =
             departure(packet).zip(next.and_then(departure)).map(|(own, next)| own > next);
         if is_too_far && !is_followed && (leap < 0 || left_later != Some(true)) {
-            return Finding::Corrupt(None);
+            return Judgement::Corrupt(None);
         }
-        Finding::Sound
+        Judgement::Sound
     }
 
     /// Whether a packet in the place of the one that is missing is that very one.
-    fn is_stand_in(&self, packet: &Packet, next: Option<&Packet>, leap: i64) -> bool {
+    fn is_the_missing_packet(&self, packet: &Packet, next: Option<&Packet>, leap: i64) -> bool {
         let times = (departure(&self.front), departure(packet), next.and_then(departure));
         match times {
             (Some(before), Some(own), Some(after)) if before < own && own < after => return true,
@@ -104,7 +106,8 @@ impl Stream {
             _ => {}
         }
         let may_be_late = leap < 0 && self.has_holes && steps(self.first.id, packet.id) >= 0;
-        let may_end_outage = leap > 0 && next.is_none() && self.had_time_for(packet, leap);
+        let may_end_outage =
+            leap > 0 && next.is_none() && self.is_silence_long_enough(packet, leap);
         let may_be_copy = leap < 0 && next.is_none() && steps(self.first.id, packet.id) >= 0;
         let expected = self.front.id.wrapping_add(1);
         differ_in_one_high_byte(expected & self.id_mask, packet.id & self.id_mask)
@@ -112,7 +115,7 @@ impl Stream {
     }
 
     /// Whether the silence before it is at least half as long as so many `skipped` packets take.
-    fn had_time_for(&self, packet: &Packet, skipped: i64) -> bool {
+    fn is_silence_long_enough(&self, packet: &Packet, skipped: i64) -> bool {
         let (took, packets) =
             (self.front.time - self.first.time, steps(self.first.id, self.front.id));
         let silence = (packet.time - self.front.time).nanos_f64();
@@ -137,7 +140,7 @@ impl Stream {
         })
     }
 
-    fn take_in(&mut self, packet: &Packet) {
+    fn advance(&mut self, packet: &Packet) {
         let ahead = steps(self.front.id, packet.id);
         self.has_holes |= ahead > 1;
         if ahead > 0 && packet.integrity != Integrity::Unidentified {
@@ -149,10 +152,10 @@ impl Stream {
 }
 
 /// A stream's first packet has only the two that follow to go by.
-fn judge_first(packet: &Packet, second: &Packet, third: &Packet) -> Finding {
+fn judge_first(packet: &Packet, second: &Packet, third: &Packet) -> Judgement {
     let expected = second.id.wrapping_sub(1);
     if !follows_smoothly(second, third) || second.id == 0 {
-        return Finding::Sound;
+        return Judgement::Sound;
     }
     let is_wrong = if packet.id == expected {
         let is_possible = |own, later| {
@@ -165,38 +168,38 @@ fn judge_first(packet: &Packet, second: &Packet, third: &Packet) -> Finding {
         let is_in_step = second.time - packet.time <= (third.time - second.time) * 64;
         differ_in_one_high_byte(packet.id, expected) && is_in_step
     };
-    if is_wrong { Finding::Corrupt(Some(expected)) } else { Finding::Sound }
+    if is_wrong { Judgement::Corrupt(Some(expected)) } else { Judgement::Sound }
 }
 
 /// Passes another source's packets on, and holds back those that wait for their neighbours.
-pub(crate) struct Screen<S> {
+pub(crate) struct NeighbourCheck<S> {
     source: S,
     held: Vec<Packet>,
     streams: FxHashMap<Key, Stream>,
     id_mask: u64,
 }
 
-impl<S: PacketSource> Screen<S> {
-    pub(crate) fn new(source: S) -> Screen<S> {
+impl<S: PacketSource> NeighbourCheck<S> {
+    pub(crate) fn new(source: S) -> NeighbourCheck<S> {
         let id_mask = u64::MAX >> (u64::BITS - source.facts().id_bits);
-        Screen { source, held: Vec::new(), streams: FxHashMap::default(), id_mask }
+        NeighbourCheck { source, held: Vec::new(), streams: FxHashMap::default(), id_mask }
     }
 
     /// Returns how many packets are done with. Unless these are the `last`, the rest must wait.
-    fn sift(&mut self, packets: &mut [Packet], are_last: bool) -> usize {
+    fn check(&mut self, packets: &mut [Packet], are_last: bool) -> usize {
         let mut done = 0;
-        while let Some(skipped) = packets[done..].iter().position(is_screened) {
+        while let Some(skipped) = packets[done..].iter().position(needs_check) {
             done += skipped;
-            let Some(taken) = self.sift_from(&mut packets[done..], are_last) else { return done };
+            let Some(taken) = self.check_first(&mut packets[done..], are_last) else { return done };
             done += taken;
         }
         packets.len()
     }
 
     /// Judges the first packet, and returns how many are done with. None if it must wait.
-    fn sift_from(&mut self, packets: &mut [Packet], are_last: bool) -> Option<usize> {
+    fn check_first(&mut self, packets: &mut [Packet], are_last: bool) -> Option<usize> {
         let own = key(&packets[0]);
-        let is_same_stream = |packet: &Packet| key(packet) == own && is_screened(packet);
+        let is_same_stream = |packet: &Packet| key(packet) == own && needs_check(packet);
         let stream = self.streams.get_mut(&own);
         if stream.as_ref().is_some_and(|stream| follows_smoothly(&stream.front, &packets[0])) {
             let goes_on =
@@ -214,14 +217,14 @@ impl<S: PacketSource> Screen<S> {
             (None, second) => match second.zip(later.next()) {
                 Some((second, third)) => judge_first(packet, second, third),
                 None if may_wait => return None,
-                None => Finding::Sound,
+                None => Judgement::Sound,
             },
         };
-        if let Finding::Corrupt(id) = finding {
+        if let Judgement::Corrupt(id) = finding {
             packet.set_corrupt(id);
         }
         match stream {
-            Some(stream) => stream.take_in(packet),
+            Some(stream) => stream.advance(packet),
             None => self.begin(own, *packet),
         }
         Some(1)
@@ -236,12 +239,12 @@ impl<S: PacketSource> Screen<S> {
     }
 }
 
-impl<S: PacketSource> PacketSource for Screen<S> {
+impl<S: PacketSource> PacketSource for NeighbourCheck<S> {
     fn read_some(&mut self, out: &mut Vec<Packet>) -> Result<bool, ReadError> {
         let start = out.len();
         out.append(&mut self.held);
         let more = self.source.read_some(out)?;
-        let done = self.sift(&mut out[start..], !more);
+        let done = self.check(&mut out[start..], !more);
         self.held.extend(out.drain(start + done..));
         Ok(more)
     }

@@ -1,5 +1,5 @@
 //! Values in their order in time. Beside the tally, it keeps three bounded views of that order:
-//! stretches for the time series, the peaks, and an evenly thinned excerpt.
+//! buckets for the time series, the peaks, and an evenly thinned subsample.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,17 +9,17 @@ use serde::Serialize;
 
 use crate::{Intervals, PICOS_PER_NANO, Periodic, Summary, Tally, intervals, nanos, periodic};
 
-const MOST_STRETCHES: usize = 1 << 11;
+const MOST_BUCKETS: usize = 1 << 11;
 /// Values are searched for peaks in parts this long, and most parts have none.
 const PART: u64 = 64;
 const PEAKS: usize = 1 << 16;
-const MOST_IN_EXCERPT: usize = 1 << 18;
+const MOST_IN_SUBSAMPLE: usize = 1 << 18;
 /// Not two, since bursts and batches come in powers of two.
 const THINNING: usize = 3;
 
 /// Consecutive values.
 #[derive(Clone, Copy)]
-pub(crate) struct Stretch {
+pub(crate) struct Bucket {
     start_ns: f64,
     pub count: u64,
     min: i64,
@@ -27,19 +27,19 @@ pub(crate) struct Stretch {
     pub sum: i128,
 }
 
-impl Stretch {
+impl Bucket {
     #[inline]
-    fn of(values: &[i64]) -> Stretch {
+    fn of(values: &[i64]) -> Bucket {
         let (mut min, mut max, mut sum) = (i64::MAX, i64::MIN, 0);
         for &picos in values {
             (min, max, sum) = (min.min(picos), max.max(picos), sum + i128::from(picos));
         }
-        Stretch { start_ns: 0.0, count: values.len() as u64, min, max, sum }
+        Bucket { start_ns: 0.0, count: values.len() as u64, min, max, sum }
     }
 
-    fn joined(self, next: Stretch) -> Stretch {
+    fn joined(self, next: Bucket) -> Bucket {
         let (min, max) = (self.min.min(next.min), self.max.max(next.max));
-        Stretch { count: self.count + next.count, min, max, sum: self.sum + next.sum, ..self }
+        Bucket { count: self.count + next.count, min, max, sum: self.sum + next.sum, ..self }
     }
 }
 
@@ -50,18 +50,18 @@ pub(crate) struct Sample {
     pub picos: i64,
 }
 
-pub struct Track {
+pub struct TimeSeries {
     tally: Tally,
     /// Of the values in order; a histogram's have none.
     pub(crate) count: u64,
     origin: Time,
-    pub(crate) stretches: Vec<Stretch>,
-    stretch_len: u64,
+    pub(crate) buckets: Vec<Bucket>,
+    bucket_len: u64,
     /// Holds every value above `floor`.
     pub(crate) peaks: Vec<Sample>,
     pub(crate) floor: i64,
     /// Every `stride`th value.
-    pub(crate) excerpt: Vec<i64>,
+    pub(crate) subsample: Vec<i64>,
     stride: u64,
     samples: Option<Vec<[f64; 2]>>,
 }
@@ -73,7 +73,7 @@ pub struct Quantity {
     pub summary: Summary,
     pub intervals: Option<Intervals>,
     pub periodic: Option<Periodic>,
-    /// Each stretch's start, count, minimum, mean and maximum. Times are in ns from the first value's.
+    /// Each bucket's start, count, minimum, mean and maximum. Times are in ns from the first value's.
     #[serde(skip)]
     pub course: Vec<[f64; 5]>,
     /// Each time and value in ns, if they were asked for.
@@ -90,18 +90,18 @@ impl From<Summary> for Quantity {
     }
 }
 
-impl Track {
+impl TimeSeries {
     /// With `keeps_samples`, memory does grow.
-    pub fn new(keeps_samples: bool) -> Track {
-        Track {
+    pub fn new(keeps_samples: bool) -> TimeSeries {
+        TimeSeries {
             tally: Tally::default(),
             count: 0,
             origin: Time::ZERO,
-            stretches: Vec::new(),
-            stretch_len: 1,
+            buckets: Vec::new(),
+            bucket_len: 1,
             peaks: Vec::new(),
             floor: i64::MIN,
-            excerpt: Vec::new(),
+            subsample: Vec::new(),
             stride: 1,
             samples: keeps_samples.then(Vec::new),
         }
@@ -120,13 +120,13 @@ impl Track {
         }
         let mut done = 0;
         while done < values.len() {
-            if self.stretches.last().is_none_or(|open| open.count == self.stretch_len) {
-                self.begin_stretch(time_ns(done));
+            if self.buckets.last().is_none_or(|open| open.count == self.bucket_len) {
+                self.begin_bucket(time_ns(done));
             }
-            let open = self.stretches.last_mut().expect("one has been begun");
-            let room = (self.stretch_len - open.count).min(PART) as usize;
+            let open = self.buckets.last_mut().expect("one has been begun");
+            let room = (self.bucket_len - open.count).min(PART) as usize;
             let part = &values[done..values.len().min(done + room)];
-            let own = Stretch::of(part);
+            let own = Bucket::of(part);
             *open = open.joined(own);
             if own.max > self.floor {
                 for (place, &picos) in (done..).zip(part) {
@@ -138,7 +138,7 @@ impl Track {
             }
             done += part.len();
         }
-        self.extend_excerpt(values);
+        self.extend_subsample(values);
         self.count += values.len() as u64;
     }
 
@@ -147,21 +147,21 @@ impl Track {
         self.tally.add_many(picos, count);
     }
 
-    fn begin_stretch(&mut self, start_ns: f64) {
-        if self.stretches.len() == MOST_STRETCHES {
-            self.stretches = self.stretches.chunks(2).map(|two| two[0].joined(two[1])).collect();
-            self.stretch_len *= 2;
+    fn begin_bucket(&mut self, start_ns: f64) {
+        if self.buckets.len() == MOST_BUCKETS {
+            self.buckets = self.buckets.chunks(2).map(|two| two[0].joined(two[1])).collect();
+            self.bucket_len *= 2;
         }
-        self.stretches.push(Stretch { start_ns, ..Stretch::of(&[]) });
+        self.buckets.push(Bucket { start_ns, ..Bucket::of(&[]) });
     }
 
-    fn extend_excerpt(&mut self, values: &[i64]) {
+    fn extend_subsample(&mut self, values: &[i64]) {
         while let Some(&picos) =
-            values.get((self.excerpt.len() as u64 * self.stride - self.count) as usize)
+            values.get((self.subsample.len() as u64 * self.stride - self.count) as usize)
         {
-            self.excerpt.push(picos);
-            if self.excerpt.len() == MOST_IN_EXCERPT {
-                self.excerpt = self.excerpt.iter().copied().step_by(THINNING).collect();
+            self.subsample.push(picos);
+            if self.subsample.len() == MOST_IN_SUBSAMPLE {
+                self.subsample = self.subsample.iter().copied().step_by(THINNING).collect();
                 self.stride *= THINNING as u64;
             }
         }
@@ -176,7 +176,7 @@ impl Track {
         }
     }
 
-    /// None without values. A period is sought only if the stamps' `step` is given.
+    /// None without values. A period is sought only if the timestamps' `step` is given.
     /// `visit` is as for the tally.
     pub fn finish_with(
         mut self,
@@ -186,15 +186,15 @@ impl Track {
         let Some(summary) = std::mem::take(&mut self.tally).finish_with(visit)? else {
             return Ok(None);
         };
-        let row = |one: &Stretch| {
-            let mean = one.sum as f64 / one.count as f64 / PICOS_PER_NANO;
-            [one.start_ns, one.count as f64, nanos(one.min), mean, nanos(one.max)]
+        let row = |bucket: &Bucket| {
+            let mean = bucket.sum as f64 / bucket.count as f64 / PICOS_PER_NANO;
+            [bucket.start_ns, bucket.count as f64, nanos(bucket.min), mean, nanos(bucket.max)]
         };
-        let last = self.stretches.last().map_or(0.0, |last| last.start_ns);
+        let last = self.buckets.last().map_or(0.0, |last| last.start_ns);
         let spacing_ns = last / self.count.saturating_sub(1) as f64;
         Ok(Some(Quantity {
             intervals: intervals::of(&self, &summary),
-            course: self.stretches.iter().map(row).collect(),
+            course: self.buckets.iter().map(row).collect(),
             periodic: step.and_then(|step| periodic::find(self.peaks, &summary, spacing_ns, step)),
             samples: self.samples.unwrap_or_default(),
             summary,
@@ -212,23 +212,23 @@ mod tests {
 
     #[test]
     fn the_views_stay_bounded_and_true() {
-        let (count, mut track) = (1_000_003, Track::new(false));
+        let (count, mut series) = (1_000_003, TimeSeries::new(false));
         let value = |index: i64| index * 7_919 % count * 1_000;
         for start in (0..count).step_by(777) {
             let values: Vec<_> = (start..count.min(start + 777)).map(value).collect();
-            track.extend(&values, |place| Time::from_micros(start + place as i64));
+            series.extend(&values, |place| Time::from_micros(start + place as i64));
         }
-        let thinned = (0..count).step_by(track.stride as usize).map(value);
-        assert!(track.stride > 1 && track.excerpt.iter().copied().eq(thinned));
-        let above = track.peaks.iter().filter(|peak| peak.picos > track.floor).count();
-        assert_eq!(above as i64, count - 1 - track.floor / 1_000);
-        let course = track.finish(None).unwrap().unwrap().course;
+        let thinned = (0..count).step_by(series.stride as usize).map(value);
+        assert!(series.stride > 1 && series.subsample.iter().copied().eq(thinned));
+        let above = series.peaks.iter().filter(|peak| peak.picos > series.floor).count();
+        assert_eq!(above as i64, count - 1 - series.floor / 1_000);
+        let course = series.finish(None).unwrap().unwrap().course;
         let mut start = 0;
         for [start_ns, length, _, _, max] in course.iter().copied() {
             let expected = (start..start + length as i64).map(value).max().unwrap();
             assert_eq!((start_ns, max), (1e3 * start as f64, nanos(expected)));
             start += length as i64;
         }
-        assert!(start == count && course.len() <= MOST_STRETCHES);
+        assert!(start == count && course.len() <= MOST_BUCKETS);
     }
 }
