@@ -50,6 +50,7 @@ class HiddenLab:
         return replace(sim, paths=paths, connect=lambda metres: self.path([metres], self.velocity))
 
 
+@pytest.mark.slow
 def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
     load, held, errors = Traffic(rate="2kpps", duration="0.15s"), [], []
     misses = []
@@ -110,6 +111,7 @@ def device_trial(line=""):
     return len(trials), trials[-1]
 
 
+@pytest.mark.slow
 def test_experiments_apply_a_kept_calibration_and_say_so_when_there_is_none():
     _, raw = device_trial("--calibration none")
     assert (raw["offset_ns"], raw["calibration"]) == (None, "none was asked for")
@@ -138,6 +140,7 @@ def edited(file, **changes):
     Path(file).write_text(before)
 
 
+@pytest.mark.slow
 def test_a_calibration_that_does_not_match_is_refused_with_what_differs():
     HERE.gaplab(f"calibrate loopback {SHORT} --sizes 128 --rate 5kpps --stamps software --out own")
     line = f"run patterns {SHORT} --calibration own"
@@ -168,6 +171,7 @@ def test_a_broken_calibration_file_is_refused(text, words):
         gaplab.run("patterns", testbed="sim", calibration="c.json", quiet=True)
 
 
+@pytest.mark.slow
 def test_the_guide_asks_for_cable_after_cable():
     Path("answers").write_text("2m\ntwo metres\n1000 cm\n50\n\n")
     with Path("answers").open() as answers:

@@ -4,6 +4,8 @@ from support import HERE
 
 import gaplab
 
+pytestmark = pytest.mark.slow
+
 FILES = [f"{seed}.pcap" for seed in range(6)]
 
 

@@ -87,6 +87,7 @@ def test_a_run_of_a_later_format_is_refused(demo):
     assert "upgrade" in HERE.refusal("report .")
 
 
+@pytest.mark.slow
 def test_calibrate_loopback_gives_an_offset_with_its_uncertainty():
     result = HERE.gaplab("calibrate loopback --duration 0.3s", status=RAN)
     assert result["offset_ns"]["value"] > 0
@@ -99,6 +100,7 @@ def test_zero_samples_is_an_error_with_the_likely_cause():
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stop_leaves_the_results_so_far_and_no_process(ending):
     with HERE.start(
         "run precision --rates 1kpps,2kpps,3kpps,4kpps --search no --out run"

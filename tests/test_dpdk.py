@@ -51,6 +51,7 @@ def test_tcpdump_sees_what_dpdk_sends(wire):
     assert [len(frame) for _, frame in read_pcap("far.pcap")] == [95] * 300
 
 
+@pytest.mark.slow
 def test_it_uses_huge_pages_where_there_are_some_and_does_without():
     pool = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
     require_that(os.access(pool, os.W_OK), "the pool of huge pages cannot be changed")

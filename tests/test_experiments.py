@@ -115,6 +115,7 @@ def test_pages_confirms_the_cpu_s_mapping_on_any_host():
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_driver_varies_what_the_port_has():
     result = HERE.gaplab("run driver --batches 1,32 --rings 64 --interrupts 0us --duration 0.1s")
     assert [row["forwarded_pps"] > 0 for row in rows(result, "Forwarding by batch")] == [True, True]
@@ -139,6 +140,7 @@ def test_repeats_are_shuffled_and_give_intervals():
     assert row["mean_latency_ns"]["value"] == pytest.approx(17_500, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_run_is_resumed_only_as_the_measurement_that_it_was():
     HERE.gaplab("init lab.toml --example sim")
     with Path("lab.toml").open("a") as file:
@@ -158,6 +160,7 @@ def test_a_run_is_resumed_only_as_the_measurement_that_it_was():
     assert "device settings" in HERE.refusal(line, "--resume")
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_halfway_resumes_and_repeats_no_finished_trial():
     line = f"{SWEEP} --duration 3s --out run"
     with HERE.start(line) as process:

@@ -70,6 +70,7 @@ def leftovers(scratch):
 
 
 @pytest.mark.parametrize("seed", range(KILLS))
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_no_finished_trial_and_leaves_nothing(seed, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     victim, phase = VICTIMS[seed % len(VICTIMS)]
@@ -141,6 +142,7 @@ def test_a_killed_capture_opens_up_to_its_last_whole_packet(wire):
     assert (found["packets"], found["lost"]) == ((Path("cut.pcap").stat().st_size - 24) // 76, 0)
 
 
+@pytest.mark.slow
 def test_two_labs_at_once_see_only_their_own_packets():
     line = "run patterns --loads 0.2 --patterns cbr --duration 0.5s --calibration none"
     results = [finished(process, RAN) for process in [HERE.start(line), HERE.start(line)]]

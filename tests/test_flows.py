@@ -96,6 +96,7 @@ def losses(flows):
 
 @pytest.mark.parametrize("ip", ["ipv4", "ipv6"])
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_loss_injected_into_one_flow_is_counted_exactly_on_that_flow_alone(routed, ip):
     # Only frames of a trial: byte 5 of the probe has the warm-up's bit.
     routed.router.shell(
@@ -144,6 +145,7 @@ def test_the_probe_survives_nat_and_the_end_of_a_tunnel(routed):
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_send_finds_the_gateway_and_capture_answers_for_the_far_end(routed):
     capture = routed.tester.start_capture(
         "--port packet:back --out far.pcap --answer 2001:2:0:1::/120 --duration 2s"

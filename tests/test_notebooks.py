@@ -10,6 +10,8 @@ from support import CHECKOUT, shared_data
 
 import gaplab
 
+pytestmark = pytest.mark.slow
+
 FOLDER = CHECKOUT / "analysis" / "notebooks"
 SAID = {
     "calibration": r"1518 B: [\d,.]+ ± ",

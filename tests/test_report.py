@@ -44,6 +44,7 @@ def test_each_figure_is_a_file_with_its_data_and_a_file_s_name_stays_text():
     assert {float(row["x"]): float(row["y"]) for row in rows} == {500: 1, 501: 2 / 3, 502: 1 / 3}
 
 
+@pytest.mark.slow
 def test_all_cores_draw_what_one_does_and_a_fault_on_any_is_told():
     Path("gaps.txt").write_text("1\n2\n4\n")
     HERE.gaplab("analyze gaps.txt --out all")

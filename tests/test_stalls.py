@@ -14,7 +14,7 @@ from gaplab.analysis.statistics.stalls import touched
 from gaplab.experiments.testbeds import open_testbed
 from gaplab.experiments.testbeds.testbed import Path
 
-pytestmark = pytest.mark.real_time
+pytestmark = [pytest.mark.real_time, pytest.mark.slow]
 
 STOP_NS = 400e6
 

@@ -39,6 +39,7 @@ def test_kernel_stamps_lie_between_the_sender_s_own_and_tcpdump_s(wire):
 
 
 @pytest.mark.real_time
+@pytest.mark.slow
 def test_timestamps_compares_the_methods_that_a_testbed_has():
     result = HERE.gaplab(
         "run timestamps --rates 5kpps,50kpps --duration 0.2s --out run", status=RAN

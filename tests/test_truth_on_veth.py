@@ -16,7 +16,7 @@ from support import RAN, descendants, lab_on, meanwhile, read_pcap, require
 from gaplab import Traffic
 from gaplab.experiments.testbeds import open_testbed
 
-pytestmark = pytest.mark.real_time
+pytestmark = [pytest.mark.real_time, pytest.mark.slow]
 
 ROUTER = """
 links = [["tester:out", "dut:in0"], ["tester:back", "dut:out0"]]
