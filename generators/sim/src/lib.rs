@@ -42,8 +42,6 @@ pub struct Simulation {
     world: Arc<Mutex<World>>,
 }
 
-pub type Lab = Simulation;
-
 impl Simulation {
     /// Builds a lab around ports with names such as `sim:10G`, and opens them.
     pub fn open(

@@ -11,7 +11,3 @@ mod packet_tx;
 pub(crate) mod snapshot;
 pub(crate) mod timestamps;
 pub(crate) mod xdp;
-
-pub mod undo {
-    pub use crate::undo::Undo;
-}

@@ -121,6 +121,7 @@ mod tests {
     fn a_new_interface_gets_the_name_addresses_and_routes_of_the_old() {
         // This moves only the test's own thread, and the commands that it starts.
         if let Err(cause) = unshare(CloneFlags::CLONE_NEWNET) {
+            assert!(std::env::var_os("CI").is_none(), "CI must allow network namespaces");
             return eprintln!("skipped, since it cannot make a network namespace: {cause}");
         }
         const SHOW: &str = "ip -br link show old
