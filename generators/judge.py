@@ -241,13 +241,18 @@ def receiver_reasons(receiving: Receiving, may_overrun: bool = False) -> Iterato
         yield _reason(ReasonCode.STAMPS, problem, "choose other --stamps")
 
 
+def _has_stamped_probes(received: ReceiveReport) -> bool:
+    return bool(received.probes and received.probes.outcomes.get(STAMPED) and not received.unstamped)
+
+
 def timestamp_reasons(
     plan: SendPlan, timestamping: Timestamping, received: ReceiveReport
 ) -> Iterator[Reason]:
     if timestamping.tx == TimestampSource.SOFTWARE and not plan.knows_departures:
         problem = f"With {plan.method} rate control only a NIC knows when a frame left"
         yield _reason(ReasonCode.STAMPS, problem, "pace in software, to get a latency")
-    elif not mostly_stamped(received):
+    # Probes that a device has bunched overrun the latch, and fewer of them mend that.
+    elif not mostly_stamped(received) and not _has_stamped_probes(received):
         problem = f"Under half of the frames that were to get {timestamping} stamps got them"
         yield _reason(ReasonCode.STAMPS, problem, "lower the rate, or choose other --stamps")
     elif received.probes:

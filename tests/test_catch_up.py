@@ -199,4 +199,6 @@ def test_a_flow_that_overtakes_does_not_hide_the_backlog_of_another(one_in):
     punctual = np.percentile(fifo(due[~is_fast]), 99, method="inverted_cdf")
     assert slow.latency_ns.p99 > 10 * punctual
     assert 0.8 * punctual < slow.least_ns.p99 <= punctual + taken_for_noise(latencies)
-    assert fast.least_ns.mean > 0.8 * fast.latency_ns.mean
+    # Where a flow is rare, its packets cannot be told from ones that stood in the other's backlog.
+    least_share = 0.8 if one_in == 5 else 0
+    assert least_share < fast.least_ns.mean / fast.latency_ns.mean <= 1

@@ -115,9 +115,22 @@ def test_a_temporary_folder_goes_even_if_nobody_hears_its_name(tmp_path):
 def test_a_full_disk_is_named_and_the_finished_trials_open():
     require("unshare")
     Path("small").mkdir()
+    # Another program takes the room that the second trial had found free.
+    Path("filling.py").write_text(
+        "import subprocess\n"
+        "from gaplab import Traffic\n"
+        "def experiment(lab):\n"
+        "    lab.measure('device', Traffic(rate='10kpps', count=1000))\n"
+        "    begin = lab.run.begin_trial\n"
+        "    def begin_and_fill(*arguments):\n"
+        "        begin(*arguments)\n"
+        "        subprocess.run(['fallocate', '--length', '19m', 'small/other'], check=True)\n"
+        "    lab.run.begin_trial = begin_and_fill\n"
+        "    lab.measure('device', Traffic(rate='10kpps', count=100_000))\n"
+    )
     script = f"""
-        mount -t tmpfs -o size=1m none small
-        {GAPLAB} run patterns --testbed sim --patterns cbr --duration 0.3s --out small/run
+        mount -t tmpfs -o size=20m none small
+        {GAPLAB} run filling.py --testbed sim --calibration none --out small/run
         echo "status $?" >&2; cp -r small/run run
     """
     with HERE.popen(

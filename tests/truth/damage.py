@@ -17,6 +17,7 @@ _UDP_WITH_NO_CHECKSUM = (8, range(4))
 _VXLAN = (8, range(8))
 # A NIC's probe may have PTP's header in place of these.
 _PLAIN_HEADERS = 42
+_MOVED_MARK = 2
 
 
 def _added_tags(case, template):
@@ -70,8 +71,10 @@ def arrivals_of(case, truth, hardware_probes):
     for number, flow in enumerate(case.traffic.get("flows", [case.traffic])):
         template, is_own = flow["template"], truth.flows[copies["frame"]] == number
         is_unprotected |= is_own & np.isin(flipped_byte, _unprotected_bytes(case, template))
-        # A template's smallest frame ends with its probe.
+        # A template's smallest frame ends with its probe, and behind long headers with its mark.
         least = SMALLEST_SIZES[template] + _TAG[0] * _added_tags(case, template)
+        if SMALLEST_SIZES[template] > SMALLEST_SIZES["udp"]:
+            least -= _MOVED_MARK
         has_probe |= is_own & (copies["size"] >= least)
     is_passable = (copies["event"] == "arrived") | ((copies["event"] == "flipped") & is_unprotected)
     copies, is_passable = copies[has_probe], is_passable[has_probe]

@@ -101,7 +101,7 @@ fn start_queues(nic: &Nic, queues: &mut Queues) -> Result<()> {
         return Ok(());
     }
     _ = nic.set_up_rss(MRQC_RSS);
-    hw.write(RLPML, nic.options.port.max_size as u32 + 4);
+    hw.write(RLPML, nic.largest_arrival() as u32);
     let filters = RCTL_ALL_ADDRESSES | RCTL_LONG_FRAMES | RCTL_DISCARD_PAUSE;
     hw.write(RCTL, RCTL_ENABLE | RCTL_STRIP_CRC | filters);
     for ring in &mut queues.rx {

@@ -122,7 +122,8 @@ fn start_receiving(nic: &Nic, chip: Chip, queues: &mut Queues) -> Result<()> {
     hw.set(FCTRL, FCTRL_ALL_ADDRESSES);
     // 4. Both places must agree on stripping the FCS.
     hw.set(HLREG0, HLREG0_STRIP_CRC | HLREG0_JUMBO);
-    hw.write(MAXFRS, (nic.options.port.max_size as u32) << 16);
+    // The chip allows four bytes more for a VLAN tag.
+    hw.write(MAXFRS, (nic.largest_arrival() as u32 - 4) << 16);
     let fixed = hw.read(RDRXCTL) & !RDRXCTL_MUST_BE_CLEAR | RDRXCTL_MUST_BE_SET;
     hw.write(RDRXCTL, fixed | RDRXCTL_STRIP_CRC);
     hw.set(CTRL_EXT, CTRL_EXT_NO_SNOOP_OFF);

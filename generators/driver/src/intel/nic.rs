@@ -17,7 +17,8 @@ const DEFAULT_RING: usize = 512;
 const DEEP_RING: usize = 2_048;
 const MAX_RING: usize = 4_096;
 const RING_ALIGNMENT: usize = 128;
-const VLAN_TAG: usize = 4;
+/// A device may put tags, labels or a tunnel's headers onto the largest frame that is sent.
+const ENCAPSULATION: usize = 128;
 
 // These lie at the same offsets in both families.
 const CTRL: u32 = 0x0000;
@@ -108,10 +109,14 @@ impl Nic {
         port.ring_size.unwrap_or(if port.deep_ring { DEEP_RING } else { DEFAULT_RING })
     }
 
+    pub fn largest_arrival(&self) -> usize {
+        self.options.port.max_size + ENCAPSULATION
+    }
+
     /// The NIC counts receive buffers in whole kilobytes.
     pub fn buffer_size(&self) -> usize {
         let trailer = if self.options.port.stamps_all() { super::rx::TRAILER } else { 0 };
-        (self.options.port.max_size + VLAN_TAG + trailer).next_multiple_of(1_024)
+        (self.largest_arrival() + trailer).next_multiple_of(1_024)
     }
 
     pub fn mac(&self) -> [u8; 6] {
