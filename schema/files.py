@@ -11,6 +11,7 @@ from .errors import InputError
 
 _MOST_JSON_MIB = 256
 _MOST_TABLE_MIB = 64
+_FULL_WIDTH_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
 
 
 def read_bytes(file: Path, most_mib: int) -> bytes:
@@ -41,7 +42,8 @@ def read_columns(file: Path, at_least: int, wanted: Sequence[str]) -> list[_nati
 
     A row of data has `at_least` so many numbers.
     """
-    return _native.read_columns(file, read_text(file, _MOST_TABLE_MIB), at_least, wanted)
+    text = read_text(file, _MOST_TABLE_MIB).translate(_FULL_WIDTH_DIGITS)
+    return _native.read_columns(file, text, at_least, wanted)
 
 
 @contextmanager

@@ -83,6 +83,7 @@ def shown(value):
         (gaps, "# gap_us\n1.5\n", [1500]),
         (gaps, "My trace\n# gap_us\n1.5\n", [1500]),
         (gaps, "2024-01-05\nn,gap\n1,148.75\n2,301.5\n", [148.75, 301.5]),
+        (gaps, "\uff11\uff15\n", [15]),
         (gaps, "red,346\nblue,2659\n", [346, 2659]),
         (gaps, 'gap_us,\n"1,5",\n"2,25",\n', [1500, 2250]),
         (gaps, "gap_ns\n1,500.25\n", [1500.25]),

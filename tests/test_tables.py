@@ -61,7 +61,12 @@ def test_all_spellings_of_a_histogram_agree(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["latency_us\n12,5\n10,5\n13,25\n", "count,latency_us\n1,12.5\n2,10.5\n3,13.25\n"]
+    "text",
+    [
+        "latency_us\n12,5\n10,5\n13,25\n",
+        "count,latency_us\n1,12.5\n2,10.5\n3,13.25\n",
+        "latency_us,n\n12.5,1\n10.5,2\n13.25,3\n",
+    ],
 )
 def test_a_column_of_latencies_is_not_taken_for_a_histogram(text):
     assert list(analyze(text).samples("latency")) == [12_500, 10_500, 13_250]

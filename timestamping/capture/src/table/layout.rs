@@ -117,8 +117,13 @@ fn choose_columns(
         numbers(typical(rows), separator).iter().positions(Option::is_some).collect();
     let name = |place: usize| names.get(place).map_or("", String::as_str);
     let cells_of = |place: usize| column(rows, separator, place);
+    // `n` may count each value, or number the rows. A histogram's values would rise.
+    let is_index_at_end = |place: usize| {
+        place == 1 && name(1) == "n" && numbers_the_rows(&cells_of(1)) && !rises(&cells_of(0))
+    };
     let is_count = |&place: &usize| {
         names_counts(name(place))
+            && !is_index_at_end(place)
             && !(place == 0 && (name(0) == "n" || numbers_the_rows(&cells_of(0))))
     };
     let are_bins = |place: usize| rises(&cells_of(place)) && cells_of(place).iter().all_unique();
