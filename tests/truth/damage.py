@@ -76,6 +76,8 @@ def arrivals_of(case, truth, hardware_probes):
         if SMALLEST_SIZES[template] > SMALLEST_SIZES["udp"]:
             least -= _MOVED_MARK
         has_probe |= is_own & (copies["size"] >= least)
+    # A NIC's probe has short headers of its own.
+    has_probe |= np.isin(copies["frame"], hardware_probes)
     is_passable = (copies["event"] == "arrived") | ((copies["event"] == "flipped") & is_unprotected)
     copies, is_passable = copies[has_probe], is_passable[has_probe]
     places = np.sort(np.unique(copies["frame"], return_index=True)[1])

@@ -71,7 +71,8 @@ impl<'a> View<'a> {
                 return Some(Sighting { probe, condition: Condition::Intact, is_certain: true });
             }
         } else if let Some(probe) = unchecked::read(own, tail) {
-            if self.is_bare() && !is_known(fields.identity.tag()) {
+            // Behind a VLAN tag, a probe's check lies where the first layout has its constant.
+            if is_udp_over_ipv4(self.bytes) && self.is_bare() && !is_known(fields.identity.tag()) {
                 return Some(Sighting {
                     probe,
                     condition: Condition::Unchecked,
@@ -109,7 +110,7 @@ impl<'a> View<'a> {
     #[inline(never)]
     fn search(self, arrival: Time, is_known: &impl Fn(u16) -> bool) -> Option<Sighting> {
         let is_plain = is_udp_over_ipv4(self.bytes) && self.is_bare();
-        let headers_end = if is_plain { START } else { headers::end(self.bytes, self.len) };
+        let headers_end = if is_plain { START } else { headers::padded_end(self.bytes, self.len) };
         let mut best: Option<(_, Sighting)> = None;
         let mut is_settled_by = |at: usize| {
             let is_expected = at == START || at == headers_end;

@@ -8,6 +8,7 @@ use super::{START, is_zeros};
 use crate::ByteOrder;
 use crate::checksum::{fold, pseudo_header, sum_of};
 
+const VLAN_TYPES: [u16; 3] = [0x8100, 0x88A8, 0x9100];
 const ETHERNET_LEN: usize = 14;
 const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
@@ -91,6 +92,13 @@ pub(super) fn check(frame: &[u8], len: usize, at: usize) -> Headers {
 /// Where the headers that we know end.
 pub(super) fn end(frame: &[u8], len: usize) -> usize {
     HeaderWalk::through(frame, len, frame.len(), false).end
+}
+
+/// Short headers were padded before a device pushed any VLAN tags.
+pub(super) fn padded_end(frame: &[u8], len: usize) -> usize {
+    let is_tag = |word: &&[u8]| VLAN_TYPES.contains(&ByteOrder::Big.u16(word, 0));
+    let tags = frame[ETHERNET_LEN - 2..].chunks_exact(4).take_while(is_tag).count();
+    end(frame, len).max(super::START + 4 * tags)
 }
 
 impl<'a> HeaderWalk<'a> {
@@ -198,7 +206,7 @@ impl<'a> HeaderWalk<'a> {
         match ether_type {
             0x0800 => Some(Layer::Ipv4),
             0x86DD => Some(Layer::Ipv6),
-            0x8100 | 0x88A8 | 0x9100 => Some(Layer::Vlan),
+            _ if VLAN_TYPES.contains(&ether_type) => Some(Layer::Vlan),
             0x8847 | 0x8848 => Some(Layer::Mpls),
             0x6558 => Some(Layer::Ethernet),
             _ => {

@@ -253,6 +253,25 @@ fn rewriting_tags_and_tunnels_are_no_damage() {
 }
 
 #[test]
+fn behind_a_tag_no_check_passes_for_the_first_layouts_constant() {
+    let mut bytes = TestFrame::new("eth/ipv4/udp", 0, &[]).bytes;
+    for sequence in 0..400_000 {
+        let probe = Probe { sequence, ..PROBE };
+        probe.write(&mut bytes, START, Contents::default());
+        let tagged = [&bytes[..12], &[0x81, 0, 0, 8], &bytes[12..]].concat();
+        assert_eq!(found(&tagged), Some((Condition::Intact, probe)));
+    }
+}
+
+#[test]
+fn a_damaged_constant_is_found_behind_a_tag_and_no_further_header() {
+    let bytes = TestFrame::new("eth", 0, &[]).bytes;
+    let mut tagged = [&bytes[..12], &[0x81, 0, 0, 8], &bytes[12..]].concat();
+    tagged[START + 4 + CONSTANT_AT] ^= 1;
+    assert_eq!(found(&tagged), Some((Condition::Corrupt, Probe { sent: None, ..PROBE })));
+}
+
+#[test]
 fn a_checksum_that_linux_left_to_the_nic_is_no_damage() {
     let mut bytes = TestFrame::new("eth/ipv4/udp+sum", 0, &[]).bytes;
     let partial = fold(sum_of(&bytes[26..34]) + pseudo_header(17, 26)).map(|byte| !byte);
