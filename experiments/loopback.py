@@ -95,11 +95,6 @@ def measure_loopback(
     return calibration
 
 
-def calibrate_for(lab: TrialRunner, path: str, traffic: Traffic, control: RateControl) -> None:
-    """Calibrates now, as the first such trial would."""
-    calibrate_trial(lab, lab.spec(path, traffic, control))
-
-
 def calibrate_trial(lab: TrialRunner, spec: TrialSpec) -> None:
     """Measures the loopback for each of the trial's frame sizes that no calibration covers."""
     if not (lab.calibrations.may_measure and lab.testbed.loopback_serves(spec.path)):

@@ -242,7 +242,9 @@ def receiver_reasons(receiving: Receiving, may_overrun: bool = False) -> Iterato
 
 
 def _has_stamped_probes(received: ReceiveReport) -> bool:
-    return bool(received.probes and received.probes.outcomes.get(STAMPED) and not received.unstamped)
+    return bool(
+        received.probes and received.probes.outcomes.get(STAMPED) and not received.unstamped
+    )
 
 
 def timestamp_reasons(

@@ -224,9 +224,11 @@ def test_measure_obeys_a_keyword_or_refuses_it():
 def test_a_valid_calibration_does_not_make_the_run_valid():
     Path("spoilt.py").write_text(
         "from gaplab import Traffic\n"
+        "from gaplab.experiments import Conclusion, Reason\n"
         "def experiment(lab):\n"
-        "    traffic = Traffic(rate='14Mpps', pattern='poisson', count=9000)\n"
-        "    lab.measure('device', traffic, rate_control='crc-gap', stamps='software')\n"
+        "    reason = Reason(code='experiment', problem='It is spoilt', remedy='none')\n"
+        "    traffic = Traffic(rate='10kpps', count=1000)\n"
+        "    lab.measure('device', traffic, finish=lambda _: Conclusion(reasons=[reason]))\n"
     )
     trials = HERE.gaplab("run spoilt.py --testbed sim", status=(3,))["trials"]
     assert [(trial["experiment"], trial["valid"]) for trial in trials] == [

@@ -80,10 +80,10 @@ class Setup(Record):
     """Its name and parameters, with any listed gaps: their file may have gone since."""
 
 
-def write_json(path: Path, record: Record) -> None:
+def write_json(path: Path, record: Record, indent: int | None = 1) -> None:
     """The file appears whole or not at all."""
     partial = path.with_name(f".{path.name}.gaplab-partial")
-    write_anew(partial, f"{json.dumps(record.to_dict(), indent=1)}\n".encode())
+    write_anew(partial, f"{json.dumps(record.to_dict(), indent=indent)}\n".encode())
     partial.replace(path)
 
 
@@ -199,7 +199,8 @@ class Run:
 
     def add_raw(self, raw: RawTrial) -> None:
         """From here on the trial is safe, whatever becomes of its analysis."""
-        write_json(self.folder(raw.trial.number) / "raw.json", raw)
+        # It can hold thousands of clock readings, and indenting them takes ten times as long.
+        write_json(self.folder(raw.trial.number) / "raw.json", raw, indent=None)
         self._put(_not_analysed(raw, self.path))
 
     def raw(self, number: int) -> RawTrial:
