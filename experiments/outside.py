@@ -138,7 +138,9 @@ def _words(template: str, values: Mapping[str, object]) -> list[str]:
     except KeyError as error:
         raise unknown("placeholder", error.args[0], values) from None
     except (ValueError, IndexError, AttributeError) as error:
-        raise InputError(f"The command '{template}' cannot be read ({error}): mend it.") from None
+        raise InputError(
+            f"The command '{template}' cannot be read ({error}): check its quotes and braces."
+        ) from None
 
 
 @contextmanager

@@ -253,7 +253,7 @@ def timestamp_reasons(
     if timestamping.tx == TimestampSource.SOFTWARE and not plan.knows_departures:
         problem = f"With {plan.method} rate control only a NIC knows when a frame left"
         yield _reason(ReasonCode.STAMPS, problem, "pace in software, to get a latency")
-    # Probes that a device has bunched overrun the latch, and fewer of them mend that.
+    # Probes that a device has bunched overrun the latch, so the next try has fewer.
     elif not mostly_stamped(received) and not _has_stamped_probes(received):
         problem = f"Under half of the frames that were to get {timestamping} stamps got them"
         yield _reason(ReasonCode.STAMPS, problem, "lower the rate, or choose other --stamps")
