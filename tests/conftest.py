@@ -43,7 +43,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
 
 
-_REAL_PORTS = {"wire", "guest", "dpdk"}
+_REAL_PORTS = {"wire", "dpdk"}
 _LONGEST_FIRST = [
     "one-guest",
     "containers",
@@ -67,7 +67,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if _REAL_PORTS & set(item.fixturenames) and not item.get_closest_marker("any_load"):
             item.add_marker("real_time")
+        # On a busy machine an emulated CPU stands still for seconds, and its NICs' drivers give up.
         if "guest" in item.fixturenames:
+            item.add_marker("real_time")
             item.add_marker("slow")
         item.add_marker(pytest.mark.xdist_group(_group_of(item)))
     places = {group: place for place, group in enumerate(_LONGEST_FIRST)}

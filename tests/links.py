@@ -92,11 +92,8 @@ class OpenLink:
             job.reflect_port = far if reflect else None
             done = self.engine.run(job, QUIET, "")
         (report,) = done.directions
-        assert (report.send.sent, report.send.failure, report.receive.failure) == (
-            count,
-            None,
-            None,
-        )
+        outcome = (report.send.sent, report.send.failure, report.receive.failure)
+        assert outcome == (count, None, None), outcome
         frames = [frame[:46] + frame[60:] for _, frame in read_pcap(file)]
         expected = [expected_frame(sequence, size) for sequence in range(count)]
         if reflect:

@@ -51,6 +51,7 @@ class HiddenLab:
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_95_percent_intervals_hold_the_truth_in_200_hidden_set_ups():
     load, held, errors = Traffic(rate="2kpps", duration="0.15s"), [], []
     misses = []

@@ -49,6 +49,7 @@ def test_throughput_finds_the_kernel_queue_s_rate_within_2_percent():
     assert row["throughput_pps"] == pytest.approx(10e3, rel=0.02)
 
 
+@pytest.mark.real_time
 @pytest.mark.timeout(600)
 @pytest.mark.slow
 def test_small_pages_miss_the_iotlb_a_hundred_times_more():
@@ -70,6 +71,7 @@ def assert_no_word_on_time(result):
     assert not any(name.endswith(("_pps", "_ns")) for name in columns)
 
 
+@pytest.mark.real_time
 @pytest.mark.timeout(600)
 @pytest.mark.slow
 def test_numa_confirms_each_placement_in_the_guest():

@@ -14,7 +14,7 @@ from gaplab.generators import protocol
 from gaplab.generators.plan import one_way
 from gaplab.generators.process import Engine
 
-pytestmark = pytest.mark.any_load
+pytestmark = [pytest.mark.real_time, pytest.mark.slow]
 
 (IGB, OTHER_IGB), (VIRTIO, VIRTIO_S_IGB) = IGB_PAIR, VIRTIO_PAIR
 
@@ -167,7 +167,6 @@ def test_unbind_puts_back_what_bind_took_away(guest):
     guest.shell("ip address flush dev lab0; ip link set lab0 mtu 1500")
 
 
-@pytest.mark.slow
 def test_without_an_iommu_only_huge_pages_work_and_only_on_request():
     require("qemu-system-x86_64")
     with start_guest(iommu=False) as host:
@@ -196,7 +195,6 @@ for turn in range(4000):
 """
 
 
-@pytest.mark.slow
 def test_the_guest_survives_remapped_registers_and_a_crash_names_its_cause():
     require("qemu-system-x86_64")
     with start_guest() as host:
@@ -212,7 +210,6 @@ def test_the_guest_survives_remapped_registers_and_a_crash_names_its_cause():
                 host.run("sh", "-c", command)
 
 
-@pytest.mark.slow
 def test_users_get_the_guest_as_a_testbed():
     require("qemu-system-x86_64")
     result = HERE.gaplab(

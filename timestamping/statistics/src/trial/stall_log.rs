@@ -41,7 +41,8 @@ impl StallLog {
                 self.points[queue].push(LatenessPoint { number, lateness: length });
             }
             _ if tester.stamps.are_moved_by(kind) => {
-                self.stalls.push(end.checked_sub(length)?..end)
+                // After a step of the system time, an entry can lie any distance from the trial.
+                self.stalls.push(end.saturating_sub(length)..end)
             }
             _ => {}
         }
