@@ -57,7 +57,7 @@ def test_imports_run_one_way(graph, part):
         assert imports_between(graph, part, other) == []
 
 
-@pytest.mark.parametrize(("lower", "higher"), combinations(ANALYSIS_LAYERS, 2))
+@pytest.mark.parametrize(("lower", "higher"), [*combinations(ANALYSIS_LAYERS, 2)])
 def test_each_layer_of_the_analysis_knows_only_those_below(graph, lower, higher):
     assert imports_between(graph, f"analysis.{lower}", f"analysis.{higher}") == []
 

@@ -138,7 +138,7 @@ def test_the_card_is_put_back_after_a_kill(wire, victim):
             else:
                 # All that the engine sees of a killed command is the end of its input.
                 with Path(os.devnull).open("wb") as nowhere:
-                    os.dup2(nowhere.fileno(), engine._commands.fileno())
+                    os.dup2(nowhere.fileno(), engine.process.stdin.fileno())
     if victim == "engine":
         assert on_the_card() != settings
         with Engine(host) as later:

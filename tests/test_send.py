@@ -158,7 +158,8 @@ def test_the_engine_stops_sending_when_its_command_falls_silent(wire):
     sender.send_signal(signal.SIGSTOP)
     wait_until(lambda: len(os.listdir(f"/proc/{engine}/task")) < threads)  # noqa: PTH208
     sender.send_signal(signal.SIGCONT)
-    assert "fell silent" in finished(sender, status=(3,))["reasons"][0]["problem"]
+    reason = finished(sender, status=(3,))["reasons"][0]
+    assert (reason["code"], "heard nothing" in reason["problem"]) == ("interrupted", True)
 
 
 def test_a_link_that_goes_down_makes_the_run_not_valid(wire):

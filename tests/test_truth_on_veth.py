@@ -62,7 +62,8 @@ def codes(trial):
 
 
 def test_each_count_is_what_nftables_says_that_it_did():
-    traffic = Traffic(rate="5kpps", count=5000, size=128)
+    # nftables would "adjust" an absent UDP checksum to a wrong one.
+    traffic = Traffic(rate="5kpps", count=5000, size=128, udp_checksum=True)
     faults = {
         "lost": "numgen random mod 100 < 3 counter name lost drop",
         "corrupt": "numgen random mod 100 < 2 counter name corrupt @th,640,8 set 0x55 accept",
@@ -106,6 +107,7 @@ def stop_for(pid, seconds):
 def test_a_stopped_engine_does_not_become_the_queue_s_tail():
     traffic = Traffic(rate="9.5kpps", size=1004, duration="3s")
     with open_testbed("veth") as testbed, lab_on(testbed) as lab:
+        lab.calibrations.may_measure = False
         engine = lab.engine.process.pid
         with meanwhile(lambda: lab.engine.received > 1000, lambda: stop_for(engine, 0.02)):
             lab.measure("device", traffic, attempts=2)
