@@ -64,6 +64,8 @@ def _options(
 def main() -> None:
     # We multiply no large matrices, and its idle threads spin on the cores that we need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # pydantic would search every installed package for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # Searching for garbage as often as Python does takes a fifth of a report's time.
     gc.set_threshold(100_000)
     # Each ends a command as Ctrl-C does, with the results so far. `nohup` keeps its say.
