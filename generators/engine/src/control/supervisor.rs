@@ -188,6 +188,8 @@ impl<'a> Supervisor<'a> {
             }
             self.tick(ready_at);
         })?;
+        // The logs are still to be written, and beside a busy worker that would take minutes.
+        Cpus::move_helpers_to(&cpus.spare(&[], &own));
         // A port that has vanished has made its worker fail, which says more.
         let after = ports.all_counters().unwrap_or_else(|_| before.clone());
         self.counters = after.into_iter().zip(before).map(|(now, then)| now.since(then)).collect();
