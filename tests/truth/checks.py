@@ -48,14 +48,27 @@ def check_verdict(case, measured):
     assert not codes or (codes & causes and codes <= causes | consequences), trial.reasons
 
 
+def _of_no_flow(trial):
+    """Hardware probes that were cut before their number: corrupt to the trial, lost to their flow."""
+    if not trial.probes or not trial.flows:
+        return 0
+    unnamed = trial.packets.corrupt - sum(flow.packets.corrupt for flow in trial.flows)
+    assert 0 <= unnamed <= trial.probes.outcomes.get("lost", 0)
+    return unnamed
+
+
 def check_accounting(trial):
     """Valid or not, a trial accounts for each frame, and its flows add up to it."""
     for packets in [trial.packets, *(flow.packets for flow in trial.flows)]:
         fates = (packets.received, packets.corrupt, packets.lost, packets.dropped_by_receiver)
         assert sum(fates) == packets.sent, packets
+    unnamed = _of_no_flow(trial)
     for count in ["sent", "received", "corrupt", "lost"] if trial.flows else []:
         by_flow = [getattr(flow.packets, count) for flow in trial.flows]
-        assert sum(by_flow) == getattr(trial.packets, count), f"the flows' {count}: {by_flow}"
+        expected = getattr(trial.packets, count) + {"corrupt": -unnamed, "lost": unnamed}.get(
+            count, 0
+        )
+        assert sum(by_flow) == expected, f"the flows' {count}: {by_flow}"
 
 
 def check_counts(case, measured):
@@ -68,6 +81,8 @@ def check_counts(case, measured):
     for name, result, is_own in _parts(trial, truth):
         for what, (low, high) in _true_counts(truth, arrivals, is_own).items():
             reported = getattr(result.packets, what)
+            if result is not trial and what in ("lost", "corrupt"):
+                low, high = low - _of_no_flow(trial), high + _of_no_flow(trial)
             assert low <= reported <= high, f"{name} has {reported} {what}, for {low} to {high}"
 
 

@@ -71,8 +71,9 @@ impl<'a> View<'a> {
                 return Some(Sighting { probe, condition: Condition::Intact, is_certain: true });
             }
         } else if let Some(probe) = unchecked::read(own, tail) {
-            // Behind a VLAN tag, a probe's check lies where the first layout has its constant.
-            if is_udp_over_ipv4(self.bytes) && self.is_bare() && !is_known(fields.identity.tag()) {
+            // Behind a tag or label, a probe's check lies where the first layout has its constant.
+            let is_in_place = !headers::has_tag_or_label(self.bytes) && self.is_bare();
+            if is_in_place && !is_known(fields.identity.tag()) {
                 return Some(Sighting {
                     probe,
                     condition: Condition::Unchecked,
@@ -81,7 +82,7 @@ impl<'a> View<'a> {
             }
         } else if tail.is_empty()
             && fields.parity != fields.identity.parity()
-            && is_udp_over_ipv4(self.bytes)
+            && (is_udp_over_ipv4(self.bytes) || !self.has_early_constant())
         {
             return None;
         }
@@ -98,6 +99,13 @@ impl<'a> View<'a> {
             && headers::are_plain_and_sound(self.bytes, self.len)
             && (tail.is_empty() || is_zeros(tail));
         ptp::undisguised(fields.identity, tail).filter(|_| is_usual)
+    }
+
+    /// Whether a probe may lie before its usual place, as when a device has taken a tag away.
+    #[inline(always)]
+    fn has_early_constant(self) -> bool {
+        let words = self.bytes[EARLIEST + CONSTANT_AT - 1..END].chunks_exact(2);
+        words.fold(false, |any, word| any | is_constant(word))
     }
 
     /// Longer headers may hold a constant by chance, but zeros never follow it there.
@@ -138,7 +146,6 @@ impl<'a> View<'a> {
 
     /// Visits the even places where a probe would have a constant or the mark, until one will do.
     fn visit_likely_places(self, mut will_do: impl FnMut(usize) -> bool) {
-        let is_constant = |word: &[u8]| (word[1] == CONSTANT) | (word == unchecked::CONSTANT);
         let is_sign = |word: &[u8]| is_constant(word) | (word == MOVED_MARK);
         let stretches = self.bytes[EARLIEST + CONSTANT_AT - 1..].chunks(STRETCH);
         for (stretch, first) in stretches.zip((EARLIEST..).step_by(STRETCH)) {
@@ -193,6 +200,12 @@ impl<'a> View<'a> {
         };
         is_credible.then_some((sighting, is_marked))
     }
+}
+
+/// Whether two bytes end a probe of either layout.
+#[inline(always)]
+fn is_constant(word: &[u8]) -> bool {
+    (word[1] == CONSTANT) | (word == unchecked::CONSTANT)
 }
 
 /// Bytes that may be a probe.

@@ -9,6 +9,7 @@ use crate::ByteOrder;
 use crate::checksum::{fold, pseudo_header, sum_of};
 
 const VLAN_TYPES: [u16; 3] = [0x8100, 0x88A8, 0x9100];
+const MPLS_TYPES: [u16; 2] = [0x8847, 0x8848];
 const ETHERNET_LEN: usize = 14;
 const IPV4_LEN: usize = 20;
 const IPV6_LEN: usize = 40;
@@ -39,6 +40,12 @@ const RIGHT: [u8; 2] = [0; 2];
 #[inline]
 pub fn is_udp_over_ipv4(frame: &[u8]) -> bool {
     frame.len() >= START && frame[12..15] == [0x08, 0x00, 0x45] && frame[23] == UDP
+}
+
+#[inline(always)]
+pub(super) fn has_tag_or_label(frame: &[u8]) -> bool {
+    let ether_type = ByteOrder::Big.u16(frame, ETHERNET_LEN - 2);
+    VLAN_TYPES.into_iter().chain(MPLS_TYPES).any(|known| known == ether_type)
 }
 
 /// The short way to `check`'s result for the usual frame: UDP with no checksum, in an IPv4 packet
@@ -207,7 +214,7 @@ impl<'a> HeaderWalk<'a> {
             0x0800 => Some(Layer::Ipv4),
             0x86DD => Some(Layer::Ipv6),
             _ if VLAN_TYPES.contains(&ether_type) => Some(Layer::Vlan),
-            0x8847 | 0x8848 => Some(Layer::Mpls),
+            _ if MPLS_TYPES.contains(&ether_type) => Some(Layer::Mpls),
             0x6558 => Some(Layer::Ethernet),
             _ => {
                 // An IP packet behind an unknown type means that the type is damaged.

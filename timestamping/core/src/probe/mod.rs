@@ -110,8 +110,11 @@ fn is_zeros(bytes: &[u8]) -> bool {
 /// Whether what follows a probe is zeros, but for the mark of a moved one.
 #[inline]
 fn is_blank(tail: &[u8]) -> bool {
-    let (start, rest) = tail.split_at(tail.len().min(MOVED_MARK.len()));
-    (MOVED_MARK.starts_with(start) || is_zeros(start)) && is_zeros(rest)
+    // Comparing slices of unknown length would call memcmp for each frame.
+    match tail.split_first_chunk() {
+        Some((&start, rest)) => (start == MOVED_MARK || start == [0; 2]) && is_zeros(rest),
+        None => tail.iter().all(|&byte| byte == MOVED_MARK[0] || byte == 0),
+    }
 }
 
 /// The part of the check that covers a payload.
