@@ -63,10 +63,12 @@ def _run_job(plan: TrialPlan, run: Run, progress: Progress, receiver_log: Path) 
             return fetched_at_the_end.enter_context(endpoints.receiver.host.writing(file))
 
         has_own_engine = endpoints.receiver is not endpoints.sender
+        # Nothing that a forwarder's feeder does is judged by its stalls.
+        logs = [] if plan.spec.may_overrun_receiver else STALL_LOGS[:directions]
         files = JobFiles(
             samples=[[at_receiver(file) for file in files] for files in parts[:directions]],
-            logs=[at_sender(name) for name in STALL_LOGS[:directions]],
-            receiver_log=at_receiver(receiver_log) if has_own_engine else None,
+            logs=[at_sender(name) for name in logs],
+            receiver_log=at_receiver(receiver_log) if has_own_engine and logs else None,
         )
         probes = None
         if plan.has_probes:
