@@ -34,12 +34,16 @@ def _missing(sent: int, counts: Counts) -> int:
 def account(sent: int, counts: Counts, missed: int, foreign: int = 0) -> Accounting:
     """`missed` is how many frames our own receiver had no room for."""
     dropped = min(_missing(sent, counts), missed)
+    counted = counts.model_dump(include=set(protocol.Counts.model_fields))
+    # A corrupt frame that has lost its number is a duplicate, if no packet is left for it to be.
+    surplus = min(counts.corrupt, max(0, counts.received + counts.corrupt - sent))
+    counted |= {"corrupt": counts.corrupt - surplus, "duplicates": counts.duplicates + surplus}
     return Accounting(
         sent=sent,
         lost=_missing(sent, counts) - dropped,
         dropped_by_receiver=dropped,
         foreign=foreign,
-        **counts.model_dump(include=set(protocol.Counts.model_fields)),
+        **counted,
     )
 
 
