@@ -94,8 +94,10 @@ def _temporary_bytes(pid: int) -> int:
 
 def _analyse(run: str) -> tuple[float, float, float]:
     """Seconds, and the megabytes of memory and of temporary files."""
-    command, temporary = [sys.executable, "-m", __name__, run], 0
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    command, temporary = [sys.executable, "-m", __name__, str(Path(run).absolute())], 0
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]
+    ) as process:
         while process.poll() is None:
             with suppress(OSError):
                 temporary = max(temporary, _temporary_bytes(process.pid))
