@@ -24,8 +24,9 @@ def wire():
         yield machine
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def guest():
+    """Each file has its own, since tests leave its NICs and its clock as they needed them."""
     require("qemu-system-x86_64")
     with start_guest() as host:
         yield Guest(host)
